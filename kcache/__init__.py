@@ -1,0 +1,1 @@
+"""Cache-backed Kubernetes clients for kubernetes-asyncio."""

@@ -1,0 +1,1 @@
+"""The drop-in client: decides between cache and server for each request."""

@@ -1,0 +1,1 @@
+"""What the server serves, cached in memory and on disk."""

@@ -1,0 +1,1 @@
+"""Resource identity, selectors, packed objects, lazy models and errors. No I/O."""

@@ -1,0 +1,1 @@
+"""Requests and watch streams: credentials, retries, throttle and write budgets."""
