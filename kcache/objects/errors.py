@@ -1,0 +1,93 @@
+"""kcache's own errors. Drop-in calls raise the stock client's, or subclasses of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, Self
+
+from kubernetes_asyncio.client.exceptions import ApiException
+
+
+class Error(Exception):
+    """Base of every error that kcache raises."""
+
+    def copy(self) -> Self:
+        """A twin with no traceback: one instance raised to many callers would keep growing it."""
+        twin = _blank(type(self), self.args)
+        twin.__dict__.update(self.__dict__)
+        twin.__cause__ = self.__cause__
+        return twin  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the constructor with `args`, which suits few of the subclasses.
+        return _blank, (type(self), self.args), self.__dict__
+
+
+def _blank(kind: type[Error], args: tuple[Any, ...]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+class UsageError(Error, RuntimeError):
+    """A client, informer or lister was used after it closed, or from another event loop."""
+
+
+class SelectorError(Error, ValueError):
+    """A label or field selector is malformed, or names a field that cannot be selected."""
+
+    def __init__(self, problem: str, selector: str, position: int) -> None:
+        super().__init__(f"{problem}\n    {selector}\n    {' ' * position}^")
+        self.problem = problem
+        self.selector = selector
+        self.position = position
+
+
+class SyncTimeoutError(Error, TimeoutError):
+    """A cache did not reach the server's state in the time allowed."""
+
+
+class ApiError(Error, ApiException):
+    """The server refused something that kcache asked for. Also a stock `ApiException`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int,
+        body: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        Exception.__init__(self, message)
+        self.status = status
+        self.reason = next((known.phrase for known in HTTPStatus if known == status), "")
+        # Handlers of ApiException commonly parse the body, so there always is one.
+        self.body = body or json.dumps(
+            {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+            | {"message": message, "reason": self.reason.replace(" ", ""), "code": status}
+        )
+        self.headers = dict(headers or {"Content-Type": "application/json"})
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class UnknownResourceError(ApiError, LookupError):
+    """The server serves no resource of that name."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, status=404)
+
+
+class AmbiguousResourceError(Error, LookupError):
+    """A name fits several resources."""
+
+
+class EventTooLargeError(Error):
+    """One watch event exceeds the size limit."""
+
+
+class ConfigurationError(Error):
+    """No usable cluster configuration or credentials could be had."""
