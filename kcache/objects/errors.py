@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import Any, Self
 
 from kubernetes_asyncio.client.exceptions import ApiException
+from multidict import CIMultiDict
 
 
 class Error(Exception):
@@ -52,6 +53,10 @@ class SyncTimeoutError(Error, TimeoutError):
 class ApiError(Error, ApiException):
     """The server refused something that kcache asked for. Also a stock `ApiException`."""
 
+    status: int
+    body: Any
+    headers: Any
+
     def __init__(
         self,
         message: str,
@@ -68,7 +73,7 @@ class ApiError(Error, ApiException):
             {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
             | {"message": message, "reason": self.reason.replace(" ", ""), "code": status}
         )
-        self.headers = dict(headers or {"Content-Type": "application/json"})
+        self.headers = CIMultiDict(headers or {"Content-Type": "application/json"})
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -62,7 +62,7 @@ def model_for(group: str, version: str, kind: str) -> type | None:
         return None
     # Kinds that two groups share, such as Event, carry their group in the class name.
     model = getattr(client, prefix + suffix + kind, None) or getattr(client, suffix + kind, None)
-    return model if hasattr(model, "openapi_types") else None
+    return model if isinstance(model, type) and hasattr(model, "openapi_types") else None
 
 
 def stock_model(model: type) -> type:

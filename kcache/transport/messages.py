@@ -1,0 +1,79 @@
+"""A request as the transport takes it, and the reply that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from kcache.objects.errors import ApiError
+from kcache.objects.paths import Target
+
+# The most of a reply's text that an error message quotes.
+_QUOTED_CHARACTERS = 500
+
+
+@dataclass(slots=True, kw_only=True, repr=False)  # No repr: headers and body hold secrets.
+class Request:
+    method: str
+    url: str
+    target: Target | None = None
+    query: list[tuple[str, Any]] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)
+    body: Any = None
+    post_params: Any = None
+    timeout: Any = None
+    """As the stock `_request_timeout`. A total covers queueing and every attempt."""
+    own_credentials: bool = True
+    """Whether each attempt gets the configuration's current credentials."""
+    streaming: bool = False
+    """A watch or followed log: it lasts long, so it must not hold what other requests need."""
+    buffered: bool = True
+    """Whether to read the whole body. That of a refusal is always read."""
+    throttled: bool = True
+    retries: int | None = None
+    """Fewer retries than the client's, for callers with a backoff of their own."""
+
+    @property
+    def is_read(self) -> bool:
+        return self.method in ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(slots=True, repr=False)
+class Reply:
+    response: aiohttp.ClientResponse
+    """Still readable by the caller, even if `body` has been read."""
+    body: bytes | None
+
+    @property
+    def status(self) -> int:
+        return self.response.status
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.response.status <= 299
+
+    def refusal(self, doing: str) -> ApiError:
+        """The error for a reply that is not ok. `doing` reads like "list pods in namespace a"."""
+        return refusal(doing, self.status, self.body or b"", self.response.headers)
+
+
+def refusal(
+    doing: str, status: int, body: bytes, headers: Mapping[str, str] | None = None
+) -> ApiError:
+    text = body.decode(errors="replace")
+    cause = status_of(body).get("message") or " ".join(text.split())
+    message = f"cannot {doing}: the server answered {status}: {cause[:_QUOTED_CHARACTERS]}"
+    return ApiError(message, status=status, body=text, headers=headers)
+
+
+def status_of(body: bytes | str | None) -> dict[str, Any]:
+    """The `Status` object in a body; empty for the text and HTML that proxies send."""
+    try:
+        document = msgspec.json.decode(body or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return {}
+    return document if isinstance(document, dict) and document.get("kind") == "Status" else {}
