@@ -1,0 +1,96 @@
+"""Fixtures and guards for the whole suite."""
+
+import asyncio
+import inspect
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kubernetes_asyncio import client
+
+from kcache.testing import ControlPlane
+from kcache.testing.programs import install_root
+
+settings.register_profile(
+    "kcache",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("kcache")
+
+# Settled before any test moves XDG_CACHE_HOME, so that installed control planes are still found.
+os.environ["KCACHE_CONTROL_PLANE_DIR"] = str(install_root())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "control_plane" in item.fixturenames:
+            item.add_marker(pytest.mark.real)
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    """One real cluster for the session. A test that stops or overloads a server starts its own."""
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.real)])
+def cluster(request):
+    """The fake, then the real server: `.configuration`, `.configuration_for`, `.kubeconfig`."""
+    return request.getfixturevalue("control_plane" if request.param == "real" else "fake_apiserver")
+
+
+@pytest.fixture
+async def namespace(cluster):
+    """The name of a new namespace on `cluster`."""
+    name = f"test-{uuid.uuid4().hex[:10]}"
+    async with client.ApiClient(cluster.configuration_for("admin")) as api:
+        await client.CoreV1Api(api).create_namespace({"metadata": {"name": name}})
+    return name
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path_factory, request):
+    """Keep tests from the developer's kubeconfig, cluster and cache folder, and from each other."""
+    folder = tmp_path_factory.getbasetemp() / f"home-{uuid.uuid4().hex}"
+    monkeypatch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    monkeypatch.setenv("KUBECACHEDIR", str(folder / "kubectl"))
+    for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
+        monkeypatch.delenv(name, raising=False)
+    # The stock loader read KUBECONFIG when it was imported.
+    monkeypatch.setattr(
+        "kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION",
+        os.environ["KUBECONFIG"],
+    )
+    yield
+    if plane := request.node.funcargs.get("control_plane") or request.node.funcargs.get("cluster"):
+        vars(plane).pop("configuration", None)  # The test may have edited it.
+
+
+@pytest.fixture(autouse=True)
+def _guard_async_tests(request):
+    if inspect.iscoroutinefunction(request.function):
+        request.getfixturevalue("_no_leaked_tasks")
+
+
+@pytest.fixture
+async def _no_leaked_tasks():
+    """Set up before a test's other fixtures, so that it looks after they have cleaned up."""
+    before = asyncio.all_tasks()
+    yield
+    for _ in range(10):  # A task that was just cancelled needs a few turns to end.
+        leaked = asyncio.all_tasks() - before - {asyncio.current_task()}
+        if not leaked:
+            return
+        await asyncio.sleep(0)
+    report = "\n".join(map(repr, leaked))
+    for task in leaked:
+        task.cancel()
+    await asyncio.wait(leaked, timeout=5)
+    pytest.fail(f"the test left tasks running:\n{report}")
