@@ -1,0 +1,117 @@
+"""The Configuration that `load_configuration` returns."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from kubernetes_asyncio.client import Configuration
+
+from kcache.objects.errors import ConfigurationError
+from kcache.transport.configuration.sources import Source, Unpickled
+
+_STOCK_DEBUG: Any = vars(Configuration)["debug"]
+
+
+class _KeyPairPath:
+    """`cert_file` or `key_file`: what was assigned, or else what a plugin gave most recently."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, configuration: LoadedConfiguration | None, owner: type) -> Any:
+        if configuration is None:
+            return self
+        return vars(configuration).get(self._name) or configuration._source.latest.key_pair
+
+    def __set__(self, configuration: LoadedConfiguration, path: str | None) -> None:
+        vars(configuration)[self._name] = path
+
+
+class LoadedConfiguration(Configuration):
+    """A stock Configuration whose credentials stay fresh, in its copies too."""
+
+    namespace = "default"
+    """The namespace of the context or the service account."""
+    context: str | None = None
+    """The name of the kubeconfig's context, if one was used."""
+
+    _source = Source()
+    _impersonation: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._Configuration__debug = False
+        super().__init__(*arguments, **options)
+
+    @property
+    def debug(self) -> bool:
+        return self._Configuration__debug
+
+    @debug.setter
+    def debug(self, value: bool) -> None:
+        # The stock setter resets process-wide log levels, on every construction and copy.
+        if value != self.debug:
+            _STOCK_DEBUG.fset(self, value)
+
+    def __copy__(self) -> LoadedConfiguration:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Every model refers to the default Configuration, so this one may end up in a pickled pod.
+        secret = dict.fromkeys(("cert_file", "key_file", "ssl_ca_cert", "proxy", "proxy_headers"))
+        return {**vars(self), **secret, "api_key": {}, "_source": Unpickled()}
+
+    async def _refresh(self, *, rejected: bool = False) -> None:
+        if (renewal := self._source.renewal(rejected=rejected)) is not None:
+            await asyncio.wrap_future(renewal)
+        self._adopt(rejected)
+
+    def _refresh_blocking(self) -> None:
+        if (renewal := self._source.renewal()) is not None:
+            renewal.result()
+        self._adopt(False)
+
+    def _adopt(self, rejected: bool) -> None:
+        self._source.check(rejected=rejected)
+        credential = self._source.latest
+        if credential.token:
+            self.api_key["BearerToken"] = f"Bearer {credential.token}"
+        elif credential.key_pair:
+            self.api_key.pop("BearerToken", None)
+
+    def _refuse_impersonation(self) -> None:
+        if self._impersonation:
+            raise ConfigurationError(
+                f"this configuration impersonates {self._impersonation[0][1]!r}, and a stock"
+                " client would act with the real user's rights instead; use kcache.ApiClient"
+            )
+
+    if not TYPE_CHECKING:
+        cert_file = _KeyPairPath()
+        key_file = _KeyPairPath()
+
+        # Stock clients call these for each request; they are plain functions in release 32.
+        if inspect.iscoroutinefunction(Configuration.auth_settings):
+
+            async def auth_settings(self):
+                self._refuse_impersonation()
+                await self._refresh()
+                return await super().auth_settings()
+
+            async def get_api_key_with_prefix(self, *arguments, **options):
+                await self._refresh()
+                return await super().get_api_key_with_prefix(*arguments, **options)
+
+        else:
+
+            def auth_settings(self):
+                self._refuse_impersonation()
+                self._refresh_blocking()
+                return super().auth_settings()
+
+            def get_api_key_with_prefix(self, *arguments, **options):
+                self._refresh_blocking()
+                return super().get_api_key_with_prefix(*arguments, **options)
