@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -14,6 +15,7 @@ from kcache.objects.paths import Target
 
 # The most of a reply's text that an error message quotes.
 _QUOTED_CHARACTERS = 500
+_RELAYED = ("proxy", "exec", "attach", "portforward")
 
 
 @dataclass(slots=True, kw_only=True, repr=False)  # No repr: headers and body hold secrets.
@@ -40,6 +42,20 @@ class Request:
     @property
     def is_read(self) -> bool:
         return self.method in ("GET", "HEAD", "OPTIONS")
+
+    @property
+    def is_lease(self) -> bool:
+        return self.target is not None and self.target.group == "coordination.k8s.io"
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether the apiserver only passes it on, so that the reply is someone else's."""
+        subresource = self.target and self.target.subresource
+        return bool(subresource and subresource.partition("/")[0] in _RELAYED)
+
+    def __str__(self) -> str:
+        """For messages. The query and the host are left out, as they may hold secrets."""
+        return f"{self.method} {urlsplit(self.url).path}"
 
 
 @dataclass(slots=True, repr=False)

@@ -1,0 +1,242 @@
+"""Finds the resource that a name means, asking the server as little as it can."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+import cachetools
+import msgspec
+
+from kcache.discovery import names
+from kcache.discovery.catalog import LIFETIME, Catalog
+from kcache.discovery.documents import GroupVersion, legacy_groups, legacy_resources
+from kcache.discovery.errors import UnavailableResourceError
+from kcache.discovery.names import Match, Query
+from kcache.objects.errors import AmbiguousResourceError, ApiError, UnknownResourceError
+from kcache.objects.resources import Resource
+from kcache.transport.log import get_logger
+from kcache.transport.transport import Transport
+
+# Misses may refresh three times at once, then once a second.
+_MISS_INTERVAL = 1.0
+_MISS_BURST = 3
+# Without aggregation a refresh costs a request a group, and misses may cause this many a second.
+_LEGACY_REQUESTS_PER_SECOND = 10
+# Long enough for one pass of a DynamicClient through every group.
+_DOCUMENT_LIFETIME = 10.0
+_GROUP_VERSION_PATH = re.compile(r"/api/[^/]+|/apis/[^/]+/[^/]+")
+
+_log = get_logger(__name__)
+
+
+class Discovery:
+    """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`."""
+
+    def __init__(
+        self, transport: Transport, *, cache_folder: str | os.PathLike[str] | None
+    ) -> None:
+        if not isinstance(cache_folder, str | os.PathLike | None):
+            raise TypeError(f"discovery_cache must be a folder or None, not {cache_folder!r}")
+        self._transport = transport
+        self._folder = (
+            None if cache_folder is None else Path(os.path.expanduser(cache_folder)).absolute()
+        )
+        self._catalog = Catalog(transport, self._folder)
+        self._resolved: cachetools.LRUCache[Query, tuple[int, Resource]] = cachetools.LRUCache(1024)
+        self._next_miss_refresh = float("-inf")
+        self._miss_round = 0
+
+    async def resolve(self, name: str | type, *, api_version: str | None = None) -> Resource:
+        """The resource that a model class, or a name in any of kubectl's spellings, means.
+
+        Raises UnknownResourceError, AmbiguousResourceError or UnavailableResourceError.
+        """
+        return await self._resolve(names.parse(name, api_version))
+
+    async def resources(self, *, category: str | None = None) -> list[Resource]:
+        """Every available resource in its preferred version, or those of one category."""
+        if not isinstance(category, str | None):
+            raise TypeError(f"category must be a string, not {category!r}")
+        catalog = self._current()
+        began = catalog.rounds
+        await catalog.ensure()
+        await self._complete(catalog)
+        found = names.everything(catalog.versions, category)
+        if not found and await self._refresh_for_miss(catalog, began):
+            await self._complete(catalog)
+            found = names.everything(catalog.versions, category)
+        return found
+
+    async def unavailable(self) -> list[str]:
+        """The API versions, such as `metrics.k8s.io/v1beta1`, that are registered but down."""
+        catalog = self._current()
+        await catalog.refresh(after=catalog.rounds)
+        await self._complete(catalog)
+        return [served.name for served in catalog.versions if served.state != "current"]
+
+    async def refresh(self) -> None:
+        """Check the cache against the server now."""
+        catalog = self._current()
+        await catalog.refresh(after=catalog.rounds, everything=True)
+
+    # For the rest of kcache.
+
+    async def _find(self, group: str, version: str, plural: str) -> Resource:
+        """The resource at exactly this place in a URL."""
+        text = f"{plural}.{version}.{group}".removesuffix(".")
+        return await self._resolve(Query(text, plural, ((group, version),), exact=True))
+
+    async def _server_minor(self) -> int | None:
+        """The N of Kubernetes 1.N, whose behaviour the server has; None if it cannot be had."""
+        try:
+            text = await self._current().server_version()
+            version = msgspec.json.decode(text or "{}", type=dict[str, object])
+        except Exception as error:  # Credential hooks are users' code, and may raise anything.
+            _log.debug("server version unknown", error=type(error).__name__)
+            return None
+        # Providers add to the number, as in "31+", and some builds leave it empty.
+        for field, pattern in (
+            ("emulationMinor", r"(\d{1,4})"),
+            ("minor", r"(\d{1,4})"),
+            ("gitVersion", r"v?1\.(\d{1,4})"),
+        ):
+            if found := re.match(pattern, str(version.get(field))):
+                return int(found[1])
+        return None
+
+    async def _document(self, path: str) -> bytes | None:
+        """The legacy JSON of a discovery path, or None if the server should be asked."""
+        path = path.removesuffix("/")
+        catalog = self._current()
+        try:
+            if path == "/version":
+                text = await catalog.server_version()
+                return None if text is None else text.encode()
+            if path == "/apis":
+                # A DynamicClient asks for this when it misses, which looks just like its start.
+                await catalog.refresh(after=catalog.rounds)
+                return legacy_groups(catalog.roots[path])
+            if not _GROUP_VERSION_PATH.fullmatch(path):
+                return None
+            await catalog.load()
+            if not catalog.is_fresh(_DOCUMENT_LIFETIME if path.startswith("/apis") else LIFETIME):
+                await catalog.refresh(after=catalog.rounds)
+        except ApiError:
+            return None  # The caller then meets the failure as the stock client would.
+        served = next((served for served in catalog.versions if served.path == path), None)
+        if served is not None and served.state == "unasked":
+            await catalog.ask([served])
+        if served is None or served.state != "current" or not served.entries:
+            return None
+        return legacy_resources(served)
+
+    def _invalidate(self) -> None:
+        """What the server serves has changed, or is about to."""
+        self._catalog.invalidate()
+
+    def _current(self) -> Catalog:
+        self._transport.tasks.check_usable()
+        if self._catalog.host != self._transport.host:
+            self._catalog = Catalog(self._transport, self._folder)
+            self._resolved.clear()
+            self._next_miss_refresh, self._miss_round = float("-inf"), 0
+        return self._catalog
+
+    async def _resolve(self, query: Query) -> Resource:
+        catalog = self._current()
+        began = catalog.rounds
+        await catalog.ensure()
+        remembered = self._resolved.get(query)
+        if remembered is not None and remembered[0] == catalog.revision:
+            return remembered[1]
+        matches = await self._search(catalog, query)
+        if not _is_answer(matches):
+            if await self._refresh_for_miss(catalog, began):
+                matches = await self._search(catalog, query)
+            if not _is_answer(matches) and (down := _unavailable_for(query, matches, catalog)):
+                await catalog.ask(down)
+                matches = await self._search(catalog, query)
+        if not _is_answer(matches):
+            raise _failure(query, matches, catalog)
+        resource = matches[0].resource
+        if catalog is self._catalog:
+            self._resolved[query] = catalog.revision, resource
+        return resource
+
+    async def _search(self, catalog: Catalog, query: Query) -> list[Match]:
+        """Without aggregation, ask only the groups that could still change the answer."""
+        # The same versions throughout, though a refresh may replace the catalog's meanwhile.
+        versions = [served for served in catalog.versions if query.concerns(served)]
+        for tier in (names.CORE, names.BUILT_IN, names.CUSTOM):
+            if any(served.state == "unasked" for served in versions):
+                reached = [served for served in versions if names.tier(served) <= tier]
+                await catalog.ask(served for served in reached if served.state == "unasked")
+                matches = names.best_matches(query, reached)
+                if matches and not matches[0].is_short:
+                    return matches
+        return names.best_matches(query, versions)
+
+    async def _complete(self, catalog: Catalog) -> None:
+        versions = None
+        while versions is not catalog.versions:
+            versions = catalog.versions
+            await catalog.ask(served for served in versions if served.state == "unasked")
+
+    async def _refresh_for_miss(self, catalog: Catalog, began: int) -> bool:
+        """Look again, within the rate limit. False if there can be nothing new to see."""
+        if catalog.confirmed_round > began:
+            return True
+        now = self._transport.tasks.loop.time()
+        if self._miss_round > began:
+            after = began  # Another miss has paid for a refresh that serves this one too.
+        elif now >= self._next_miss_refresh:
+            root = catalog.roots["/apis"]
+            extra = 0 if root.aggregated else len(root.versions) / _LEGACY_REQUESTS_PER_SECOND
+            earliest = now - (_MISS_BURST - 1) * _MISS_INTERVAL
+            self._next_miss_refresh = (
+                max(self._next_miss_refresh, earliest) + _MISS_INTERVAL + extra
+            )
+            after, self._miss_round = began, began + 1
+        elif catalog.is_refreshing:
+            after = catalog.confirmed_round
+        else:
+            catalog.check_reachable()
+            return False
+        await catalog.refresh(after=after)
+        return True
+
+
+def _is_answer(matches: list[Match]) -> bool:
+    return len(matches) == 1 and matches[0].served.state == "current"
+
+
+def _unavailable_for(query: Query, matches: list[Match], catalog: Catalog) -> list[GroupVersion]:
+    """The broken group versions that the name points to, or last belonged to."""
+    if matches or query.is_bare:
+        return [match.served for match in matches if match.served.state != "current"]
+    return [each for each in catalog.versions if each.state != "current" and query.concerns(each)]
+
+
+def _failure(query: Query, matches: list[Match], catalog: Catalog) -> Exception:
+    if len(matches) > 1:
+        choices = names.listed([match.resource for match in matches])
+        return AmbiguousResourceError(f"{query.text!r} is ambiguous; name one of {choices}")
+    if down := _unavailable_for(query, matches, catalog):
+        return UnavailableResourceError(
+            f"cannot resolve {query.text!r}: the API {down[0].name} is registered but unavailable:"
+            f" {catalog.failure_of(down[0])}"
+        )
+    if query.is_bare and (members := names.everything(catalog.versions, query.word)):
+        return AmbiguousResourceError(
+            f"{query.text!r} is a category; name one of {names.listed(members)},"
+            " or get them all with resources(category=...)"
+        )
+    message = f"the server has no resource {query.text!r}"
+    if close := names.neighbours(query, catalog.versions):
+        message += f"; did you mean {names.listed(close)}?"
+    unchecked = [served.name for served in catalog.versions if served.state == "unavailable"]
+    if query.is_bare and unchecked:
+        message += f" (it may belong to an API that is unavailable: {names.listed(unchecked)})"
+    return UnknownResourceError(message)

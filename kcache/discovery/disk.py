@@ -1,0 +1,111 @@
+"""The discovery cache on disk: one private file a server. No failure here reaches a caller."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import sys
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+from kubernetes_asyncio.client import Configuration
+
+from kcache.discovery.documents import Root
+from kcache.transport.log import get_logger
+
+_FORMAT = 1
+# Over a hundred times what 1,423 CRDs take.
+_MAX_BYTES = 64 * 2**20
+# Files of servers that are gone, such as test clusters on random ports, would pile up.
+_UNUSED_SECONDS = 30 * 86400
+_OWN_FILE = re.compile(r"discovery-v\d+-.*-[0-9a-f]{32}\.json(\..*\.tmp)?")
+
+_log = get_logger(__name__)
+
+
+class ServerVersion(msgspec.Struct):
+    document: str
+    checked: float
+
+
+class Saved(msgspec.Struct, kw_only=True):
+    format: int = _FORMAT
+    roots: dict[str, Root] = {}
+    version: ServerVersion | None = None
+
+
+def default_folder() -> Path | None:
+    """kcache's place in the user's cache folder; None for a user without a home."""
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+        base = os.path.expanduser(usual)
+    return Path(base, "kcache") if os.path.isabs(base) else None
+
+
+def file_for(folder: Path, configuration: Configuration) -> Path:
+    """Where a server's file is. Its authority counts: a new cluster may reuse an address."""
+    host = str(configuration.host).rstrip("/")
+    route = (host, configuration.tls_server_name, configuration.proxy)
+    digest = hashlib.sha256(repr(route).encode())
+    if configuration.ssl_ca_cert:
+        with contextlib.suppress(OSError):
+            digest.update(Path(configuration.ssl_ca_cert).read_bytes())
+    try:
+        label = re.sub(r"[^a-z0-9.]", "_", urlsplit(host).hostname or "")[:64]
+    except ValueError:
+        label = ""
+    return folder / f"discovery-v{_FORMAT}-{label}-{digest.hexdigest()[:32]}.json"
+
+
+def load(path: Path) -> Saved:
+    """What was saved; nothing if it is missing, damaged, or could be someone else's work."""
+    try:
+        # Non-blocking, since opening a pipe would otherwise wait for ever.
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                raise ValueError("not a file that only this user can write")
+            saved = msgspec.json.decode(file.read(), type=Saved)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        _log.debug("discovery cache not read", path=str(path), error=str(error))
+        return Saved()
+    return saved if saved.format == _FORMAT else Saved()
+
+
+def save(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that other processes see the old one or the new."""
+    temporary = None
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_new = not path.exists()
+        descriptor, temporary = tempfile.mkstemp(".tmp", f"{path.name}.", path.parent)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+        if is_new:
+            _remove_unused(path.parent)
+    except (OSError, ValueError) as error:
+        _log.debug("discovery cache not written", path=str(path), error=str(error))
+        if temporary is not None:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_BYTES:
+        return False
+    return sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _remove_unused(folder: Path) -> None:
+    oldest = time.time() - _UNUSED_SECONDS
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if _OWN_FILE.fullmatch(path.name) and path.lstat().st_mtime < oldest:
+                path.unlink()

@@ -1,0 +1,107 @@
+"""Counts of what a client has sent, and of what its writes cost etcd."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from kcache.transport.budgets import Budgets
+from kcache.transport.messages import Reply, Request
+from kcache.transport.statistics import (
+    RequestStatistics,
+    RetryStatistics,
+    WriteCost,
+    WriteStatistics,
+)
+
+# Beyond this many resources or namespaces, the rest share a name that none can have.
+_MAX_NAMES = 1000
+_OTHER = "(other)"
+_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
+# These take a POST, answer a question and store nothing.
+_REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
+
+
+def stored_size(request: Request) -> int | None:
+    """The size of a write's body; None for a request that stores nothing."""
+    target, body = request.target, request.body
+    if request.is_read or request.is_relayed or _is_dry_run(request):
+        return None
+    if target and (target.group in _REVIEW_GROUPS or target.subresource == "token"):
+        return None
+    if body is None:
+        return 0
+    return len(body if isinstance(body, bytes) else json.dumps(body))
+
+
+def _is_dry_run(request: Request) -> bool:
+    options = None
+    if request.method == "DELETE" and request.body is not None:
+        options = request.body  # With a body, the server does not read the query.
+    elif any(name == "dryRun" and value for name, value in request.query or ()):
+        return True
+    elif request.target and request.target.subresource == "eviction":
+        options = request.body.get("deleteOptions") if isinstance(request.body, dict) else None
+    return isinstance(options, dict) and bool(options.get("dryRun"))
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.retries: Counter[str] = Counter()
+        self.exhausted = 0
+        self.seconds_before_retries = 0.0
+        self._attempts: Counter[tuple[str, int]] = Counter()
+        self._total = [0, 0, 0]
+        self._by_resource: dict[str, list[int]] = {}
+        self._by_namespace: dict[str, list[int]] = {}
+
+    def note_attempt(self, request: Request, status: int) -> None:
+        self._attempts[request.method if request.method in _METHODS else _OTHER, status] += 1
+
+    def note_write(self, request: Request, size: int, reply: Reply) -> None:
+        resource = namespace = _OTHER
+        if target := request.target:
+            resource = f"{target.plural}.{target.group}".removesuffix(".")
+            namespace = target.namespace or ""
+        returned = len(reply.body) if reply.body is not None else reply.response.content_length
+        rows = self._total, _row(self._by_resource, resource), _row(self._by_namespace, namespace)
+        for row in rows:
+            row[0] += 1
+            row[1] += size
+            # A deletion stores only a marker, whatever it returns.
+            row[2] += 0 if request.method == "DELETE" else returned or size
+
+    def request_statistics(self) -> RequestStatistics:
+        by_method: dict[str, dict[int, int]] = {}
+        for (method, status), count in sorted(self._attempts.items()):
+            by_method.setdefault(method, {})[status] = count
+        return RequestStatistics(total=self._attempts.total(), by_method=by_method)
+
+    def retry_statistics(self) -> RetryStatistics:
+        return RetryStatistics(
+            total=self.retries.total(),
+            by_reason=dict(self.retries),
+            exhausted=self.exhausted,
+            seconds_waited=self.seconds_before_retries,
+        )
+
+    def write_statistics(self, budgets: Budgets) -> WriteStatistics:
+        return WriteStatistics(
+            total=_cost(self._total),
+            by_resource={name: _cost(row) for name, row in self._by_resource.items()},
+            by_namespace={name: _cost(row) for name, row in self._by_namespace.items()},
+            queued=budgets.queued,
+            delayed=budgets.delayed,
+            rejected=budgets.rejected,
+            seconds_waited=budgets.seconds_waited,
+        )
+
+
+def _row(table: dict[str, list[int]], name: str) -> list[int]:
+    if name not in table and len(table) >= _MAX_NAMES:
+        name = _OTHER
+    return table.setdefault(name, [0, 0, 0])
+
+
+def _cost(row: list[int]) -> WriteCost:
+    return WriteCost(writes=row[0], bytes=row[1], object_bytes=row[2])

@@ -1,0 +1,74 @@
+"""Snapshots of what a client has sent. Totals only rise; times are in seconds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestStatistics:
+    total: int
+    """Attempts made, retries included."""
+    by_method: Mapping[str, Mapping[int, int]]
+    """Attempts by method, then by status. Status 0 means that no reply came."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RetryStatistics:
+    total: int
+    by_reason: Mapping[str, int]
+    """By `overload`, `initializing`, `server_error`, `connection` or `credentials`."""
+    exhausted: int
+    """Requests that failed with no retries left."""
+    seconds_waited: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ThrottleStatistics:
+    limit: int | None
+    """How many requests may be in flight now; None without a throttle."""
+    rate: float | None
+    """How many may start each second now; None if only `limit` holds them."""
+    in_flight: int
+    queued: int
+    refusals: int
+    """Replies that said the server is overloaded."""
+    cuts: int
+    """Times that the limit or the rate was lowered."""
+    delayed: int
+    """Attempts that had to queue."""
+    seconds_waited: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WriteCost:
+    writes: int
+    bytes: int
+    """The size of the requests' bodies, which is what budgets count."""
+    object_bytes: int
+    """The size of the objects that came back. etcd stores a whole object for a small patch."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WriteStatistics:
+    total: WriteCost
+    """Writes that the server accepted, dry runs and reviews excepted."""
+    by_resource: Mapping[str, WriteCost]
+    """By names such as `pods` and `jobs.batch`."""
+    by_namespace: Mapping[str, WriteCost]
+    """Cluster-scoped writes are under the empty name."""
+    queued: int
+    """Writes that wait for a budget now."""
+    delayed: int
+    rejected: int
+    """Writes that found a budget's queue full."""
+    seconds_waited: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TransportStatistics:
+    requests: RequestStatistics
+    retries: RetryStatistics
+    throttle: ThrottleStatistics
+    writes: WriteStatistics
