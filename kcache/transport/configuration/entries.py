@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,8 @@ from kcache.objects.errors import ConfigurationError
 
 # Far above any real kubeconfig, token or certificate; a wrong path must not fill the memory.
 MAX_FILE_BYTES = 16 * 2**20
+
+_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def read_file(path: str) -> bytes:
@@ -98,6 +101,8 @@ class Entry:
         if value is not None and not isinstance(value, str):
             advice = "; put it in quotes" if isinstance(value, int | float) else ""
             raise self.error(f"{name} must be text, not {type(value).__name__}{advice}")
+        if value and not value.isascii() and _LONE_SURROGATE.search(value):
+            raise self.error(f"{name} is not valid Unicode")
         return value or ""
 
     def _list(self, name: str) -> list[Any]:

@@ -107,7 +107,7 @@ def _parse(content: bytes, where: str) -> Mapping[str, Any]:
             return document
     try:
         document = next(yaml.load_all(content, _Loader), None)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except Exception as error:  # Tags such as !!bool raise all sorts, each quoting the value.
         mark = getattr(error, "problem_mark", None)
         problem = "it is not valid YAML"
         problem += f" at line {mark.line + 1}, column {mark.column + 1}" if mark else " text"

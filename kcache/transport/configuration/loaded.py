@@ -44,6 +44,11 @@ class LoadedConfiguration(Configuration):
         self._Configuration__debug = False
         super().__init__(*arguments, **options)
 
+    @classmethod
+    def set_default(cls, default: Configuration | None) -> None:
+        # The stock method would set it on this subclass, where no client looks.
+        Configuration.set_default(default)
+
     @property
     def debug(self) -> bool:
         return self._Configuration__debug
@@ -55,6 +60,7 @@ class LoadedConfiguration(Configuration):
             _STOCK_DEBUG.fset(self, value)
 
     def __copy__(self) -> LoadedConfiguration:
+        # Or `copy.copy` would go through `__getstate__`, and lose the credentials.
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self))
         return twin

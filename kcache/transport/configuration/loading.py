@@ -50,14 +50,19 @@ async def load_configuration(
         raise ValueError(f"plugin_timeout must be positive and finite, not {plugin_timeout!r}")
     cluster_overrides = {
         "server": server,
-        "certificate-authority": certificate_authority and os.path.abspath(certificate_authority),
+        "certificate-authority": certificate_authority,
         "insecure-skip-tls-verify": insecure_skip_tls_verify,
         "tls-server-name": tls_server_name,
         "proxy-url": proxy_url,
     }
     user_overrides = {"token": token, "as": impersonate_user, "as-groups": impersonate_groups}
-    # An unset environment variable often arrives as "", and must not select other rights.
-    for name, value in (("token", token), ("impersonate_user", impersonate_user)):
+    # An unset environment variable often arrives as "". It must not pick another cluster or user.
+    for name, value in (
+        ("context", context),
+        ("server", server),
+        ("token", token),
+        ("impersonate_user", impersonate_user),
+    ):
         if value == "":
             raise ConfigurationError(f"{name} is empty; pass None to keep what is configured")
 
@@ -141,9 +146,11 @@ def _given(overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def _override_cluster(cluster: Entry, overrides: dict[str, Any]) -> Entry:
-    if overrides.get("server") == "":
-        raise ConfigurationError("server is empty; pass None to keep what is configured")
-    if overrides.get("insecure-skip-tls-verify") or overrides.get("certificate-authority"):
+    if authority := overrides.get("certificate-authority"):
+        # The caller's path starts from the working folder, not from the kubeconfig's.
+        caller = Entry("load_configuration", {"certificate_authority": authority}, os.getcwd())
+        overrides["certificate-authority"] = caller.path("certificate_authority")
+    if overrides.get("insecure-skip-tls-verify") or authority:
         trust = ("insecure-skip-tls-verify", "certificate-authority", "certificate-authority-data")
         cluster = cluster.changed(dict.fromkeys(trust))
     if "server" in overrides:  # The name belonged to the other server.

@@ -11,6 +11,8 @@ import weakref
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
+from kcache.objects.errors import ConfigurationError
+
 
 class PemFile(str):
     """The path of a private file that exists for as long as this string does.
@@ -22,13 +24,21 @@ class PemFile(str):
     digest: bytes
 
     def __new__(cls, content: bytes) -> Self:
+        try:
+            return cls._create(content)
+        except OSError as error:
+            problem = f"cannot create a temporary file for a certificate: {error.strerror}"
+            raise ConfigurationError(problem) from None
+
+    @classmethod
+    def _create(cls, content: bytes) -> Self:
         if (descriptor := _memory_file()) is not None:
-            self = super().__new__(cls, f"/proc/self/fd/{descriptor}")
+            self = str.__new__(cls, f"/proc/self/fd/{descriptor}")
             weakref.finalize(self, os.close, descriptor).atexit = False
             descriptor = os.dup(descriptor)
         else:
             descriptor, path = tempfile.mkstemp(prefix="kcache-", suffix=".pem")  # Mode 0600.
-            self = super().__new__(cls, path)
+            self = str.__new__(cls, path)
             weakref.finalize(self, _remove, path, os.getpid())
         with open(descriptor, "wb") as file:
             file.write(content)

@@ -20,7 +20,8 @@ _MODES = ("Never", "IfAvailable", "Always")
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 _QUOTED_CHARACTERS = 1000
-_WORD = re.compile(r"[\w+/.~-]{8,}")
+_SHORTEST_SECRET = 6
+_WORD = re.compile(rf"[\w+/.~-]{{{_SHORTEST_SECRET},}}")
 _PEM_BLOCK = re.compile(r"-----BEGIN.*?(-----END[A-Z ]*-----|\Z)", re.DOTALL)
 _LOOKS_RANDOM = re.compile(r"(?=[\w+-]*\d)[\w+-]{20,}")
 
@@ -111,14 +112,17 @@ class Plugin:
 
     def _without_secrets(self, finished: process.Finished) -> str:
         """Its error output, less whatever it was given or printed, and whatever looks random."""
-        given = [*self._command[1:], *self._variables.values()]
-        known = set(_WORD.findall(" ".join([*given, finished.output.decode(errors="replace")])))
+        text = _PEM_BLOCK.sub("[hidden]", finished.complaints.decode(errors="replace"))
+        given = [argument.split("=", 1)[-1] for argument in self._command[1:]]
+        for value in sorted([*given, *self._variables.values()], key=len, reverse=True):
+            if len(value) >= _SHORTEST_SECRET:
+                text = text.replace(value, "[hidden]")
+        known = set(_WORD.findall(finished.output.decode(errors="replace")))
 
         def hide(word: re.Match[str]) -> str:
             secret = word[0] in known or word[0].rstrip(".") in known
             return "[hidden]" if secret or _LOOKS_RANDOM.search(word[0][:500]) else word[0]
 
-        text = _PEM_BLOCK.sub("[hidden]", finished.complaints.decode(errors="replace"))
         return " ".join(_WORD.sub(hide, text).split())[-_QUOTED_CHARACTERS:]
 
     def _error(self, problem: str) -> ConfigurationError:

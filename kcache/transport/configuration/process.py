@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,8 +57,11 @@ def run(
 
     output, complaints = bytearray(), bytearray()
     readers = [
-        threading.Thread(target=_collect, args=(pipe, into), name="kcache plugin", daemon=True)
-        for pipe, into in ((process.stdout, output), (process.stderr, complaints))
+        threading.Thread(target=read, args=(pipe, into), name="kcache plugin", daemon=True)
+        for read, pipe, into in (
+            (_keep_start, process.stdout, output),
+            (_keep_end, process.stderr, complaints),
+        )
         if pipe is not None
     ]
     atexit.register(stop)
@@ -71,13 +75,21 @@ def run(
         stop()
         process.wait()
         atexit.unregister(stop)
+    deadline = time.monotonic() + _DRAIN_SECONDS
     for reader in readers:
-        reader.join(_DRAIN_SECONDS)
+        reader.join(deadline - time.monotonic())
     return Finished(status, bytes(output), bytes(complaints))
 
 
-def _collect(pipe: IO[bytes], into: bytearray) -> None:
+def _keep_start(pipe: IO[bytes], into: bytearray) -> None:
     # Closing the pipe at the limit ends a program that would write for ever.
     with pipe:
         while len(into) <= MAX_OUTPUT_BYTES and (chunk := pipe.read(2**16)):
             into += chunk
+
+
+def _keep_end(pipe: IO[bytes], into: bytearray) -> None:
+    with pipe:
+        while chunk := pipe.read(2**16):
+            into += chunk
+            del into[:-MAX_OUTPUT_BYTES]

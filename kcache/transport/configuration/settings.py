@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import difflib
 import ipaddress
 import os
 from contextlib import suppress
@@ -19,8 +20,19 @@ from kcache.transport.log import get_logger
 
 _log = get_logger(__name__)
 
+_CLUSTER_FIELDS = (
+    "server tls-server-name insecure-skip-tls-verify certificate-authority"
+    " certificate-authority-data proxy-url disable-compression extensions"
+)
+_USER_FIELDS = (
+    "token tokenFile username password client-certificate client-certificate-data client-key"
+    " client-key-data exec auth-provider as as-uid as-groups as-user-extra extensions"
+)
+
 
 def configure(cluster: Entry, user: Entry, plugin_timeout: float) -> LoadedConfiguration:
+    _warn_of_misspellings(cluster, _CLUSTER_FIELDS.split())
+    _warn_of_misspellings(user, _USER_FIELDS.split())
     server = _url(cluster, "server")
     if server.user or server.password:
         raise cluster.error("server must not hold a user name or password")
@@ -47,6 +59,14 @@ def configure(cluster: Entry, user: Entry, plugin_timeout: float) -> LoadedConfi
         _log.warning("credentials will be sent unencrypted", server=host)
     configuration._impersonation = _impersonation(user)
     return configuration
+
+
+def _warn_of_misspellings(entry: Entry, known: list[str]) -> None:
+    """Unknown fields are ignored, as by kubectl, which for `token-file` means no credentials."""
+    for name in entry.fields.keys() - set(known):
+        # The field itself is not quoted: a missing space makes a token part of its name.
+        for meant in difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.8):
+            _log.warning("ignoring a field that looks misspelled", entry=entry.where, meant=meant)
 
 
 def _url(cluster: Entry, name: str) -> URL:
