@@ -46,7 +46,11 @@ class SelectorError(Error, ValueError):
         self.position = position
 
 
-class SyncTimeoutError(Error, TimeoutError):
+class SyncError(Error):
+    """A list or watch failed for a reason other than the server's refusal."""
+
+
+class SyncTimeoutError(SyncError, TimeoutError):
     """A cache did not reach the server's state in the time allowed."""
 
 
@@ -90,7 +94,7 @@ class AmbiguousResourceError(Error, LookupError):
     """A name fits several resources."""
 
 
-class EventTooLargeError(Error):
+class EventTooLargeError(SyncError):
     """One watch event exceeds the size limit."""
 
 

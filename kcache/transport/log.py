@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, cast
+from typing import Any
 
 import structlog
 
@@ -23,5 +23,5 @@ def get_logger(name: str, **fields: Any) -> structlog.stdlib.BoundLogger:
 def _to_record(logger: Any, method: str, event: structlog.typing.EventDict) -> Any:
     """Fields go into the message, and onto the record as `kcache` for JSON formatters."""
     text, exc_info = event.pop("event"), event.pop("exc_info", None)
-    message = f"{text} {cast(str, _render_fields(logger, method, event))}".rstrip()
+    message = f"{text} {_render_fields(logger, method, event)}".rstrip()
     return (message,), {"exc_info": exc_info, "extra": {"kcache": event}}

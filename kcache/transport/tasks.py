@@ -17,7 +17,10 @@ _log = get_logger(__name__)
 
 class Tasks:
     def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
+        try:
+            self.loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise UsageError("a kcache.ApiClient must be created in a running event loop") from None
         self.closed = False
         self._running: set[asyncio.Task[Any]] = set()
 

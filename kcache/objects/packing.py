@@ -1,0 +1,160 @@
+"""Objects as they are stored: compressed JSON beside the few fields that queries need."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, Required, TypedDict
+
+import msgspec
+
+from kcache.objects.compression import Compressor, Dictionary
+from kcache.objects.fields import Field, selectable_fields
+from kcache.objects.resources import Resource
+
+_NO_LABELS: Mapping[str, str] = {}
+
+
+class Header(msgspec.Struct, gc=False):
+    """What identifies an object and what selectors can ask of it."""
+
+    key: str
+    """`namespace/name`, or the name alone. The server sorts lists by this."""
+    namespace: str
+    uid: str
+    version: str
+    labels: Mapping[str, str]
+    owners: tuple[str, ...]
+    values: tuple[str, ...]
+    positions: Mapping[str, int]
+    """Where each selectable field is in `values`. Shared by all objects of a resource."""
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def field(self, path: str) -> str:
+        if path == "metadata.name":
+            return self.name
+        if path == "metadata.namespace":
+            return self.namespace
+        return self.values[self.positions[path]]
+
+
+class Packed(Header, gc=False):
+    """An immutable stored object."""
+
+    data: bytes
+    dictionary: Dictionary
+
+    def json(self) -> bytes:
+        """The object as a get returns it, with `kind` and `apiVersion`."""
+        return self.dictionary.decompress(self.data)
+
+    def document(self) -> dict[str, Any]:
+        return _decode_document(self.json())
+
+    def __repr__(self) -> str:
+        return f"<Packed {self.key} at {self.version}>"
+
+
+def key_of(name: str, namespace: str | None) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Packer:
+    """Reads and packs the objects of one resource."""
+
+    def __init__(self, resource: Resource, *, metadata_only: bool = False) -> None:
+        known = selectable_fields(resource.group, resource.plural)
+        self.fields: Mapping[str, Field] = {
+            path: field
+            for path, field in known.items()
+            if (path.startswith("metadata.") or not metadata_only)
+            and (path != "metadata.namespace" or resource.namespaced)
+        }
+        """The fields that can be selected on among the packed objects."""
+        stored = {path: f for path, f in self.fields.items() if not path.startswith("metadata.")}
+        self._readers = tuple(stored.values())
+        self._positions = {path: position for position, path in enumerate(stored)}
+        self._decoder = _header_decoder(tuple(p for field in self._readers for p in field.paths))
+        self._type = {"kind": resource.kind, "apiVersion": resource.api_version}
+        self._prefix = msgspec.json.encode(self._type)[:-1] + b","
+        self._compressor = Compressor()
+
+    def header(self, document: bytes | msgspec.Raw) -> Header:
+        found = self._decoder.decode(document)
+        metadata = found["metadata"]
+        namespace = sys.intern(metadata.namespace or "")
+        return Header(
+            f"{namespace}/{metadata.name}" if namespace else metadata.name,
+            namespace,
+            metadata.uid or "",
+            metadata.resource_version or "",
+            _labels(bytes(metadata.labels)),
+            _owners(bytes(metadata.owner_references)),
+            tuple([sys.intern(read(found)) for read in self._readers]),
+            self._positions,
+        )
+
+    def pack(self, header: Header, document: bytes) -> Packed:
+        data, dictionary = self._compressor.compress(document)
+        return Packed(*msgspec.structs.astuple(header), data, dictionary)  # type: ignore[call-arg]
+
+    def typed(self, item: bytes | msgspec.Raw) -> bytes:
+        """A list item of a built-in kind, which lacks `kind` and `apiVersion`, with them."""
+        view = memoryview(item)
+        if view[:12] == b'{"metadata":':
+            return self._prefix + view[1:]
+        return msgspec.json.encode(_split(item) | self._type)
+
+    def untyped(self, document: bytes) -> bytes:
+        """The reverse of `typed`."""
+        if document.startswith(self._prefix):
+            return b"{" + document[len(self._prefix) :]
+        parts = _split(document)
+        return msgspec.json.encode({key: parts[key] for key in parts if key not in self._type})
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
+    labels: msgspec.Raw = msgspec.Raw(b"null")
+    owner_references: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_decode_document = msgspec.json.Decoder(dict[str, Any]).decode
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+# Replicas have the same labels and owners, so they share one decoded copy.
+@functools.lru_cache(maxsize=1024)
+def _labels(text: bytes) -> Mapping[str, str]:
+    labels = msgspec.json.decode(text, type=dict[str, str | None] | None)
+    if not labels:
+        return _NO_LABELS
+    return {sys.intern(key): sys.intern(value or "") for key, value in labels.items()}
+
+
+@functools.lru_cache(maxsize=1024)
+def _owners(text: bytes) -> tuple[str, ...]:
+    references = msgspec.json.decode(text) or ()
+    return tuple({sys.intern(each["uid"]) for each in references if each and each.get("uid")})
+
+
+@functools.cache
+def _header_decoder(paths: tuple[tuple[str, ...], ...]) -> msgspec.json.Decoder[Any]:
+    """Decodes metadata and these paths, and skips the rest without building it."""
+    return msgspec.json.Decoder(_sparse_type(paths, metadata=Required[_Metadata]))
+
+
+def _sparse_type(paths: Iterable[tuple[str, ...]], **members: Any) -> Any:
+    children: dict[str, list[tuple[str, ...]]] = {}
+    for first, *rest in paths:
+        children.setdefault(first, []).append(tuple(rest))
+    for name, below in children.items():
+        members[name] = Any if () in below else _sparse_type(below) | None
+    return TypedDict("Sparse", members, total=False)  # type: ignore[operator]

@@ -1,0 +1,88 @@
+"""A choice among the objects of one resource: the scope of a watch, or the subject of a read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from kcache.objects.fields import FieldRequirement, FieldSelector, parse_field_selector
+from kcache.objects.labels import LabelSelector, parse_label_selector
+from kcache.objects.packing import Header
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def is_namespace(text: str) -> bool:
+    return _NAMESPACE.fullmatch(text) is not None
+
+
+class Query(NamedTuple):
+    namespace: str | None = None
+    labels: LabelSelector = LabelSelector()
+    fields: FieldSelector = FieldSelector()
+
+    @classmethod
+    def parse(
+        cls, namespace: str | None, label_selector: str | None, field_selector: str | None
+    ) -> Query:
+        for name, text in (("label_selector", label_selector), ("field_selector", field_selector)):
+            if not isinstance(text, str | None):
+                raise TypeError(f"{name} must be a string such as 'a=b', not {type(text).__name__}")
+        labels = parse_label_selector(label_selector or "")
+        return cls(namespace, labels, parse_field_selector(field_selector or ""))
+
+    def named(self, name: str) -> Query:
+        """This, narrowed to the objects of one name."""
+        requirements = self.fields.requirements | {FieldRequirement("metadata.name", name)}
+        return self._replace(fields=FieldSelector(requirements))
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.labels or self.fields)
+
+    def required(self, path: str) -> str | None:
+        """The value that this demands of a field, if any."""
+        for requirement in self.fields.requirements:
+            if requirement.equal and requirement.key == path:
+                return requirement.value
+        return None
+
+    def uses_only(self, fields: Container[str]) -> bool:
+        return all(requirement.key in fields for requirement in self.fields.requirements)
+
+    def matches(self, header: Header) -> bool:
+        if self.namespace is not None and header.namespace != self.namespace:
+            return False
+        for field in self.fields.requirements:
+            if (header.field(field.key) == field.value) is not field.equal:
+                return False
+        return not self.labels.requirements or self.labels.matches(header.labels)
+
+    def covers(self, other: Query) -> bool:
+        """Whether everything that `other` could match is sure to be among this one's objects."""
+        return (
+            self.namespace in (None, other.namespace)
+            and self.fields.requirements <= other.fields.requirements
+            and other.labels.implies(self.labels)
+        )
+
+    def within(self, scope: Query) -> Query:
+        """What is left to check of objects known to be in `scope`."""
+        if not scope.fields:
+            return self
+        return self._replace(
+            fields=FieldSelector(self.fields.requirements - scope.fields.requirements)
+        )
+
+    def parameters(self) -> list[tuple[str, str]]:
+        selectors = (("labelSelector", self.labels), ("fieldSelector", self.fields))
+        return [(name, str(selector)) for name, selector in selectors if selector]
+
+    def describe(self, *, namespaced: bool = True) -> str:
+        if self.namespace is not None:
+            where = f"in namespace {self.namespace}"
+        else:
+            where = "in all namespaces" if namespaced else "in the cluster"
+        selectors = ",".join(text for _, text in self.parameters())
+        return f"{where} with {selectors}" if selectors else where

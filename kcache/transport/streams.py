@@ -1,0 +1,42 @@
+"""Framing and closing of long-lived responses."""
+
+from __future__ import annotations
+
+import aiohttp
+
+from kcache.objects.errors import EventTooLargeError
+
+# etcd takes 1.5 MiB by default and 10 MiB at the most that is advised; JSON can be six times that.
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+
+
+class LineSplitter:
+    """Cuts chunks into whole lines. aiohttp's own readline stops at 4 MiB, and is quadratic."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._pieces: list[bytes] = []
+        self.pending = 0
+        """Bytes of an unfinished line."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        *lines, rest = chunk.split(b"\n")
+        if self.pending + len(lines[0] if lines else rest) > MAX_EVENT_BYTES:
+            raise EventTooLargeError(
+                f"an event of {self._source} is larger than the limit of {MAX_EVENT_BYTES} bytes"
+            )
+        if lines and self._pieces:
+            lines[0] = b"".join([*self._pieces, lines[0]])
+            self._pieces, self.pending = [], 0
+        if rest:
+            self._pieces.append(rest)
+            self.pending += len(rest)
+        return lines
+
+
+def abandon(response: aiohttp.ClientResponse) -> None:
+    """Drop a response's socket at once: a polite TLS close waits on a peer that may be gone."""
+    connection = response.connection
+    if connection is not None and connection.transport is not None:
+        connection.transport.abort()
+    response.close()
