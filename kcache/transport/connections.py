@@ -27,6 +27,7 @@ class Connections:
         self.configuration = configuration
         self.requests = requests
         self._streams: RESTClientObject | None = None
+        self._streams_mirror: aiohttp.ClientSession | None = None
         self._identity = tls_identity(configuration)
         self._unusable: Hashable = None
         self._retired: list[RESTClientObject] = []
@@ -66,11 +67,18 @@ class Connections:
     def _pool_for(self, request: Request) -> RESTClientObject:
         if self._closed:  # A new pool would never be closed; this one refuses as the stock does.
             return self.requests
+        if type(self.requests.pool_manager.connector) is not aiohttp.TCPConnector:
+            # The user's own route, such as a SOCKS proxy, which a pool of ours would go around.
+            return self.requests
         self._follow_certificates()
         if not request.streaming:
             return self.requests
+        if self._streams is not None and self._streams_mirror is not self.requests.pool_manager:
+            self._retired.append(self._streams)
+            self._streams = None
         if self._streams is None:
             self._streams = _unlimited_twin(self.requests)
+            self._streams_mirror = self.requests.pool_manager
         return self._streams
 
     def _impersonating(self, headers: dict[str, str]) -> Any:
@@ -123,6 +131,8 @@ def _unlimited_twin(pool: RESTClientObject) -> RESTClientObject:
     twin = copy.copy(pool)
     twin.pool_manager = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=getattr(session.connector, "_ssl", True)),
+        headers=session.headers,
+        trace_configs=session.trace_configs,
         trust_env=session.trust_env,
         read_bufsize=session._read_bufsize,
     )

@@ -92,7 +92,8 @@ class LoadedConfiguration(Configuration):
         if self._impersonation:
             raise ConfigurationError(
                 f"this configuration impersonates {self._impersonation[0][1]!r}, and a stock"
-                " client would act with the real user's rights instead; use kcache.ApiClient"
+                " client would act with the real user's rights instead; use kcache.ApiClient,"
+                " without overriding its `request` method"
             )
 
     if not TYPE_CHECKING:

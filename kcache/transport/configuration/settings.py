@@ -131,7 +131,9 @@ def _set_trust(configuration: LoadedConfiguration, cluster: Entry) -> None:
 def _set_key_pair(configuration: LoadedConfiguration, user: Entry) -> None:
     names = ("client-certificate", "client-key")
     present = [_has_either(user, name) for name in names]
-    if not any(present):
+    # kubectl ignores a stray key, and so do we unless that would leave the user anonymous.
+    has_other = any(map(user.has, ("token", "tokenFile", "username", "exec")))
+    if not present[0] and (has_other or not present[1]):
         return
     if not all(present):
         raise user.error("client-certificate and client-key (or their -data) must come together")

@@ -1,0 +1,106 @@
+"""Proxies, server names and impersonation, on requests and watches alike."""
+
+import base64
+
+import aiohttp
+import pytest
+from kubernetes_asyncio import client
+
+from kcache import ApiClient, ConfigurationError, load_configuration
+from tests.configuration.support import SECRET, Witness, tunnel_proxy, whoami
+
+WATCH = {"query_params": [("watch", True)]}
+
+
+async def watcher(api):
+    response = await api.call_api(
+        "/api/v1/pods", "GET", auth_settings=["BearerToken"], _preload_content=False, **WATCH
+    )
+    response.close()
+    return response.status
+
+
+async def test_proxy_with_a_password(witness):
+    async with tunnel_proxy(witness.port) as (address, heads):
+        cluster = {"proxy-url": f"http://me:p%40ss@{address}"}
+        async with ApiClient(
+            await load_configuration(witness.kubeconfig({"token": "t"}, **cluster))
+        ) as api:
+            assert ((await whoami(api))["token"], await watcher(api)) == ("t", 200)
+    assert len(heads) == 2
+    for head in heads:
+        assert head.startswith(f"CONNECT 127.0.0.1:{witness.port} ")
+        assert f"Proxy-Authorization: Basic {base64.b64encode(b'me:p@ss').decode()}" in head
+        assert "Bearer" not in head
+
+
+async def test_a_proxy_s_refusal_does_not_quote_its_password(witness):
+    async with tunnel_proxy(witness.port, refuse=True) as (address, _):
+        loaded = await load_configuration(
+            witness.kubeconfig(), proxy_url=f"http://me:{SECRET}@{address}"
+        )
+        async with ApiClient(loaded, retries=0) as api:
+            with pytest.raises(aiohttp.ClientHttpProxyError, match="407") as caught:
+                await whoami(api)
+    assert SECRET not in str(caught.value)
+
+
+async def test_server_name_and_skipped_verification(authority):
+    async with Witness(authority, "named", "DNS:api.invalid") as witness:
+        async with ApiClient(await load_configuration(witness.kubeconfig()), retries=0) as api:
+            with pytest.raises(aiohttp.ClientConnectorCertificateError):
+                await whoami(api)
+        for loaded in (
+            await load_configuration(witness.kubeconfig(**{"tls-server-name": "api.invalid"})),
+            await load_configuration(witness.kubeconfig(), insecure_skip_tls_verify=True),
+        ):
+            async with ApiClient(loaded) as api:
+                assert ((await whoami(api))["status"], await watcher(api)) == (200, 200)
+
+
+async def test_watches_use_a_session_that_the_user_put_in_place(witness):
+    class Detour(aiohttp.TCPConnector):
+        uses = 0
+
+        async def connect(self, *arguments, **options):
+            Detour.uses += 1
+            return await super().connect(*arguments, **options)
+
+    async with ApiClient(await load_configuration(witness.kubeconfig())) as api:
+        await watcher(api)
+        for kind in (aiohttp.TCPConnector, Detour):
+            await api.rest_client.close()
+            api.rest_client.pool_manager = aiohttp.ClientSession(
+                connector=kind(ssl=False), headers={"Authorization": kind.__name__}
+            )
+            await watcher(api)
+    assert [seen["token"] for seen in witness.seen] == [None, "TCPConnector", "Detour"]
+    assert Detour.uses == 1
+
+
+async def test_impersonation(witness):
+    user = {"token": "t", "as": "ann", "as-uid": "7", "as-groups": ["a", "b, c"]}
+    user["as-user-extra"] = {"example.com/scopes": ["x", "y"]}
+    loaded = await load_configuration(witness.kubeconfig(user))
+    async with ApiClient(loaded) as api:
+        await whoami(api)
+        await watcher(api)
+        own = await whoami(api, header_params={"Impersonate-User": "bea"})
+    expected = [
+        ["Impersonate-User", "ann"],
+        ["Impersonate-Uid", "7"],
+        ["Impersonate-Group", "a"],
+        ["Impersonate-Group", "b, c"],
+        ["Impersonate-Extra-example.com%2Fscopes", "x"],
+        ["Impersonate-Extra-example.com%2Fscopes", "y"],
+    ]
+    assert witness.seen[0]["as"] == witness.seen[1]["as"] == expected
+    assert own["as"] == [["Impersonate-User", "bea"]]
+
+
+async def test_a_stock_client_refuses_to_drop_impersonation(witness):
+    loaded = await load_configuration(witness.kubeconfig({"token": "t", "as": "ann"}))
+    async with client.ApiClient(loaded) as api:
+        with pytest.raises(ConfigurationError, match=r"impersonates 'ann'.*kcache.ApiClient"):
+            await whoami(api)
+    assert witness.seen == []
