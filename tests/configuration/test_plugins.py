@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 import subprocess
+import sys
 
 import pytest
 from kubernetes_asyncio.client import CoreV1Api
@@ -260,3 +261,24 @@ async def test_error_output_is_quoted_without_secrets(plugin, authority):
         await load_configuration(kubeconfig(user=user))
     for secret in ("printed-secret", SECRET, "w0rd", "a0AfH6", key.read_text().split("\n")[1][:12]):
         assert secret not in whole_report(caught.value)
+
+
+FORK = """
+import asyncio, os, sys, kcache
+from kcache.transport.credentials import credential_headers
+
+loaded = asyncio.run(kcache.load_configuration(sys.argv[1]))
+loaded._source.renewal(rejected=True)
+if os.fork() == 0:
+    asyncio.run(asyncio.wait_for(loaded._refresh(rejected=True), 30))
+    print(asyncio.run(credential_headers(loaded))["authorization"], flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_forked_child_does_not_wait_for_its_parent_s_run(plugin, tmp_path):
+    plugin.does("sleep 0.2; cat output")
+    path = write(tmp_path / "config", kubeconfig(user=plugin.user()))
+    done = subprocess.run([sys.executable, "-c", FORK, path], capture_output=True, timeout=90)
+    assert done.stdout == b"Bearer first\n", done.stderr

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from kubernetes_asyncio import client
 
-from kcache import ApiClient, load_configuration
+from kcache import ApiClient, Error, load_configuration
 from kcache.testing import ControlPlane
 from tests.configuration.support import encoded, kubeconfig, tunnel_proxy, until, write
 
@@ -136,3 +136,19 @@ async def test_a_refused_certificate_or_token_is_replaced(
             plugin.gives(**accepted)
             assert (await identity(api))["username"] == name
     assert plugin.runs == 4
+
+
+async def test_an_informer_recovers_once_its_plugin_does(plane, cluster_entry, plugin, clock):
+    plugin.gives(token=token_of(plane, "admin"), expires=clock.now + 900)
+    loaded = await load_configuration(kubeconfig(cluster_entry, plugin.user()))
+    async with ApiClient(loaded) as api:
+        plugin.does("echo 'Please log in' >&2; exit 1")
+        clock.now += 900
+        informer = api.informer(client.V1Namespace)
+        await until(lambda: plugin.runs == 2)
+        with pytest.raises(Error, match="Please log in"):
+            await informer.wait_synced(timeout=1)
+        plugin.gives(token=token_of(plane, "admin"))
+        clock.now += 30
+        await until(lambda: any(each.synced for each in api.statistics().informers))
+    assert plugin.runs == 3
