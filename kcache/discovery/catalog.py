@@ -201,6 +201,8 @@ class Catalog:
         if reply.status == 304 and known:
             known.checked = asked
             return known
+        if reply.status == 404 and path == "/api":  # Servers built only for CRDs have no core.
+            return Root([], True, None, asked)
         if not reply.ok:
             raise reply.refusal(f"discover the server's resources at {path}")
         try:

@@ -23,7 +23,7 @@ from kcache.transport.transport import Transport
 _MISS_INTERVAL = 1.0
 _MISS_BURST = 3
 # Without aggregation a refresh costs a request a group, and misses may cause this many a second.
-_LEGACY_REQUESTS_PER_SECOND = 10
+_LEGACY_REQUESTS_PER_SECOND = 20
 # Long enough for one pass of a DynamicClient through every group.
 _DOCUMENT_LIFETIME = 10.0
 _GROUP_VERSION_PATH = re.compile(r"/api/[^/]+|/apis/[^/]+/[^/]+")

@@ -26,7 +26,7 @@ class Query:
     text: str
     word: str
     places: tuple[tuple[str, str | None], ...] = ()
-    """The groups, each perhaps with a version, that the name may mean. None means any."""
+    """The groups, each perhaps with a version, that the name may mean; none for any."""
     model: type | None = None
     exact: bool = False
     """Whether `word` is a plural as a URL has it, so that no other spelling will do."""
@@ -127,18 +127,16 @@ def best_matches(query: Query, versions: Iterable[GroupVersion]) -> list[Match]:
         elif query.model is not None:
             fits = query.word == entry.kind.lower()
         else:
-            fits = query.word in (entry.name, entry.singular_name, entry.kind.lower())
+            fits = query.word in (entry.name, entry.singular_name or entry.name, entry.kind.lower())
         if fits:
             found.append(Match(served, entry))
         elif query.word in entry.short_names and not query.exact and query.model is None:
             found.append(Match(served, entry, is_short=True))
 
     def claim(match: Match) -> tuple[bool, int, bool]:
-        return (
-            match.is_short,
-            tier(match.served),
-            match.entry.name != query.word and bool(query.places),
-        )
+        # `plural.group` is what errors suggest, so it must never be ambiguous itself.
+        is_full_name = bool(query.places) and match.entry.name == query.word
+        return match.is_short, tier(match.served), not is_full_name
 
     best = min(map(claim, found), default=None)
     return _preferred(match for match in found if claim(match) == best)
@@ -175,13 +173,15 @@ def listed(names: Sequence[object]) -> str:
 
 
 def _entries(versions: Iterable[GroupVersion]) -> Iterator[tuple[GroupVersion, Entry]]:
-    return ((each, entry) for each in versions for entry in each.entries if "/" not in entry.name)
+    for served in versions:
+        yield from ((served, each) for each in served.entries if each.kind and "/" not in each.name)
 
 
 def _preferred(matches: Iterable[Match]) -> list[Match]:
     chosen: dict[tuple[str, str], Match] = {}
     for match in matches:
         key = match.served.group, match.entry.name
-        if key not in chosen or chosen[key].served.state != "current" == match.served.state:
+        earlier = chosen.setdefault(key, match)
+        if earlier.served.state != "current" and match.served.state == "current":
             chosen[key] = match
     return list(chosen.values())

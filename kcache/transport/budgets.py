@@ -94,6 +94,16 @@ class Account:
         # The limiter serves the smallest amount first, which would starve a large write.
         self._turn = asyncio.Lock()
 
+    async def resolve(self, resolve: Resolve | None) -> None:
+        if self.budget.resource is None or self.storage is not None:
+            return
+        if resolve is None:
+            raise WriteBudgetError("there is no discovery to find its resource")
+        resource = await resolve(self.budget.resource)
+        if self.budget.namespace and not resource.namespaced:
+            raise WriteBudgetError(f"{resource} are not in any namespace")
+        self.storage = _storage(resource.group, resource.plural)
+
     def covers(self, request: Request) -> bool:
         budget, target = self.budget, request.target
         if target is None:
@@ -208,26 +218,21 @@ class Budgets:
                 self.seconds_waited += self._loop.time() - began
 
     async def _resolve_all(self, resolve: Resolve | None) -> None:
+        failure = None
         for account in self.accounts:
-            budget = account.budget
-            if budget.resource is None or account.storage is not None:
-                continue
-            if resolve is None:
-                raise RuntimeError(f"{budget} needs discovery, which this transport lacks")
             try:
-                resource = await resolve(budget.resource)
-            except Error as error:
-                self._failure = _about(budget, error)
-                raise self._failure.copy() from None
-            if budget.namespace and not resource.namespaced:
-                raise WriteBudgetError(f"{budget} covers nothing: {resource} have no namespace")
-            account.storage = _storage(resource.group, resource.plural)
+                await account.resolve(resolve)
+            except Error as error:  # The other budgets must still hold for the writes that go.
+                failure = failure or _about(account.budget, error)
+        if failure is not None:
+            self._failure = failure
+            raise failure.copy()
 
 
 def _about(budget: WriteBudget, error: Error) -> Error:
     message = f"the write was not sent: cannot apply {budget}: {error}"
     # Never a 404, which callers of a delete take for success.
-    if isinstance(error, LookupError):
+    if isinstance(error, LookupError) or getattr(error, "status", None) == 404:
         return WriteBudgetError(message)
     twin = error.copy()
     twin.args = (message,)

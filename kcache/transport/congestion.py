@@ -19,6 +19,7 @@ _STEP_SECONDS = 0.2
 _FIRST_HOLD, _LONGEST_HOLD = 1.0, 8.0
 _LEAST_RATE = 2.0
 _FORGET_SECONDS = 30.0
+_LEAST_PATIENCE = 1.0
 # A reply is slow if it exceeds the best of its kind both by this factor and by these seconds.
 _SLOW_FACTOR, _SLOW_SECONDS = 4.0, 0.25
 # Latency may have risen for reasons that no cut of ours will mend.
@@ -53,19 +54,35 @@ class Congestion:
         self.latency: float | None = None
         """A moving average over accepted requests."""
         self._fits = most  # The most that the server is thought to take.
+        self._unrefused = 0  # How many of those in flight at the last cut were not refused.
+        self._survived = 1  # The limit before its last step up.
         self._hold = _FIRST_HOLD
+        self._caution = 1.0  # Slows recovery.
         self._cut_at = self._stepped_at = -math.inf
         self._accepted_since_cut = False
         self._slowness = _Slowness()
 
-    def refused(self, slot: Slot, in_flight: int, now: float) -> None:
+    @property
+    def patience(self) -> float:
+        """Seconds after which a request stops counting against the limit.
+
+        Otherwise a few calls that hang, as on a dead webhook, would stop the whole client.
+        """
+        if self.latency is None and self.cause is not None:
+            return _LONGEST_HOLD  # The few that were let in are all there is to learn from.
+        return max(_LEAST_PATIENCE, _SLOW_FACTOR * (self.latency or 0))
+
+    def refused(self, slot: Slot, in_flight: int, retry_after: float | None, now: float) -> None:
         """The server turned an attempt away. `in_flight` includes it."""
+        # Retry-After grows with the refusals of all clients, so it tells how many others probe.
+        self._caution = min(max(retry_after or 1, 1), _LONGEST_HOLD)
         if slot.cuts == self.cuts:
             self._cut(min(self.limit, max(in_flight, _LEAST_EVIDENCE)), now)
             self.cause = "the server is refusing requests (429)"
         elif slot.cuts == self.cuts - 1:
             # Each further refusal from the same round is one more that did not fit.
-            self._fits = max(1, self._fits - 1)
+            self._unrefused -= 1
+            self._fits = max(1, min(self._fits, self._unrefused))
             self.limit = min(self.limit, self._fits)
 
     def accepted(self, slot: Slot, now: float) -> None:
@@ -79,7 +96,7 @@ class Congestion:
             self.limit = min(self.limit + 1, self.most)
         elif self.rate is not None:
             self._raise_rate(self.rate, now)
-        elif now - self._stepped_at >= _STEP_SECONDS:
+        elif slot.started >= self._stepped_at and now - self._stepped_at >= _STEP_SECONDS:
             self._raise_limit(now)
 
     def abandoned(self, slot: Slot, now: float) -> None:
@@ -99,7 +116,10 @@ class Congestion:
         if too_many == 1:
             rate = self.rate or 1 / max(self.latency or 0.05, 0.001)
             self.rate = max(_LEAST_RATE, rate * (_CUT if self._accepted_since_cut else 0.5))
-        self._fits = max(1, too_many - 1)
+        self._unrefused = too_many - 1
+        self._fits = max(1, too_many - max(1, too_many // 10))
+        if was_probe:
+            self._fits = min(self._fits, self._survived)
         self.limit = max(1, int(too_many * _CUT))
         self.cuts += 1
         self._cut_at = self._stepped_at = now
@@ -119,23 +139,27 @@ class Congestion:
 
     def _raise_rate(self, rate: float, now: float) -> None:
         # Gently just after a cut, to stay near what was refused; then ever faster.
-        age, elapsed = now - self._cut_at, now - self._stepped_at
-        self.rate = rate * math.exp(min(0.01 + 0.4 * elapsed * (1 + age * age), 2))
+        age, elapsed = (
+            (now - self._cut_at) / self._caution,
+            (now - self._stepped_at) / self._caution,
+        )
+        self.rate = rate * math.exp(min(0.01 + 0.3 * elapsed * (1 + age * age), 2))
         self._stepped_at = now
         if self.rate * max(self.latency or 0, 0.001) > 1.5:  # One at a time is now the slower.
             self.rate, self._hold = None, _FIRST_HOLD
 
     def _raise_limit(self, now: float) -> None:
-        self._stepped_at = now
+        self._stepped_at, self._survived = now, self.limit
         if self.limit < self._fits:
             self.limit = min(self._fits, self.limit + max(1, self.limit // 4))
-        elif now - self._cut_at >= self._hold:
+        elif now - self._cut_at >= max(self._hold, self._caution):
             self.limit = min(self.most, self.limit + max(1, self.limit // 10))
             if self.limit >= min(self.most, 1.5 * self._fits + 2):
                 self._recover()
 
     def _recover(self) -> None:
-        self.cause, self.rate, self._fits, self._hold = None, None, self.most, _FIRST_HOLD
+        self.cause = self.rate = None
+        self._fits, self._hold, self._caution = self.most, _FIRST_HOLD, 1.0
 
 
 class _Slowness:

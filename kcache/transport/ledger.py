@@ -71,16 +71,20 @@ class Ledger:
             # A deletion stores only a marker, whatever it returns.
             row[2] += 0 if request.method == "DELETE" else returned or size
 
+    # Snapshots may be taken from any thread, so each begins with a copy, which is atomic.
+
     def request_statistics(self) -> RequestStatistics:
+        attempts = dict(self._attempts)
         by_method: dict[str, dict[int, int]] = {}
-        for (method, status), count in sorted(self._attempts.items()):
+        for (method, status), count in sorted(attempts.items()):
             by_method.setdefault(method, {})[status] = count
-        return RequestStatistics(total=self._attempts.total(), by_method=by_method)
+        return RequestStatistics(total=sum(attempts.values()), by_method=by_method)
 
     def retry_statistics(self) -> RetryStatistics:
+        retries = dict(self.retries)
         return RetryStatistics(
-            total=self.retries.total(),
-            by_reason=dict(self.retries),
+            total=sum(retries.values()),
+            by_reason=retries,
             exhausted=self.exhausted,
             seconds_waited=self.seconds_before_retries,
         )
@@ -88,8 +92,8 @@ class Ledger:
     def write_statistics(self, budgets: Budgets) -> WriteStatistics:
         return WriteStatistics(
             total=_cost(self._total),
-            by_resource={name: _cost(row) for name, row in self._by_resource.items()},
-            by_namespace={name: _cost(row) for name, row in self._by_namespace.items()},
+            by_resource={name: _cost(row) for name, row in dict(self._by_resource).items()},
+            by_namespace={name: _cost(row) for name, row in dict(self._by_namespace).items()},
             queued=budgets.queued,
             delayed=budgets.delayed,
             rejected=budgets.rejected,

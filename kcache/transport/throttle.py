@@ -11,16 +11,14 @@ from dataclasses import dataclass
 from aiolimiter import AsyncLimiter
 
 from kcache.transport.congestion import Congestion, Slot
-from kcache.transport.messages import Request
+from kcache.transport.messages import Reply, Request
 from kcache.transport.options import check_burst, check_rate
+from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
 from kcache.transport.waits import Cause, WaitLog
 
 # Stands in for the size of a connection pool that has none.
 _UNLIMITED = 10_000
-# After this long, or four usual replies, a request stops counting against the limit. Otherwise a
-# few calls that hang, as on a dead webhook, would stop the whole client.
-_PATIENCE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +87,16 @@ class Gate:
             slot.kind = request.method, target.group, target.plural, target.subresource
         return slot
 
-    def leave(self, slot: Slot, *, status: int | None, is_overload: bool) -> None:
+    def leave(self, slot: Slot, reply: Reply | None, *, is_overload: bool) -> None:
         now = self._loop.time()
-        if is_overload:
+        if reply and is_overload:
             self._refusals += 1
-            self._congestion.refused(slot, self._in_flight, now)
-        elif status is None or status >= 500:
+            wait = retry_after(reply.response.headers)
+            self._congestion.refused(slot, self._in_flight, wait, now)
+        elif reply is None or reply.status >= 500:
             self._congestion.abandoned(slot, now)
         else:
-            if status >= 300:  # Often answered early, which would make every success look slow.
+            if not reply.ok:  # Often answered early, which would make every success look slow.
                 slot.kind = None
             self._congestion.accepted(slot, now)
         self._release(slot)
@@ -105,7 +104,7 @@ class Gate:
     def cause(self) -> Cause:
         """Why requests are waiting now."""
         state = self._congestion
-        if self._at_ceiling is not None:
+        if self._at_ceiling is not None or not self._is_under_ceiling():
             return Cause("qps", f"the client's own ceiling of {self._settings.qps:g} a second")
         if state.cause is None:
             return Cause("busy", f"{self._in_flight} requests are in flight", logging.INFO)
@@ -161,9 +160,8 @@ class Gate:
         state = self._congestion
         if self._at_ceiling is not None or self._in_flight >= state.most:
             return None
-        patience = max(_PATIENCE_SECONDS, 4 * (state.latency or 0))
         while len(self._counted) >= state.limit:
-            overdue_at = next(iter(self._counted)).started + patience
+            overdue_at = next(iter(self._counted)).started + state.patience
             if overdue_at > now:
                 return overdue_at
             self._counted.popitem(last=False)

@@ -185,7 +185,7 @@ class Transport:
     ) -> tuple[Reply | Exception, Reason | None]:
         """Send once. Gives what came of it, and a reason if that deserves another try."""
         request, configuration = call.request, self.connections.configuration
-        status, reason = None, None
+        reply, reason = None, None
         try:
             # Only now, as a token can expire while a request queues.
             if request.own_credentials:
@@ -201,14 +201,14 @@ class Transport:
                 response = await self.connections.open(self._with_time_left(call), headers)
                 wanted = request.buffered or response.status >= 400
                 reply = Reply(response, await read_and_rewind(response) if wanted else None)
-                status, reason = reply.status, reason_in_reply(request, reply)
+                reason = reason_in_reply(request, reply)
             except aiohttp.ClientError as error:
                 return error, reason_in_error(request, error)
             finally:
-                self._ledger.note_attempt(request, status or 0)
+                self._ledger.note_attempt(request, reply.status if reply else 0)
         finally:
             if slot is not None and self._gate is not None:
-                self._gate.leave(slot, status=status, is_overload=reason == "overload")
+                self._gate.leave(slot, reply, is_overload=reason == "overload")
         if call.size is not None and reply.ok:
             self._ledger.note_write(request, call.size, reply)
         return reply, reason

@@ -1,0 +1,143 @@
+"""The cache on disk saves requests, and no state of the disk does harm."""
+
+import asyncio
+import concurrent.futures
+import os
+
+import msgspec
+import pytest
+
+from kcache.discovery import disk
+from tests.discovery.server import FORMATS, Server, discovering
+from tests.transport.simulation import simulated
+
+pytestmark = pytest.mark.usefixtures("virtual_time")
+COLD = [("/api", 200), ("/apis", 200)]
+
+
+async def start(server, folder, name="wd", **configuration):
+    """What a new process sends to resolve one name."""
+    server.seen = []
+    async with discovering(server, folder, **configuration) as discovery:
+        await discovery.resolve(name)
+    return server.seen
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@simulated
+async def test_a_second_process_asks_nothing_unless_it_misses(tmp_path, format):
+    server = Server(format)
+    assert await start(server, tmp_path)
+    assert await start(server, tmp_path) == []
+    server.add("example.com/v1", "Thing")
+    assert await start(server, tmp_path, "things")
+    assert await start(server, tmp_path, "things") == []
+
+
+@simulated
+async def test_an_expired_file_is_revalidated_and_renewed(tmp_path):
+    server = Server()
+    await start(server, tmp_path)
+    await asyncio.sleep(601)
+    assert await start(server, tmp_path) == [("/api", 304), ("/apis", 304)]
+    assert await start(server, tmp_path) == []
+
+
+@simulated
+async def test_a_file_from_the_future_is_revalidated(tmp_path):
+    await start(Server(), tmp_path)
+    [file] = tmp_path.iterdir()
+    file.write_text(file.read_text().replace('"checked":', '"checked":9'))
+    assert await start(Server(), tmp_path) == [("/api", 304), ("/apis", 304)]
+
+
+@simulated
+async def test_each_server_has_its_own_private_file(tmp_path):
+    folder, authority = tmp_path / "new" / "kcache", tmp_path / "ca.crt"
+    for text in ("one cluster", "another at the same address"):
+        authority.write_text(text)
+        assert await start(Server(), folder, ssl_ca_cert=str(authority)) == COLD
+    assert await start(Server(), folder, tls_server_name="b") == COLD
+    assert await start(Server(), folder, host="https://user:hunter2@other.invalid") == COLD
+    files = list(folder.iterdir())
+    assert [file.stat().st_mode & 0o777 for file in [folder, *files]] == [0o700] + [0o600] * 4
+    assert not any("hunter2" in file.name + file.read_text() for file in files)
+
+
+@simulated
+async def test_a_client_that_moves_to_another_server_starts_afresh():
+    server = Server()
+    async with discovering(server) as discovery:
+        await discovery.resolve("wd")
+        discovery._transport.connections.configuration.host = "https://other.invalid"
+        await discovery.resolve("wd")
+    assert server.seen == COLD * 2
+
+
+DAMAGE = {
+    "empty": lambda file: file.write_bytes(b""),
+    "cut short": lambda file: file.write_bytes(file.read_bytes()[:-20]),
+    "not text": lambda file: file.write_bytes(b'{"version": {"document": "\xff"}}'),
+    "wrong shape": lambda file: file.write_text('{"roots": {"/api": 3}}'),
+    "deeply nested": lambda file: file.write_text('{"x":' + "[" * 100_000),
+    "half missing": lambda file: file.write_text(file.read_text().replace('"/apis"', '"/x"')),
+    "newer": lambda file: file.write_text(file.read_text().replace('"format":1', '"format":2')),
+    "writable by others": lambda file: file.chmod(0o666),
+    "a pipe": lambda file: (file.unlink(), os.mkfifo(file)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@simulated
+async def test_a_damaged_file_is_replaced(tmp_path, damage):
+    await start(Server(), tmp_path)
+    DAMAGE[damage](*tmp_path.iterdir())
+    assert await start(Server(), tmp_path) == COLD
+    assert await start(Server(), tmp_path) == []
+
+
+@simulated
+async def test_a_place_that_cannot_be_written_is_harmless(tmp_path):
+    await start(Server(), tmp_path)
+    [file] = tmp_path.iterdir()
+    assert await start(Server(), file / "below a file") == COLD
+    file.unlink()
+    file.mkdir()
+    assert await start(Server(), tmp_path) == COLD
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_readers_never_see_half_of_a_write(tmp_path):
+    file = tmp_path / "shared.json"
+
+    def write_then_read(number):
+        version = disk.ServerVersion(str(number % 10) * 100_000, 0)
+        disk.save(file, msgspec.json.encode(disk.Saved(version=version)))
+        return disk.load(file).version.document
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(text == text[0] * 100_000 for text in pool.map(write_then_read, range(100)))
+    assert list(tmp_path.iterdir()) == [file]
+
+
+@simulated
+async def test_only_its_own_long_unused_files_are_removed(tmp_path):
+    await start(Server(), tmp_path, host="https://gone.invalid")
+    (tmp_path / "discovery-notes.json").touch()
+    for file in tmp_path.iterdir():
+        os.utime(file, (0, 0))
+    await start(Server(), tmp_path)
+    assert sorted(file.name[:22] for file in tmp_path.iterdir()) == [
+        "discovery-notes.json",
+        "discovery-v1-simulated",
+    ]
+
+
+def test_the_default_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert disk.default_folder() == tmp_path / "kcache"
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert disk.default_folder().is_relative_to(tmp_path / "home")
+    monkeypatch.setattr("os.path.expanduser", lambda path: path)  # As for a user with no home.
+    assert disk.default_folder() is None
