@@ -42,7 +42,11 @@ def control_plane():
 @pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.real)])
 def cluster(request):
     """The fake, then the real server: `.configuration`, `.configuration_for`, `.kubeconfig`."""
-    return request.getfixturevalue("control_plane" if request.param == "real" else "fake_apiserver")
+    if request.param == "real":
+        return request.getfixturevalue("control_plane")
+    server = request.getfixturevalue("fake_apiserver")
+    server.simulate(parts=[])  # The real one runs no controllers either.
+    return server
 
 
 @pytest.fixture

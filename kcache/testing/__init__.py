@@ -5,15 +5,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kcache.testing.apiserver.messages import Request
+    from kcache.testing.apiserver.store import Snapshot
     from kcache.testing.control_plane import ControlPlane
     from kcache.testing.errors import ControlPlaneError, ManifestError
+    from kcache.testing.faults import Fault, Faults
+    from kcache.testing.manifests import load_manifests
+    from kcache.testing.objects import Objects
+    from kcache.testing.request_log import RequestLog
+    from kcache.testing.server import FakeApiServer
 
-__all__ = ["ControlPlane", "ControlPlaneError", "ManifestError"]
+__all__ = [
+    "ControlPlane",
+    "ControlPlaneError",
+    "FakeApiServer",
+    "Fault",
+    "Faults",
+    "ManifestError",
+    "Objects",
+    "Request",
+    "RequestLog",
+    "Snapshot",
+    "load_manifests",
+]
 
 _MODULES = {
     "ControlPlane": "control_plane",
     "ControlPlaneError": "errors",
+    "FakeApiServer": "server",
+    "Fault": "faults",
+    "Faults": "faults",
     "ManifestError": "errors",
+    "Objects": "objects",
+    "Request": "apiserver.messages",
+    "RequestLog": "request_log",
+    "Snapshot": "apiserver.store",
+    "load_manifests": "manifests",
 }
 
 if not TYPE_CHECKING:

@@ -27,12 +27,15 @@ def write_kubeconfig(
 ) -> None:
     """Write a kubeconfig with a context per user. It appears whole, and only its owner reads it."""
     cluster = {"server": url} | ({"certificate-authority": str(authority)} if authority else {})
+    users = {user: {"token": token} for user, token in tokens.items()}
+    for user in users.keys() - {ADMIN} if authority is None else ():
+        users[user]["as"] = user  # Over plain HTTP kubectl sends no token, but it impersonates.
     document = {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": ADMIN,
         "clusters": [{"name": "test", "cluster": cluster}],
-        "users": [{"name": user, "user": {"token": token}} for user, token in tokens.items()],
+        "users": [{"name": name, "user": user} for name, user in users.items()],
         "contexts": [
             {"name": user, "context": {"cluster": "test", "user": user}} for user in tokens
         ],

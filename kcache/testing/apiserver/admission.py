@@ -1,0 +1,199 @@
+"""What the apiserver adds to an object, or refuses, in view of the rest of the cluster."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Iterator
+from typing import Any
+
+from kcache.testing.apiserver.messages import Document, clone, dig, timestamp
+from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
+from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
+from kcache.testing.apiserver.schemas import model_schema
+from kcache.testing.apiserver.store import Store
+
+_PRIORITY_CLASSES = BUILT_IN["priorityclasses.scheduling.k8s.io"]
+_SERVICE_RANGE = ipaddress.ip_network("10.96.0.0/16")
+PROTECTIONS = {
+    "PersistentVolumeClaim": "kubernetes.io/pvc-protection",
+    "PersistentVolume": "kubernetes.io/pv-protection",
+}
+_INITIAL_STATUS: dict[str, Document] = {
+    "Namespace": {"phase": "Active"},
+    "PersistentVolumeClaim": {"phase": "Pending"},
+    "PersistentVolume": {"phase": "Pending"},
+    "Service": {"loadBalancer": {}},
+    "Ingress": {"loadBalancer": {}},
+    "ReplicaSet": {"replicas": 0},
+    "ReplicationController": {"replicas": 0},
+    "StatefulSet": {"replicas": 0, "availableReplicas": 0},
+    "DaemonSet": dict.fromkeys(
+        ["currentNumberScheduled", "desiredNumberScheduled", "numberMisscheduled", "numberReady"], 0
+    ),
+    "PodDisruptionBudget": dict.fromkeys(
+        ["currentHealthy", "desiredHealthy", "disruptionsAllowed", "expectedPods"], 0
+    ),
+    "HorizontalPodAutoscaler": {"desiredReplicas": 0, "currentMetrics": None},
+    "VolumeAttachment": {"attached": False},
+}
+
+
+def check_namespace(store: Store, resource: Resource, namespace: str, name: str | None) -> None:
+    """Nothing is created in a namespace that is missing or being deleted."""
+    found = store.get(NAMESPACES, None, namespace)
+    if found is None:
+        raise not_found(NAMESPACES, namespace)
+    if dig(found, "status", "phase") == "Terminating":
+        problem = f"unable to create new content in namespace {namespace} because it is being"
+        refusal = forbidden(resource.group, resource.plural, name, f"{problem} terminated")
+        cause = {"reason": "NamespaceTerminating", "field": "metadata.namespace"}
+        cause["message"] = f"namespace {namespace} is being terminated"
+        refusal.status["details"]["causes"] = [cause]
+        raise refusal
+
+
+def check_definition(store: Store, resource: Resource) -> None:
+    if dig(store.get(DEFINITIONS, None, str(resource)), "metadata", "deletionTimestamp"):
+        problem = "create not allowed while custom resource definition is terminating"
+        raise forbidden(resource.group, resource.plural, None, problem)
+
+
+def unenforced(resource: Resource, document: Document) -> str | None:
+    """What in an object a real server would act on, and the fake would not."""
+    if "unenforced" in resource.traits:
+        return f"the effect of a {resource.kind}"
+    if resource is DEFINITIONS:
+        if dig(document, "spec", "conversion", "strategy") == "Webhook":
+            return "conversion webhooks"
+        if "x-kubernetes-validations" in _keys(document.get("spec")):
+            return "CEL rules (x-kubernetes-validations)"
+    return None
+
+
+def admit(store: Store, resource: Resource, new: Document, old: Document | None) -> None:
+    """Complete an object of a built-in kind."""
+    metadata = new["metadata"]
+    if resource.kind == "Namespace":
+        metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = metadata.get("name", "")
+        finalizers = dig(new, "spec", "finalizers") or []
+        initial = {"finalizers": list(dict.fromkeys([*finalizers, "kubernetes"]))}
+        new["spec"] = old.get("spec", {}) if old else initial
+    elif resource.kind == "Service":
+        _allocate(store, resource, new.setdefault("spec", {}), dig(old, "spec") or {})
+    if old is not None:
+        return
+    if "status" in resource.subresources:
+        status = new.get("status", {}) if resource.kind == "Node" else {}
+        new["status"] = clone(_INITIAL_STATUS.get(resource.kind, status))
+    if protection := PROTECTIONS.get(resource.kind):
+        metadata["finalizers"] = list(dict.fromkeys([*metadata.get("finalizers", ()), protection]))
+    match resource.kind:
+        case "Pod":
+            _admit_pod(store, new)
+        case "Job":
+            _label_job(new)
+        case "Node":
+            information = dict.fromkeys(model_schema("V1NodeSystemInfo")["required"], "")
+            new["status"].setdefault("nodeInfo", information)
+            new["status"].setdefault("daemonEndpoints", {"kubeletEndpoint": {"Port": 0}})
+            if "capacity" in new["status"]:
+                new["status"].setdefault("allocatable", new["status"]["capacity"])
+        case "PersistentVolume":
+            new["status"]["lastPhaseTransitionTime"] = timestamp()
+        case "CustomResourceDefinition":
+            versions = dig(new, "spec", "versions") or ()
+            new["status"] = {"acceptedNames": {"kind": "", "plural": ""}, "conditions": None}
+            new["status"]["storedVersions"] = [v.get("name") for v in versions if v["storage"]]
+
+
+def _admit_pod(store: Store, pod: Document) -> None:
+    spec = pod["spec"]
+    tolerations = spec.setdefault("tolerations", [])
+    for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+        if not any(
+            each.get("key", key) == key and each.get("effect", "NoExecute") == "NoExecute"
+            for each in tolerations
+        ):
+            toleration = {"key": key, "operator": "Exists", "effect": "NoExecute"}
+            tolerations.append(toleration | {"tolerationSeconds": 300})
+    _set_priority(store, pod)
+    pod["status"] = {"phase": "Pending", "qosClass": _quality_of_service(spec)}
+
+
+def _set_priority(store: Store, pod: Document) -> None:
+    spec = pod["spec"]
+
+    def refuse(problem: str) -> Refusal:
+        return forbidden("", "pods", pod["metadata"].get("name"), problem)
+
+    if name := spec.get("priorityClassName"):
+        chosen = store.get(_PRIORITY_CLASSES, None, name)
+        if chosen is None:
+            raise refuse(f"no PriorityClass with name {name} was found")
+    else:
+        chosen = next((c for c in store.documents(_PRIORITY_CLASSES) if c.get("globalDefault")), {})
+        if chosen:
+            spec["priorityClassName"] = chosen["metadata"]["name"]
+    value = chosen.get("value", 0)
+    if spec.setdefault("priority", value) != value:
+        raise refuse(
+            f"the integer value of priority ({spec['priority']}) must not be provided in pod spec;"
+            f" priority admission controller computed {value} from the given PriorityClass name"
+        )
+    spec["preemptionPolicy"] = chosen.get("preemptionPolicy", "PreemptLowerPriority")
+
+
+def _quality_of_service(spec: Document) -> str:
+    pairs = [
+        (dig(container, "resources", "requests", name), dig(container, "resources", "limits", name))
+        for container in (*spec.get("containers", ()), *spec.get("initContainers", ()))
+        for name in ("cpu", "memory")
+    ]
+    if not any(request or limit for request, limit in pairs):
+        return "BestEffort"
+    return (
+        "Guaranteed" if all(limit and limit == request for request, limit in pairs) else "Burstable"
+    )
+
+
+def _label_job(job: Document) -> None:
+    spec, metadata = job["spec"], job["metadata"]
+    if spec["manualSelector"] or "template" not in spec:
+        return
+    labels = spec["template"]["metadata"].setdefault("labels", {})
+    for prefix in ("", "batch.kubernetes.io/"):
+        labels[f"{prefix}controller-uid"] = metadata["uid"]
+        labels[f"{prefix}job-name"] = metadata.get("name", "")
+    spec["selector"] = {"matchLabels": {"batch.kubernetes.io/controller-uid": metadata["uid"]}}
+    metadata.setdefault("labels", dict(labels))
+
+
+def _allocate(store: Store, services: Resource, spec: Document, old: Document) -> None:
+    if spec.get("type") == "ExternalName":
+        return
+
+    def others() -> Iterator[Document]:
+        return (service.get("spec", {}) for service in store.documents(services))
+
+    if not (address := spec.get("clusterIP") or old.get("clusterIP")):
+        taken = {other.get("clusterIP") for other in others()} | {str(_SERVICE_RANGE[1])}
+        address = next(str(each) for each in _SERVICE_RANGE.hosts() if str(each) not in taken)
+    spec |= {"clusterIP": address, "clusterIPs": [address]}
+    spec.setdefault("ipFamilies", ["IPv4"])
+    spec.setdefault("ipFamilyPolicy", "SingleStack")
+    if spec.get("type") in ("NodePort", "LoadBalancer"):
+        kept = {port.get("name"): port.get("nodePort") for port in old.get("ports", ())}
+        used = {
+            port.get("nodePort") for each in (spec, *others()) for port in each.get("ports", ())
+        }
+        free = (number for number in range(30000, 32768) if number not in used)
+        for port in spec.get("ports", ()):
+            port["nodePort"] = port.get("nodePort") or kept.get(port.get("name")) or next(free)
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        yield from _keys(each)

@@ -1,0 +1,115 @@
+"""Who a request is from, and whether RBAC lets them make it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kcache.testing.access import ADMIN, USERS
+from kcache.testing.apiserver.messages import Document, Request, dig, selected_name, timestamp
+from kcache.testing.apiserver.refusals import Refusal, forbidden, quote
+from kcache.testing.apiserver.resources import BUILT_IN
+from kcache.testing.apiserver.store import Store
+
+ANONYMOUS = "system:anonymous"
+_ROLES, _CLUSTER_ROLES, _BINDINGS, _CLUSTER_BINDINGS = (
+    BUILT_IN[f"{plural}.rbac.authorization.k8s.io"]
+    for plural in ("roles", "clusterroles", "rolebindings", "clusterrolebindings")
+)
+
+
+class Action(NamedTuple):
+    user: str
+    verb: str
+    group: str
+    resource: str
+    namespace: str | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> Action:
+        own = request.name if request.resource.split("/")[0] == "namespaces" else None
+        namespace, name = request.namespace or own, selected_name(request)
+        return cls(request.user, request.verb, request.group, request.resource, namespace, name)
+
+    def refusal(self) -> Refusal:
+        scope = f"in the namespace {quote(self.namespace)}"
+        problem = (
+            f"User {quote(self.user)} cannot {self.verb} resource {quote(self.resource)}"
+            f" in API group {quote(self.group)} {scope if self.namespace else 'at the cluster scope'}"
+        )
+        return forbidden(self.group, self.resource.split("/")[0], self.name, problem)
+
+
+class Authority:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.tokens = {user: user for user in USERS}
+        """The user whom each token stands for."""
+
+    def authenticate(self, request: Request) -> None:
+        user = ANONYMOUS if request.token is None else self.tokens.get(request.token)
+        if user is None:
+            raise Refusal(401, "Unauthorized")
+        request.user = user
+        if (other := request.headers.get("Impersonate-User", user)) != user:
+            action = Action(user, "impersonate", "", "users", name=other)
+            if not self.allows(action):
+                raise action.refusal()
+            request.user = other
+
+    def authorize(self, request: Request) -> None:
+        if request.resource in ("", "selfsubjectaccessreviews"):
+            return
+        if not self.allows(action := Action.of(request)):
+            raise action.refusal()
+
+    def allows(self, action: Action) -> bool:
+        # client-go, and so kubectl, sends no credentials over plain HTTP.
+        if action.user in (ADMIN, ANONYMOUS):
+            return True
+        return any(_permits(rule, action) for rule in self._rules(action))
+
+    def issue_token(self, account: Document, body: Document) -> Document:
+        """Answer a TokenRequest."""
+        metadata = {key: account["metadata"][key] for key in ("name", "namespace")}
+        token = secrets.token_hex(16)
+        self.tokens[token] = f"system:serviceaccount:{metadata['namespace']}:{metadata['name']}"
+        spec = {"expirationSeconds": dig(body, "spec", "expirationSeconds") or 3600}
+        spec["audiences"] = dig(body, "spec", "audiences") or ["https://localhost"]
+        status = {"token": token, "expirationTimestamp": timestamp(spec["expirationSeconds"])}
+        head = {"kind": "TokenRequest", "apiVersion": "authentication.k8s.io/v1"}
+        return head | {"metadata": metadata, "spec": spec, "status": status}
+
+    def _rules(self, action: Action) -> Iterator[Document]:
+        bindings = list(self._store.documents(_CLUSTER_BINDINGS))
+        if action.namespace:
+            bindings += self._store.documents(_BINDINGS, action.namespace)
+        for binding in bindings:
+            namespace, reference = binding["metadata"].get("namespace"), binding["roleRef"]
+            if any(_includes(each, namespace, action.user) for each in binding.get("subjects", ())):
+                roles = _ROLES if reference["kind"] == "Role" else _CLUSTER_ROLES
+                yield from dig(self._store.get(roles, namespace, reference["name"]), "rules") or ()
+
+
+def _includes(subject: Document, namespace: str | None, user: str) -> bool:
+    if subject["kind"] == "ServiceAccount":
+        namespace = subject.get("namespace", namespace)
+        return user == f"system:serviceaccount:{namespace}:{subject['name']}"
+    if subject["kind"] == "User":
+        return bool(user == subject["name"])
+    groups = ["system:authenticated"]
+    if user.startswith("system:serviceaccount:"):
+        groups += ["system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
+    return subject["name"] in groups
+
+
+def _permits(rule: Document, action: Action) -> bool:
+    subresource = action.resource.partition("/")[2]
+    return bool(
+        {action.verb, "*"} & set(rule.get("verbs", ()))
+        and {action.group, "*"} & set(rule.get("apiGroups", ()))
+        and {action.resource, "*", f"*/{subresource}"} & set(rule.get("resources", ()))
+        and action.name in (rule.get("resourceNames") or [action.name])
+    )

@@ -1,0 +1,167 @@
+"""The fake's etcd: objects, one version counter, and a bounded history of changes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from kcache.testing.apiserver.messages import Document, decode, encode
+from kcache.testing.apiserver.resources import Resource
+
+
+class Record:
+    """One version of an object. It is held as JSON, so no reader can alter it."""
+
+    __slots__ = ("data", "fields", "key", "labels", "name", "namespace", "uid", "version")
+
+    def __init__(self, resource: Resource, document: Document) -> None:
+        metadata = document["metadata"]
+        self.name: str = metadata["name"]
+        self.namespace: str | None = metadata.get("namespace")
+        self.key = key_of(self.namespace, self.name)
+        self.uid: str = metadata.get("uid", "")
+        self.version = int(metadata.get("resourceVersion") or 0)
+        self.labels: dict[str, str] = dict(metadata.get("labels") or {})
+        self.fields: dict[str, str] = {}
+        """The selectable fields that have been asked for so far."""
+        stored_names = {view: stored for stored, view in resource.renames.items()}
+        self.data = encode(
+            {
+                stored_names.get(key, key): value
+                for key, value in document.items()
+                if key not in ("kind", "apiVersion")
+            }
+        )
+
+    def read(self, resource: Resource) -> Document:
+        """A private copy."""
+        document: Document = decode(self.render(resource))
+        return document
+
+    def render(self, resource: Resource, *, typed: bool = True) -> bytes:
+        data = self.data
+        if resource.renames:
+            data = encode({resource.renames.get(k, k): v for k, v in decode(data).items()})
+        if not typed:
+            return data
+        head = f'{{"kind":"{resource.kind}","apiVersion":"{resource.api_version}",'
+        return head.encode() + data[1:]
+
+
+class Change(NamedTuple):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    resource: Resource
+    record: Record
+    """For a deletion, the last state under the deletion's own version."""
+    previous: Record | None
+
+
+class Collection:
+    def __init__(self, version: int) -> None:
+        self.records: dict[str, Record] = {}
+        self.history: deque[Change] = deque()
+        self.floor = version
+        """The oldest version from which the history is complete."""
+        self.latest = version
+        """How far a watch cache would have got, if it heard of nothing but this collection."""
+
+    def at(self, version: int) -> dict[str, Record]:
+        """The records as they were at a version no older than `floor`."""
+        records = dict(self.records)
+        for change in reversed(self.history):
+            if change.record.version <= version:
+                break
+            if change.previous is None:
+                del records[change.record.key]
+            else:
+                records[change.record.key] = change.previous
+        return records
+
+
+class Snapshot:
+    """The server's objects and version at one moment."""
+
+    def __init__(self, version: int, records: dict[str, dict[str, Record]]) -> None:
+        self._version = version
+        self._records = records
+
+
+class Store:
+    def __init__(self, history: int) -> None:
+        self.version = 1
+        self.listeners: list[Callable[[Change], None]] = []
+        """Told of each change as it is made. They must not write."""
+        self._history = history
+        self._compacted = 1
+        self._collections: dict[str, Collection] = {}
+
+    def collection(self, resource: Resource) -> Collection:
+        if resource.storage not in self._collections:
+            self._collections[resource.storage] = Collection(self._compacted)
+        return self._collections[resource.storage]
+
+    def record(self, resource: Resource, namespace: str | None, name: str) -> Record | None:
+        key = key_of(namespace if resource.namespaced else None, name)
+        return self.collection(resource).records.get(key)
+
+    def records(self, resource: Resource, namespace: str | None = None) -> list[Record]:
+        records = self.collection(resource).records.values()
+        return [record for record in records if namespace in (None, record.namespace)]
+
+    def get(self, resource: Resource, namespace: str | None, name: str) -> Document | None:
+        record = self.record(resource, namespace, name)
+        return record.read(resource) if record else None
+
+    def documents(self, resource: Resource, namespace: str | None = None) -> Iterator[Document]:
+        return (record.read(resource) for record in self.records(resource, namespace))
+
+    def put(self, resource: Resource, document: Document) -> Document:
+        """Store a document under the next version, which is written into it."""
+        record = self._stamp(resource, document)
+        previous = self.collection(resource).records.get(record.key)
+        self.collection(resource).records[record.key] = record
+        self._commit(Change("MODIFIED" if previous else "ADDED", resource, record, previous))
+        return document
+
+    def remove(self, resource: Resource, namespace: str | None, name: str) -> Document:
+        previous = self.collection(resource).records.pop(key_of(namespace, name))
+        document = previous.read(resource)
+        self._commit(Change("DELETED", resource, self._stamp(resource, document), previous))
+        return document
+
+    def compact(self) -> None:
+        self._compacted = self.version
+        for collection in self._collections.values():
+            collection.history.clear()
+            collection.floor = collection.latest = self.version
+
+    def snapshot(self) -> Snapshot:
+        records = {name: dict(each.records) for name, each in self._collections.items()}
+        return Snapshot(self.version, records)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.version = snapshot._version
+        self._collections = {name: Collection(self.version) for name in snapshot._records}
+        for name, records in snapshot._records.items():
+            self._collections[name].records = dict(records)
+        self.compact()
+
+    def _stamp(self, resource: Resource, document: Document) -> Record:
+        document["metadata"]["resourceVersion"] = str(self.version + 1)
+        record = Record(resource, document)
+        self.version += 1
+        return record
+
+    def _commit(self, change: Change) -> None:
+        collection = self.collection(change.resource)
+        collection.latest = self.version
+        collection.history.append(change)
+        if len(collection.history) > self._history:
+            collection.floor = collection.history.popleft().record.version
+        for listener in list(self.listeners):
+            listener(change)
+
+
+def key_of(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name

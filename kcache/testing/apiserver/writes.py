@@ -1,0 +1,317 @@
+"""Create, update and apply."""
+
+from __future__ import annotations
+
+import random
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from kcache.testing.apiserver import admission
+from kcache.testing.apiserver.decoding import Decoder, Undecodable
+from kcache.testing.apiserver.messages import Document, clone, dig, encode, timestamp
+from kcache.testing.apiserver.ownership import Manager, Ownership
+from kcache.testing.apiserver.refusals import (
+    Refusal,
+    bad_value,
+    conflict,
+    identify,
+    invalid,
+    not_found,
+    not_modelled,
+    quote,
+)
+from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
+from kcache.testing.apiserver.rules import check_built_in
+from kcache.testing.apiserver.schemas import schema_of
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.store import Store
+from kcache.testing.apiserver.validation import check_metadata, check_required, check_schema
+
+_ETCD_LIMIT = 1536 * 1024
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_STALE = (
+    "the object has been modified; please apply your changes to the latest version and try again"
+)
+# Its own generator, so that a test's `random.seed` neither fixes names nor is disturbed by them.
+_random = random.Random()
+
+
+@dataclass
+class Write:
+    """What one write is aimed at, and its options."""
+
+    resource: Resource
+    namespace: str | None = None
+    name: str | None = None
+    subresource: str = ""
+    manager: str = "kcache"
+    dry_run: bool = False
+    validation: str = "Warn"
+    patching: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+class Writer:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        self.settings = settings
+
+    def existing(self, write: Write) -> Document:
+        document = self.store.get(write.resource, write.namespace, write.name or "")
+        if document is None:
+            raise not_found(write.resource, write.name or "")
+        return document
+
+    def create(self, write: Write, body: Any, ownership: Ownership | None = None) -> Document:
+        resource = write.resource
+        new = self._decode(write, body, None)
+        metadata = new["metadata"]
+        if resource.namespaced:
+            shown = metadata.get("name") or metadata.get("generateName")
+            admission.check_namespace(self.store, resource, metadata["namespace"], shown)
+        if resource.custom:
+            admission.check_definition(self.store, resource)
+        if "status" in resource.subresources and resource.kind != "Node":
+            new.pop("status", None)
+        if ownership is None:
+            ownership = Ownership(schema_of(resource), metadata.get("managedFields", ()))
+            ownership.update(Manager(write.manager, "Update"), {}, new)
+        ownership.write(new)
+        if not metadata.get("name") and metadata.get("generateName"):
+            metadata["name"] = self._generate_name(resource, metadata)
+        for key in ("deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"):
+            metadata.pop(key, None)
+        metadata |= {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}
+        if self._counts_generations(resource):
+            metadata["generation"] = 1
+        if not resource.custom:
+            admission.admit(self.store, resource, new, None)
+        self._validate(write, new, None)
+        if metadata.get("resourceVersion"):
+            message = "resourceVersion should not be set on objects to be created"
+            raise Refusal(500, message, reason="")
+        if old := self.store.get(resource, metadata.get("namespace"), metadata["name"]):
+            prefix = "object is being deleted: " if "deletionTimestamp" in old["metadata"] else ""
+            message = f"{prefix}{resource} {quote(metadata['name'])} already exists"
+            details = identify(resource.group, resource.plural, metadata["name"])
+            raise Refusal(409, message, reason="AlreadyExists", details=details)
+        return new if write.dry_run else self.store.put(resource, new)
+
+    def update(
+        self, write: Write, body: Any, old: Document, ownership: Ownership | None = None
+    ) -> Document:
+        resource = write.resource
+        # A seeded object may lack defaults, and gaining them is no change by the client.
+        base = self._with_defaults(resource, old)
+        new = self._decode(write, body, old)
+        _check_preconditions(write, new["metadata"], old["metadata"])
+        entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
+        new = _confine(write, new, base)
+        metadata = new["metadata"]
+        for key in ("resourceVersion", "creationTimestamp", "generation", "deletionTimestamp"):
+            if key in old["metadata"]:
+                metadata[key] = old["metadata"][key]
+        for key in ("uid", "deletionGracePeriodSeconds"):
+            if key in old["metadata"]:
+                metadata.setdefault(key, old["metadata"][key])
+        if not resource.custom and write.subresource in ("", "scale"):
+            admission.admit(self.store, resource, new, base)
+        if ownership is None:
+            ownership = Ownership(schema_of(resource), entries)
+            if any(entries):
+                ownership.update(Manager(write.manager, "Update", write.subresource), base, new)
+        ownership.write(new)
+        if self._counts_generations(resource) and _spec(resource, new) != _spec(resource, base):
+            metadata["generation"] = metadata.get("generation", 0) + 1
+        self._validate(write, new, base)
+        if encode(new) == encode(base):
+            return old
+        if write.dry_run:
+            return new
+        if is_released(resource, new):
+            self.store.remove(resource, metadata.get("namespace"), metadata["name"])
+            return new
+        return self.store.put(resource, new)
+
+    def apply(self, write: Write, body: Any, *, force: bool) -> tuple[Document, bool]:
+        """The object, and whether it is new."""
+        resource = write.resource
+        if not (dig(body, "apiVersion") and dig(body, "kind")):
+            raise Refusal(400, "invalid object type: apiVersion and kind must be set")
+        if dig(body, "metadata", "managedFields"):
+            raise Refusal(400, "metadata.managedFields must be nil")
+        old = self.store.get(resource, write.namespace, write.name or "")
+        if old is None and write.subresource:
+            raise not_found(resource, write.name or "")
+        decoder = Decoder(defaults=False)
+        failure = "failed to create typed patch object"
+        try:
+            wanted = _run(decoder, resource, body, old)
+        except Undecodable as error:
+            raise Refusal(500, f"{failure}: {error}", reason="") from None
+        if decoder.unknown:
+            message = f"{failure}: .{decoder.unknown[0]}: field not declared in schema"
+            raise Refusal(500, message, reason="")
+        wanted.setdefault("metadata", {}).setdefault("name", write.name)
+        if write.subresource == "status":
+            wanted.pop("spec", None)
+        elif "status" in resource.subresources:
+            wanted.pop("status", None)
+        ownership = Ownership(schema_of(resource), dig(old, "metadata", "managedFields") or ())
+        manager = Manager(write.manager, "Apply", write.subresource)
+        merged = ownership.merge(manager, clone(old or {}), wanted, force=force)
+        if old is None:
+            merged["metadata"].pop("resourceVersion", None)
+            return self.create(write, merged, ownership), True
+        return self.update(write, merged, old, ownership), False
+
+    def _decode(self, write: Write, body: Any, old: Document | None) -> Document:
+        resource = write.resource
+        if not isinstance(body, dict):
+            raise _undecodable(write, "the body is not a JSON object")
+        if resource.custom and not body.get("kind"):
+            raise _undecodable(write, "Object 'Kind' is missing")
+        envelope = {"apiVersion": resource.api_version, "kind": resource.kind}
+        version = body.get("apiVersion") or ("" if resource.custom else resource.api_version)
+        if version != resource.api_version:
+            problem = f"does not match the expected API version ({resource.api_version})"
+            raise Refusal(400, f"the API version in the data ({version}) {problem}")
+        if (body.get("kind") or resource.kind) != resource.kind:
+            if resource.custom:
+                cause = bad_value("kind", body["kind"], f"must be {resource.kind}")
+                name = str(dig(body, "metadata", "name") or "")
+                raise invalid(resource.group, resource.kind, name, [cause])
+            raise _undecodable(write, f"its kind is {body['kind']}")
+        decoder = Decoder()
+        try:
+            new = _run(decoder, resource, body | envelope, old)
+        except Undecodable as error:
+            raise _undecodable(write, str(error)) from None
+        unknown = [f"unknown field {quote(path)}" for path in sorted(decoder.unknown)]
+        if unknown and write.validation == "Strict":
+            raise _undecodable(write, f"strict decoding error: {', '.join(unknown)}")
+        if write.validation == "Warn":
+            write.warnings += unknown
+        _locate(write, new.setdefault("metadata", {}))
+        return new
+
+    def _with_defaults(self, resource: Resource, stored: Document) -> Document:
+        try:
+            return _run(Decoder(), resource, clone(stored), stored)
+        except Undecodable:
+            return stored
+
+    def _validate(self, write: Write, new: Document, old: Document | None) -> None:
+        resource = write.resource
+        causes = list(check_metadata(resource, new, old))
+        if resource.custom:
+            causes += check_schema(new, schema_of(resource), old=old)
+        else:
+            try:
+                found = _built_in_causes(resource, new, old)
+                # What is wrong with a seeded object is not the fault of whoever writes to it next.
+                known = _built_in_causes(resource, old, old) if found and old else []
+            except Undecodable as error:
+                raise _undecodable(write, str(error)) from None
+            causes += [cause for cause in found if cause not in known]
+        if causes:
+            raise invalid(resource.group, resource.kind, new["metadata"].get("name", ""), causes)
+        size = len(encode(new))
+        if size > _ETCD_LIMIT and len(encode(old)) <= _ETCD_LIMIT:
+            raise Refusal(500, "etcdserver: request is too large", reason="")
+        if (what := admission.unenforced(resource, new)) and not (
+            old and admission.unenforced(resource, old)
+        ):
+            refusal = not_modelled(what, "With allow_unenforced=True it is stored, to no effect.")
+            if not self.settings.allow_unenforced:
+                raise refusal
+            write.warnings.append(f"kcache's fake apiserver does not model {what}")
+
+    def _counts_generations(self, resource: Resource) -> bool:
+        return "generation" in resource.traits and (
+            resource is not PODS or self.settings.minor > 32
+        )
+
+    def _generate_name(self, resource: Resource, metadata: Document) -> str:
+        while True:
+            name = str(metadata["generateName"][:58]) + "".join(_random.choices(_NAME_LETTERS, k=5))
+            if self.store.record(resource, metadata.get("namespace"), name) is None:
+                return name
+
+
+def is_released(resource: Resource, document: Document) -> bool:
+    """Whether an object is being deleted, and nothing holds it back any longer."""
+    metadata = document["metadata"]
+    held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
+    held = held or (resource is NAMESPACES and dig(document, "spec", "finalizers"))
+    return "deletionTimestamp" in metadata and not held
+
+
+def _run(decoder: Decoder, resource: Resource, body: Document, old: Document | None) -> Document:
+    schema = schema_of(resource)
+    result: Document = (
+        decoder.custom(body, schema) if resource.custom else decoder.built_in(body, schema, old=old)
+    )
+    return result
+
+
+def _built_in_causes(resource: Resource, new: Document, old: Document | None) -> list[Any]:
+    causes = [*check_required(new, schema_of(resource)), *check_built_in(resource, new, old)]
+    return list(dict.fromkeys(causes))
+
+
+def _undecodable(write: Write, problem: str) -> Refusal:
+    if write.patching:
+        return invalid("", "", "", [bad_value("patch", "", problem)])
+    kind, version = write.resource.kind, quote(write.resource.version)
+    return Refusal(400, f"{kind} in version {version} cannot be handled as a {kind}: {problem}")
+
+
+def _locate(write: Write, metadata: Document) -> None:
+    if write.name is not None and metadata.get("name") != write.name:
+        name = metadata.get("name", "")
+        problem = f"does not match the name on the URL ({write.name})"
+        raise Refusal(400, f"the name of the object ({name}) {problem}")
+    if not write.resource.namespaced:
+        metadata.pop("namespace", None)
+    elif metadata.setdefault("namespace", write.namespace) != write.namespace:
+        problem = "does not match the namespace sent on the request"
+        raise Refusal(400, f"the namespace of the provided object {problem}")
+
+
+def _check_preconditions(write: Write, new: Document, old: Document) -> None:
+    group, plural, name = write.resource.group, write.resource.plural, old["name"]
+    if not write.patching and new.get("uid", old["uid"]) != old["uid"]:
+        problem = f"UID in precondition: {new['uid']}, UID in object meta: {old['uid']}"
+        raise conflict(group, plural, name, f"Precondition failed: {problem}")
+    version = new.get("resourceVersion", "0")
+    if version == "0" and "conditional" in write.resource.traits and not write.patching:
+        cause = bad_value("metadata.resourceVersion", 0, "must be specified for an update")
+        raise invalid(group, plural, name, [cause])
+    if version not in ("0", old["resourceVersion"]):
+        raise conflict(group, plural, name, _STALE)
+
+
+def _confine(write: Write, new: Document, old: Document) -> Document:
+    """Undo what this endpoint may not change."""
+    if write.subresource == "status" and write.resource.custom:
+        new, source, keys = clone(old), new, ["status"]
+    elif write.subresource == "status":
+        source, keys = old, ["spec"]
+    else:
+        source, keys = old, ["status"] if "status" in write.resource.subresources else []
+    for key in keys:
+        new.pop(key, None)
+        if key in source:
+            new[key] = source[key]
+    return new
+
+
+def _spec(resource: Resource, document: Document) -> Document:
+    """The part of an object whose changes `generation` counts."""
+    ignored = ("metadata", "status") if "status" in resource.subresources else ("metadata",)
+    spec = {key: value for key, value in document.items() if key not in ignored}
+    if str(resource) == "deployments.apps":
+        spec["metadata"] = document["metadata"].get("annotations")
+    return spec

@@ -1,0 +1,299 @@
+"""Ways to make a test server misbehave."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from kcache.testing.access import ADMIN
+from kcache.testing.apiserver.authorization import Action
+from kcache.testing.apiserver.messages import TEXT, Reply, Request, Stream, encode
+from kcache.testing.apiserver.refusals import Refusal
+from kcache.testing.apiserver.store import Snapshot
+from kcache.testing.gateway import Answer, Disconnect, Rule
+from kcache.testing.request_log import Match, Predicate, compile_match
+
+if TYPE_CHECKING:
+    from kcache.testing.server import Machinery
+
+_TOO_MANY = b"Too many requests, please try again later.\n"
+
+
+class Fault:
+    """A fault in force, until `lift()` or the end of its `with` block."""
+
+    def __init__(self, lift: Callable[[], object], rule: Rule | None = None) -> None:
+        self._lift: Callable[[], object] | None = lift
+        self._rule = rule
+
+    @property
+    def hits(self) -> int:
+        """How many requests it has met; for a fault of watches, how many events."""
+        return self._rule.hits if self._rule else 0
+
+    def lift(self) -> None:
+        lift, self._lift = self._lift, None
+        if lift is not None:
+            lift()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.lift()
+
+
+class Faults:
+    """Each method has taken effect when it returns. `times=None` means until lifted."""
+
+    def __init__(self, machinery: Machinery) -> None:
+        self._machinery = machinery
+        self._call = machinery.runner.call
+        self._active: list[Fault] = []
+        self._outages = 0
+
+    def respond(
+        self,
+        status: int,
+        *,
+        body: str | bytes | Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        times: int | None = 1,
+        **match: Unpack[Match],
+    ) -> Fault:
+        """Answer in the server's place: by default with a `Status`, with text if given a string."""
+        if not 200 <= status <= 599:
+            raise ValueError(f"{status} is not an HTTP status from 200 to 599")
+        if body is None:
+            reply = Refusal(status, "a fault was injected").reply()
+        elif isinstance(body, str):
+            reply = Reply(status, body.encode(), TEXT)
+        else:
+            reply = Reply(status, body if isinstance(body, bytes) else encode(dict(body)))
+        reply.headers += (headers or {}).items()
+
+        async def answer(_: Request) -> None:
+            raise Answer(reply)
+
+        return self._intercept(answer, False, times, match)
+
+    def deny(self, **match: Unpack[Match]) -> Fault:
+        """Answer 403 as RBAC does. Discovery and watches that are already open go on."""
+
+        async def refuse(request: Request) -> None:
+            raise Action.of(request).refusal()
+
+        matches = self._compile(match)
+        return self._add(Rule(lambda request: request.resource and matches(request), before=refuse))
+
+    def delay(
+        self,
+        seconds: float,
+        *,
+        applied: bool = False,
+        times: int | None = None,
+        **match: Unpack[Match],
+    ) -> Fault:
+        """Hold requests for a while: before serving them or, if `applied`, after."""
+        return self._intercept(lambda _: asyncio.sleep(seconds), applied, times, match)
+
+    def hang(
+        self, *, applied: bool = False, times: int | None = None, **match: Unpack[Match]
+    ) -> Fault:
+        """Hold requests until lifted: before serving them or, if `applied`, after."""
+        lifted = asyncio.Event()
+
+        async def wait(_: Request) -> None:
+            await lifted.wait()
+
+        return self._intercept(wait, applied, times, match, lifted.set)
+
+    def disconnect(
+        self, *, applied: bool = False, times: int | None = 1, **match: Unpack[Match]
+    ) -> Fault:
+        """Close the connection with no reply: instead of serving or, if `applied`, after it."""
+
+        async def close(_: Request) -> None:
+            raise Disconnect
+
+        return self._intercept(close, applied, times, match)
+
+    def limit_concurrency(
+        self,
+        seats: int,
+        *,
+        queue: int = 0,
+        service_time: float = 0.01,
+        retry_after: float = 1,
+        **match: Unpack[Match],
+    ) -> Fault:
+        """Serve `seats` requests at once, each for `service_time`, with `queue` more waiting.
+
+        The rest get the plain-text 429 of priority and fairness. Watches take no seat.
+        """
+        if seats < 1 or queue < 0:
+            raise ValueError("seats is at least 1, and queue at least 0")
+        semaphore, present = asyncio.Semaphore(seats), 0
+
+        @contextlib.asynccontextmanager
+        async def seat() -> AsyncIterator[None]:
+            nonlocal present
+            if present >= seats + queue:
+                raise Answer(Reply(429, _TOO_MANY, TEXT, [("Retry-After", f"{retry_after:g}")]))
+            present += 1
+            try:
+                async with semaphore:
+                    await asyncio.sleep(service_time)
+                    yield
+            finally:
+                present -= 1
+
+        matches = self._compile(match)
+        return self._add(Rule(lambda r: r.verb != "watch" and matches(r), around=seat))
+
+    def delay_watches(self, seconds: float, **match: Unpack[Match]) -> Fault:
+        """Send each event late, on open and future watches."""
+        return self._add(Rule(self._compile(match), event_delay=seconds), watches=True)
+
+    def hold_watches(self, **match: Unpack[Match]) -> Fault:
+        """Send nothing on open and future watches until lifted, and then all that was held."""
+        return self.delay_watches(math.inf, **match)
+
+    def silence_watches(self, **match: Unpack[Match]) -> Fault:
+        """Send nothing more, not even an end, on the watches that are open now. New ones work."""
+        silenced = [stream.request for stream in self._each_stream(match, lambda _: None)]
+        return self._add(Rule(silenced.__contains__, event_delay=math.inf), watches=True)
+
+    def fragment_watches(self, size: int, **match: Unpack[Match]) -> Fault:
+        """Send events in chunks of `size` bytes, whatever characters that splits."""
+        if size < 1:
+            raise ValueError("size is at least 1")
+        return self._add(Rule(self._compile(match), chunk_size=size), watches=True)
+
+    def cut_watches(self, *, mid_event: bool = False, **match: Unpack[Match]) -> int:
+        """Drop open watches' connections, now or halfway through their next event. Counts them."""
+
+        def cut(stream: Stream) -> None:
+            stream.cut_in_next_event, stream.cut = mid_event, not mid_event
+            stream.changed.set()
+
+        return len(self._each_stream(match, cut))
+
+    def end_watches(self, *, error: int | None = None, **match: Unpack[Match]) -> int:
+        """End open watches cleanly, after an ERROR event of that code if given. Counts them."""
+        status = Refusal(error, "a fault was injected").status if error else None
+        return len(self._each_stream(match, lambda stream: stream.end(status)))
+
+    def compact(self) -> None:
+        """Forget all history: older versions and page tokens get 410. Open watches go on."""
+        self._call(self._machinery.model.store.compact)
+
+    def reject_token(self, token: str = ADMIN) -> Fault:
+        """Answer 401 to a token; by default, to that of the server's `configuration`."""
+        tokens = self._machinery.tokens
+        if token not in tokens:
+            raise ValueError("the server does not accept that token anyway")
+        user = tokens.pop(token)
+        return self._keep(Fault(lambda: tokens.setdefault(token, user)))
+
+    def accept_token(self, token: str, *, user: str = ADMIN) -> None:
+        self._machinery.tokens[token] = user
+
+    def break_group(self, api_version: str) -> Fault:
+        """Make a group version, new or not, look like an aggregated API whose backend is down."""
+        if api_version.count("/") != 1:
+            raise ValueError(f"{api_version!r} is not of the form group/version")
+        catalog = self._machinery.model.catalog
+        self._call(lambda: catalog.set_available(api_version, False))
+        return self._keep(self._on_loop(lambda: catalog.set_available(api_version, True)))
+
+    def outage(self) -> Fault:
+        """Drop every connection and refuse new ones until lifted, which is then a restart."""
+        machinery = self._machinery
+
+        def end() -> None:
+            self._outages -= 1
+            if not self._outages and machinery.runner.running:
+                machinery.reboot()
+                machinery.runner.run(machinery.gateway.listen)
+
+        machinery.runner.run(machinery.gateway.refuse_connections)
+        self._outages += 1
+        return self._keep(Fault(end))
+
+    def restart(self) -> None:
+        """Drop every connection and forget all history, as a killed apiserver does."""
+        self.outage().lift()
+
+    def snapshot(self) -> Snapshot:
+        return self._call(self._machinery.model.store.snapshot)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Restart with the objects and the version of a snapshot, as after an etcd restore."""
+        machinery, model = self._machinery, self._machinery.model
+
+        def load() -> None:
+            model.store.restore(snapshot)
+            model.extensions.reload()
+            model.extensions.settle()
+            machinery.simulation.reload()
+
+        with self.outage():
+            self._call(load)
+
+    def clear(self) -> None:
+        """Lift every fault."""
+        while self._active:
+            self._active.pop().lift()
+
+    def _compile(self, match: Match) -> Predicate:
+        return compile_match(match, self._machinery.resolve)
+
+    def _intercept(
+        self,
+        step: Callable[[Request], Awaitable[None]],
+        applied: bool,
+        times: int | None,
+        match: Match,
+        on_lift: Callable[[], None] = lambda: None,
+    ) -> Fault:
+        if times is not None and times < 0:
+            raise ValueError("times is a count, or None for no limit")
+        before, after = (None, step) if applied else (step, None)
+        rule = Rule(self._compile(match), times, before=before, after=after)
+        return self._add(rule, on_lift=on_lift)
+
+    def _add(
+        self, rule: Rule, *, watches: bool = False, on_lift: Callable[[], None] = lambda: None
+    ) -> Fault:
+        gateway = self._machinery.gateway
+        rules = gateway.watch_rules if watches else gateway.rules
+
+        def remove() -> None:
+            rules.remove(rule)
+            on_lift()
+            gateway.wake_streams()
+
+        self._call(lambda: rules.append(rule))
+        return self._keep(self._on_loop(remove, rule))
+
+    def _on_loop(self, undo: Callable[[], None], rule: Rule | None = None) -> Fault:
+        return Fault(lambda: self._machinery.runner.running and self._call(undo), rule)
+
+    def _keep(self, fault: Fault) -> Fault:
+        self._active = [each for each in self._active if each._lift is not None] + [fault]
+        return fault
+
+    def _each_stream(self, match: Match, act: Callable[[Stream], None]) -> list[Stream]:
+        matches = self._compile(match)
+
+        def visit() -> list[Stream]:
+            streams = [each for each in self._machinery.gateway.streams if matches(each.request)]
+            for stream in streams:
+                act(stream)
+            return streams
+
+        return self._call(visit)

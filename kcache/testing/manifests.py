@@ -1,0 +1,146 @@
+"""Reads YAML and JSON manifests as kubectl does."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kcache.testing.errors import ManifestError
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+# Aliases let a small file stand for an enormous document.
+_MAX_VALUES = 1_000_000
+
+
+class _Loader(yaml.SafeLoader):
+    """Yields only what JSON has: a date stays the text that it was written as."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def _number(loader: _Loader, node: yaml.ScalarNode) -> object:
+    # PyYAML reads 22:30 as a number in base 60; Kubernetes does not.
+    if ":" in node.value:
+        return node.value
+    if node.tag.endswith("int"):
+        return loader.construct_yaml_int(node)
+    number = loader.construct_yaml_float(node)
+    return int(number) if number.is_integer() else number
+
+
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
+
+
+def parse_yaml(text: str) -> Iterator[Any]:
+    """Each document of a YAML stream, as JSON's types."""
+    for document in yaml.load_all(text, _Loader):
+        yield _as_json(document, iter(range(_MAX_VALUES)))
+
+
+def load_manifests(source: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The objects in a file, in a folder's `.yaml`, `.yml` and `.json` files, or in a text.
+
+    A string is taken for a text if it has several lines or begins with `{`, else for a path.
+    Empty documents are skipped, and lists are replaced by their items.
+    """
+    if isinstance(source, str) and ("\n" in source or source.lstrip().startswith("{")):
+        return _parse(textwrap.dedent(source.replace("\r\n", "\n")), "the manifest")
+    path = Path(source)
+    files = [path]
+    if path.is_dir():
+        files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
+        if not files:
+            raise ManifestError(f"{path} holds no {', '.join(_SUFFIXES)} file")
+    return [each for file in files for each in _parse(_read(file), str(file))]
+
+
+def _read(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        # Its rules, a byte order mark or else the pattern of zero bytes, are YAML's too.
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise ManifestError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ManifestError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+
+
+def _parse(text: str, origin: str) -> list[dict[str, Any]]:
+    # Files joined with `cat` keep their byte order marks.
+    text = re.sub("(?m)^\ufeff+", "", text)
+    try:
+        documents = _parse_json(text) or list(parse_yaml(text))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        problem = str(error).replace('in "<unicode string>", ', "at ")
+        raise ManifestError(f"{origin} is not valid YAML: {problem}") from None
+    return [
+        each
+        for number, document in enumerate(documents, 1)
+        for each in _objects(document, f"{origin}, document {number}")
+    ]
+
+
+def _parse_json(text: str) -> list[Any]:
+    """The values of a JSON stream, if it is one. YAML reads neither streams nor tabs."""
+    documents, decoder, rest = [], json.JSONDecoder(), text.strip()
+    try:
+        while rest:
+            document, end = decoder.raw_decode(rest)
+            documents.append(document)
+            rest = rest[end:].lstrip()
+    except ValueError:
+        return []
+    return documents
+
+
+def _objects(document: Any, where: str) -> Iterator[dict[str, Any]]:
+    if document is None or document == {}:
+        return
+    if isinstance(document, list):
+        document = {"kind": "List", "items": document}
+    if not isinstance(document, dict):
+        raise ManifestError(f"{where} is a {type(document).__name__}, not a Kubernetes object")
+    kind = document.get("kind")
+    if isinstance(kind, str) and kind.endswith("List") and "items" in document:
+        if not isinstance(document["items"] or [], list):
+            raise ManifestError(f"{where}: items is not a list")
+        # The items of a PodList, as a server sends it, do not repeat their kind.
+        implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+        for number, item in enumerate(document["items"] or (), 1):
+            typed = implied | item if isinstance(item, dict) and kind != "List" else item
+            yield from _objects(typed, f"{where}, item {number}")
+        return
+    for key in ("apiVersion", "kind"):
+        if not (document.get(key) and isinstance(document[key], str)):
+            raise ManifestError(f"{where} has no {key}")
+    metadata = document.get("metadata")
+    name = isinstance(metadata, dict) and (metadata.get("name") or metadata.get("generateName"))
+    if not (name and isinstance(name, str)):
+        raise ManifestError(f"{where}, a {kind}, needs a metadata.name that is a string")
+    yield document
+
+
+def _as_json(value: Any, allowance: Iterator[int]) -> Any:
+    if next(allowance, None) is None:
+        raise ValueError(f"a document has more than {_MAX_VALUES:,} values")
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str) else json.dumps(key): _as_json(each, allowance)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_as_json(each, allowance) for each in value]
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"JSON has no {type(value).__name__}")
+    return value

@@ -1,0 +1,107 @@
+"""The requests that a test server has received, and how to pick among them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
+from typing import TypedDict, TypeVar, Unpack
+
+from kcache.objects.errors import UnknownResourceError
+from kcache.testing.apiserver.messages import READ_VERBS, WRITE_VERBS, Request
+from kcache.testing.apiserver.resources import Resource
+
+T = TypeVar("T")
+Predicate = Callable[[Request], object]
+Resolver = Callable[[str | type], Resource]
+
+_VERBS = (*READ_VERBS, *WRITE_VERBS, "discovery", "other")
+_POLL_INTERVAL = 0.005
+
+
+class Match(TypedDict, total=False):
+    """Conditions that a request must all meet. None at all match every request."""
+
+    verb: str | Collection[str]
+    resource: str | type
+    namespace: str | None
+    name: str | None
+    user: str
+    method: str
+    path: str
+    where: Predicate
+
+
+def compile_match(match: Match, resolve: Resolver) -> Predicate:
+    """A misspelling is an error, since "no such request was made" would otherwise always hold."""
+    if unknown := match.keys() - Match.__optional_keys__:
+        known = ", ".join(Match.__annotations__)
+        raise TypeError(f"requests cannot be matched by {min(unknown)!r}, only by {known}")
+    tests: list[Predicate] = []
+    if "verb" in match:
+        verbs = {match["verb"]} if isinstance(match["verb"], str) else set(match["verb"])
+        if wrong := verbs - set(_VERBS):
+            raise ValueError(f"{min(wrong)!r} is not one of the verbs {', '.join(_VERBS)}")
+        tests.append(lambda request: request.verb in verbs)
+    if "resource" in match:
+        wanted = _resource(match["resource"], resolve)
+        tests.append(lambda request: (request.group, request.resource) == wanted)
+    if "path" in match:
+        tests.append(lambda request: fnmatchcase(request.path, match["path"]))
+    if "method" in match:
+        tests.append(lambda request: request.method == match["method"].upper())
+    equal = {key: value for key, value in match.items() if key in ("namespace", "name", "user")}
+    tests.append(lambda request: all(getattr(request, key) == equal[key] for key in equal))
+    if "where" in match:
+        tests.append(match["where"])
+    return lambda request: all(test(request) for test in tests)
+
+
+def _resource(name: str | type, resolve: Resolver) -> tuple[str, str]:
+    name, slash, subresource = name.partition("/") if isinstance(name, str) else (name, "", "")
+    try:
+        resource = resolve(name)
+        group, plural = resource.group, resource.plural
+    except UnknownResourceError:
+        # A resource that is not defined yet can be named in full.
+        if not isinstance(name, str) or name.count(".") < 2:
+            raise
+        plural, _, group = name.partition(".")
+    return group, plural + slash + subresource
+
+
+async def poll(look: Callable[[], T | None], timeout: float, failure: Callable[[], str]) -> T:
+    """Wait for `look` to find something. Polling needs no link between the threads' loops."""
+    deadline = time.monotonic() + timeout
+    while (found := look()) is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"after {timeout:g} s, {failure()}")
+        await asyncio.sleep(_POLL_INTERVAL)
+    return found
+
+
+class RequestLog(list[Request]):
+    """Every request received over HTTP, oldest first. `clear()` starts afresh."""
+
+    def __init__(self, resolve: Resolver) -> None:
+        super().__init__()
+        self._resolve = resolve
+
+    def matching(self, **match: Unpack[Match]) -> list[Request]:
+        return list(filter(compile_match(match, self._resolve), self.copy()))
+
+    async def wait_for(
+        self, *, count: int = 1, timeout: float = 10, **match: Unpack[Match]
+    ) -> list[Request]:
+        """Wait until the log holds at least `count` matching requests, and return them all."""
+
+        def look() -> list[Request] | None:
+            found = self.matching(**match)
+            return found if len(found) >= count else None
+
+        def failure() -> str:
+            seen = len(self.matching(**match))
+            return f"{seen} of {count} requests match {match}; the last of all are {self[-10:]}"
+
+        return await poll(look, timeout, failure)

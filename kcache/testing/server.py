@@ -1,0 +1,249 @@
+"""The fake apiserver, as tests see it."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from kubernetes_asyncio.client import Configuration
+
+from kcache.objects.errors import UsageError
+from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
+from kcache.testing.apiserver.messages import Document, Reply, Request, Stream
+from kcache.testing.apiserver.model import Model
+from kcache.testing.apiserver.refusals import Refusal
+from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.settings import RELEASES, Settings
+from kcache.testing.faults import Faults
+from kcache.testing.gateway import Gateway
+from kcache.testing.objects import Objects
+from kcache.testing.request_log import RequestLog
+from kcache.testing.runner import Runner
+from kcache.testing.simulation import Simulation
+
+
+class Machinery:
+    """What lies behind a server's public parts. Its plain methods are for the test's thread."""
+
+    gateway: Gateway
+
+    def __init__(self, settings: Settings) -> None:
+        self.runner = Runner()
+        self.model = Model(settings)
+        self.simulation = Simulation(self.model)
+        self.tokens = self.model.authority.tokens
+
+    async def open(self, log: RequestLog, port: int) -> None:
+        self.gateway = Gateway(self, log, port)
+        await self.gateway.listen()
+        self.model.watches.schedule_bookmarks()
+
+    async def close(self) -> None:
+        await self.gateway.close()
+
+    def authenticate(self, request: Request) -> None:
+        self.model.authority.authenticate(request)
+
+    async def serve(self, request: Request) -> Reply | Stream:
+        return await self.model.serve(request)
+
+    def resolve(self, name: str | type) -> Resource:
+        return self.model.catalog.resolve(name)
+
+    def resource_of(self, document: Document) -> Resource:
+        return self.model.catalog.for_kind(document["apiVersion"], document["kind"])
+
+    def send(
+        self, method: str, path: str, query: Mapping[str, str], content_type: str, body: bytes
+    ) -> Reply:
+        headers = {"Content-Type": content_type, "User-Agent": "kcache-testing"}
+        request = Request(method, path, query, headers, body, user=ADMIN)
+        try:
+            reply = self.runner.run(lambda: self.serve(request))
+        except Refusal as refusal:
+            return refusal.reply()
+        assert isinstance(reply, Reply)
+        return reply
+
+    def seed(self, documents: list[Document]) -> None:
+        def store() -> None:
+            try:
+                for document in documents:
+                    self.model.seed(self.resource_of(document), document)
+            finally:
+                self.model.settle()
+
+        self.runner.call(store)
+
+    def await_definition(self, definition: Document) -> None:
+        """The fake serves a definition as soon as it is stored."""
+
+    def reboot(self) -> None:
+        self.runner.call(self.model.store.compact)
+
+
+class FakeApiServer:
+    """A Kubernetes apiserver on loopback, for use in `with` or `async with`.
+
+    It runs on a thread of its own, so synchronous clients and subprocesses can use it too.
+
+    Args:
+        version: The release to act as: "1.34", "1.29" or "1.25".
+        watch_progress: Whether etcd reports progress to idle watch caches, as 3.5.13 and later
+            do. By default, only on 1.34.
+        streaming_lists: Whether `sendInitialEvents` is accepted. By default, only on 1.34.
+        aggregated_discovery: By default, on all but 1.25.
+        bookmark_interval: The time between bookmarks; None for no bookmarks.
+        history: How many changes of each resource a watch can resume across.
+        version_wait: How long a read waits for a version that the server has not reached.
+        allow_unenforced: Store, rather than refuse, objects that only a real server would act on:
+            webhooks, quotas, limit ranges and definitions with CEL rules.
+        port: By default, any free one.
+    """
+
+    def __init__(
+        self,
+        *,
+        version: str = "1.34",
+        watch_progress: bool | None = None,
+        streaming_lists: bool | None = None,
+        aggregated_discovery: bool | None = None,
+        bookmark_interval: float | None = 60,
+        history: int = 10_000,
+        version_wait: float = 3,
+        allow_unenforced: bool = False,
+        port: int = 0,
+    ) -> None:
+        version = ".".join(str(version).removeprefix("v").split(".")[:2])
+        if version not in RELEASES:
+            raise ValueError(f"the fake can act as {', '.join(RELEASES)}, but not as {version}")
+        if history < 0:
+            raise ValueError("history is a count of changes")
+        if version == "1.25" and (streaming_lists or aggregated_discovery):
+            raise ValueError("1.25 has neither streaming lists nor aggregated discovery")
+        current = version == "1.34"
+        self._settings = Settings(
+            RELEASES[version],
+            current if watch_progress is None else watch_progress,
+            current if streaming_lists is None else streaming_lists,
+            version != "1.25" if aggregated_discovery is None else aggregated_discovery,
+            _checked_interval(bookmark_interval),
+            history,
+            version_wait,
+            allow_unenforced,
+        )
+        self._port = port
+        self._folder: Path | None = None
+        self._machinery = self._make_machinery()
+        self.requests = RequestLog(self._machinery.resolve)
+        self.faults = Faults(self._machinery)
+        self.objects = Objects(self._machinery)
+
+    @property
+    def url(self) -> str:
+        if not self._machinery.runner.running:
+            raise UsageError("the server is not running: use it in a `with` block")
+        return f"http://127.0.0.1:{self._port}"
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        """The administrator's configuration."""
+        return self.configuration_for(ADMIN)
+
+    def configuration_for(self, user: str) -> Configuration:
+        """A new configuration for `admin`, or for `alice` or `bob`, who start with no rights."""
+        if user not in USERS:
+            raise ValueError(f"there is no user {user!r}, only {', '.join(USERS)}")
+        return make_configuration(self.url, user)
+
+    @property
+    def kubeconfig(self) -> Path:
+        """A kubeconfig with the contexts `admin` (the current one), `alice` and `bob`."""
+        if self._folder is None:
+            url = self.url
+            self._folder = Path(tempfile.mkdtemp(prefix="kcache-fake-"))
+            write_kubeconfig(self._folder / "kubeconfig", url, {user: user for user in USERS})
+        return self._folder / "kubeconfig"
+
+    @property
+    def resource_version(self) -> str:
+        """The version of the latest change to any object."""
+        return str(self._machinery.model.store.version)
+
+    @property
+    def watches(self) -> list[Request]:
+        """The watches that are open now."""
+        gateway = self._machinery.gateway
+        return self._machinery.runner.call(lambda: [each.request for each in gateway.streams])
+
+    @property
+    def bookmark_interval(self) -> float | None:
+        return self._settings.bookmark_interval
+
+    @bookmark_interval.setter
+    def bookmark_interval(self, seconds: float | None) -> None:
+        self._settings.bookmark_interval = _checked_interval(seconds)
+        self._machinery.runner.call(self._machinery.model.watches.schedule_bookmarks)
+
+    def send_bookmarks(self) -> None:
+        """Send the bookmarks that would be sent at the end of an interval."""
+        self._machinery.runner.call(self._machinery.model.watches.send_bookmarks)
+
+    def simulate(
+        self, *, parts: Collection[str] | None = None, delays: Mapping[str, float] | None = None
+    ) -> None:
+        """Run the controllers named in `parts`, by default all, in place of those that ran.
+
+        `delays` says how long each of "start", "stop", "budget", "detach" and "attach" takes.
+        What takes no time has happened by the time the write that caused it returns.
+        """
+        self._machinery.runner.call(lambda: self._machinery.simulation.configure(parts, delays))
+
+    def start(self) -> None:
+        runner = self._machinery.runner
+        if runner.running:
+            raise UsageError("the server is already running")
+        runner.start()
+        try:
+            runner.run(lambda: self._machinery.open(self.requests, self._port))
+        except BaseException:
+            runner.stop()
+            raise
+        self._port = self._machinery.gateway.port
+
+    def stop(self) -> None:
+        runner = self._machinery.runner
+        if runner.running:
+            try:
+                runner.run(self._machinery.close)
+            finally:
+                runner.stop()
+        if self._folder is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+
+    def _make_machinery(self) -> Machinery:
+        return Machinery(self._settings)
+
+
+def _checked_interval(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise ValueError("bookmark_interval is a positive time, or None for no bookmarks")
+    return seconds
