@@ -139,10 +139,10 @@ class _Planner:
             scope = await self._choose(resource, query)
         except Exception as cause:
             error = explain(cause, self._target.plural)
-            if not is_refusal(error):
-                await asyncio.sleep(_PAUSE_AFTER_FAILURE)  # No other plan starts meanwhile.
-            else:
+            if _is_lasting(error):
                 self._refuse(query.namespace, error)
+            else:
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)  # No other plan starts meanwhile.
             return
         if scope is None:
             self._too_large[query] = "too_large"
@@ -180,7 +180,7 @@ class _Planner:
             try:
                 page = await source.glance(timeout=_GLANCE_TIMEOUT)
             except ApiError as error:
-                if not is_refusal(error):
+                if not _is_lasting(error):
                     raise
                 size = math.inf
             else:
@@ -193,7 +193,7 @@ class _Planner:
         cache, scope = watch.cache, watch.cache.source.scope
 
         def is_over() -> bool:
-            return watch.replaced or cache.attempts.refused
+            return watch.replaced or _is_lasting(cache.attempts.error)
 
         def time_left() -> float:
             return watch.used + self._settings.idle_timeout - time.monotonic()
@@ -203,7 +203,7 @@ class _Planner:
                 self._retire_narrower(watch)
             while not is_over() and time_left() > 0:
                 await cache.signal.until(is_over, time_left())
-            if cache.attempts.refused and cache.attempts.error is not None:
+            if cache.attempts.error is not None and _is_lasting(cache.attempts.error):
                 self._refuse(scope.namespace, cache.attempts.error)
         finally:
             del self.watches[scope]
@@ -221,3 +221,8 @@ class _Planner:
         log = _log.debug if self._has_complained else _log.warning
         log("not caching, so these reads stay live", error=str(error))
         self._has_complained = True
+
+
+def _is_lasting(error: Error | None) -> bool:
+    """Whether to give up on a watch. Trouble with credentials passes, and hits live reads too."""
+    return isinstance(error, ApiError) and error.status != 401 and is_refusal(error)

@@ -8,6 +8,7 @@ last step, so that it sees whatever a user's subclass has changed on the way.
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import parse_qsl
 
@@ -27,13 +28,18 @@ from kcache.transport.messages import Reply, Request
 from kcache.transport.tasks import Tasks
 
 _METHODS = frozenset(["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"])
-# Never sent. It carries word from `update_params_for_auth` to `request`.
+# Never sent. It tells `request` to leave credentials to the transport, which takes them afresh
+# for each attempt, and not at all for a hit.
 _USE_OWN_CREDENTIALS = "x-kcache-own-credentials"
 _AUTH_IS_ASYNC = inspect.iscoroutinefunction(client.ApiClient.update_params_for_auth)
 
 
-class _OwnCredentials(list[str]):
-    """`auth_settings` for the transport to apply: afresh on each attempt, and not on a hit."""
+class _AuthHeaders(list[str]):
+    """`auth_settings` whose outcome is settled, so that the stock code need not work it out."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        super().__init__(["BearerToken"])
+        self.headers = headers
 
 
 class Seam(client.ApiClient):
@@ -66,20 +72,25 @@ class Seam(client.ApiClient):
             self._connections.configuration = configuration
 
     def call_api(self, *arguments: Any, **options: Any) -> Any:
-        if (
-            "BearerToken" in (options.get("auth_settings") or ())
-            and not options.get("_request_auth")
-            and not self._request_is_overridden()
+        if "BearerToken" in (options.get("auth_settings") or ()) and not options.get(
+            "_request_auth"
         ):
-            options["auth_settings"] = _OwnCredentials(options["auth_settings"])
+            if not self._request_is_overridden():
+                options["auth_settings"] = _AuthHeaders({_USE_OWN_CREDENTIALS: ""})
+            elif not options.get("async_req"):
+                return self._call_with_real_headers(arguments, options)
         return super().call_api(*arguments, **options)
+
+    async def _call_with_real_headers(self, arguments: Any, options: dict[str, Any]) -> Any:
+        options["auth_settings"] = _AuthHeaders(await credential_headers(self.configuration))
+        return await super().call_api(*arguments, **options)
 
     def update_params_for_auth(
         self, headers: Any, queries: Any, auth_settings: Any, request_auth: Any = None
     ) -> Any:
-        if type(auth_settings) is not _OwnCredentials or request_auth:
+        if type(auth_settings) is not _AuthHeaders:
             return super().update_params_for_auth(headers, queries, auth_settings, request_auth)
-        headers[_USE_OWN_CREDENTIALS] = ""
+        headers.update(auth_settings.headers)
         return Done() if _AUTH_IS_ASYNC else None
 
     async def request(
