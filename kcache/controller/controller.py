@@ -1,0 +1,288 @@
+"""Turns changes into keys, and keys into calls of a reconcile function."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Self, Unpack
+
+from kcache.client.api_client import ApiClient
+from kcache.controller.checks import check_function, check_seconds, check_text
+from kcache.controller.keys import Key
+from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, WorkQueue, check_backoff, summarize
+from kcache.controller.statistics import ControllerStatistics, Tally
+from kcache.controller.stopping import stop
+from kcache.controller.watches import (
+    Clusters,
+    KeysFunction,
+    Scope,
+    UpdateFilter,
+    Watch,
+    eventually,
+    opened,
+    owners_of,
+)
+from kcache.controller.workers import Reconcile, Workers
+from kcache.informers.informer import Informer
+from kcache.objects.errors import UsageError
+from kcache.transport.log import get_logger
+from kcache.transport.options import check_count
+
+_Informers = dict[Watch, Informer[Any]]
+_Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Controller:
+    """Calls `await reconcile(key)` for each object of a resource, and again when it changes.
+
+    Other options are those of `ApiClient.informer`. Times are seconds.
+
+    :param api: a `kcache.ApiClient`, or a `kcache.fleet.Fleet`.
+    :param workers: how many keys are reconciled at once; in a fleet, for each cluster.
+    :param name: for logs and metrics. By default, the resource's.
+    :param update_filter: takes `(old, new)`, and says whether an update matters.
+    :param resync: reconcile every object this often, changed or not.
+    :param timeout: a reconcile that takes longer is cancelled, and counts as failed.
+    :param grace: how long reconciles may go on after `run` is cancelled.
+    :param first_backoff: the wait after a key's first failure. It doubles up to `max_backoff`.
+    """
+
+    def __init__(
+        self,
+        api: ApiClient | Clusters,
+        resource: str | type,
+        reconcile: Reconcile,
+        *,
+        workers: int = 1,
+        name: str | None = None,
+        update_filter: UpdateFilter | None = None,
+        resync: float | None = None,
+        timeout: float | None = None,
+        grace: float = 5,
+        first_backoff: float = FIRST_BACKOFF,
+        max_backoff: float = MAX_BACKOFF,
+        **scope: Unpack[Scope],
+    ) -> None:
+        self._primary = Watch(api, resource, scope, update_filter, resync=resync)
+        if name is None:
+            name = resource if isinstance(resource, str) else resource.__name__
+        check_text("name", name)
+        check_function("reconcile", reconcile)
+        check_count("workers", workers)
+        check_seconds("grace", grace, zero=True)
+        check_backoff(first_backoff, max_backoff)
+        for option, seconds in ("resync", resync), ("timeout", timeout):
+            if seconds is not None:
+                check_seconds(option, seconds)
+        self._name = name
+        self._on_fleet = not isinstance(api, ApiClient)
+        self._watches = {api: [self._primary]}
+        self._workers = Workers(name, reconcile, workers, timeout, grace)
+        self._backoff = first_backoff, max_backoff
+        self._tally = Tally()
+        # One for each cluster, so that the keys of a dead one cannot take up every worker.
+        self._queues: dict[str | None, WorkQueue[Key]] = {}
+        self._objects: dict[str | None, Informer[Any]] = {}
+        self._warm: contextlib.AsyncExitStack | None = None
+        self._running = False
+        self._log = get_logger(__name__, controller=name)
+
+    def owns(
+        self,
+        resource: str | type,
+        *,
+        update_filter: UpdateFilter | None = None,
+        **scope: Unpack[Scope],
+    ) -> Self:
+        """Also reconcile an object when one that names it in `ownerReferences` changes."""
+        scope.setdefault("namespace", self._primary.scope.get("namespace"))
+        return self._add(Watch(self._primary.source, resource, scope, update_filter, owned=True))
+
+    def watch(
+        self,
+        resource: str | type,
+        keys: KeysFunction,
+        *,
+        api: ApiClient | Clusters | None = None,
+        update_filter: UpdateFilter | None = None,
+        **scope: Unpack[Scope],
+    ) -> Self:
+        """Also reconcile what `keys(object)` gives when an object of another resource changes.
+
+        `api` is the client or fleet to watch it in, if that is not the controller's own.
+        """
+        check_function("keys", keys)
+        source = self._primary.source if api is None else api
+        return self._add(Watch(source, resource, scope, update_filter, keys))
+
+    def enqueue(self, key: Key, *, after: float = 0) -> None:
+        """Have a key reconciled for a reason of your own. It is kept until the controller runs."""
+        self._queue_for(key).add(key, after=after)
+
+    def get(self, key: Key) -> Any:
+        """Your own copy of a key's object from the cache, or None if it is gone."""
+        if (objects := self._objects.get(key.cluster)) is None:
+            where = "" if key.cluster is None else f" in cluster {key.cluster!r}"
+            raise UsageError(f"controller {self._name} is not running{where}")
+        return objects.get(key.name, key.namespace)
+
+    def statistics(self) -> ControllerStatistics:
+        """A frozen snapshot, which may be taken from any thread."""
+        return ControllerStatistics(
+            name=self._name,
+            workers=self._workers.capacity,
+            results=self._workers.results.copy(),
+            timeouts=self._workers.timeouts,
+            queue=summarize(self._name, self._tally, list(self._queues.copy().values())),
+        )
+
+    async def run(self) -> None:
+        """Sync, then reconcile until cancelled. It may be run again afterwards."""
+        if self._running:
+            raise UsageError(f"controller {self._name} is already running")
+        self._running = True
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                jobs: list[_Job] = []
+                for source, watches in self._watches.items():
+                    if isinstance(source, ApiClient):
+                        informers = await self._synced(stack, source, watches)
+                        jobs.append(functools.partial(self._serve, None, informers))
+                    else:
+                        join = functools.partial(self._serve_member, watches)
+                        jobs.append(functools.partial(source._run_per_cluster, join))
+                await self._run_together(jobs)
+        finally:
+            self._running = False
+            for cluster in list(self._queues):
+                self._queues.pop(cluster).clear()
+
+    async def __aenter__(self) -> Self:
+        """Sync the caches and keep them warm, so that a standby can `run` without delay."""
+        if self._warm is not None:
+            raise UsageError(f"controller {self._name} has already been entered")
+        async with contextlib.AsyncExitStack() as stack:
+            for source, watches in self._watches.items():
+                if isinstance(source, ApiClient):
+                    await self._synced(stack, source, watches)
+                else:
+                    holding = source._run_per_cluster(functools.partial(_hold, watches))
+                    task = asyncio.create_task(holding, name=f"kcache {self._name} warm caches")
+                    stack.push_async_callback(stop, task)
+            self._warm = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        warm, self._warm = self._warm, None
+        if warm is not None:
+            await warm.aclose()
+
+    def _add(self, watch: Watch) -> Self:
+        if self._running or self._warm is not None:
+            raise UsageError(f"add watches to controller {self._name} before it starts")
+        self._watches.setdefault(watch.source, []).append(watch)
+        return self
+
+    def _queue_for(self, key: Key) -> WorkQueue[Key]:
+        if not isinstance(key, Key):
+            raise TypeError(f"expected a kcache.controller.Key, not a {type(key).__name__}")
+        if self._on_fleet and key.cluster is None:
+            raise ValueError(f"controller {self._name} runs on a fleet, so {key} needs a cluster")
+        if key.cluster is not None and not self._on_fleet:
+            raise ValueError(f"controller {self._name} runs on one cluster, so {key} may name none")
+        return self._queue_of(key.cluster)
+
+    def _queue_of(self, cluster: str | None) -> WorkQueue[Key]:
+        if (queue := self._queues.get(cluster)) is None:
+            first, most = self._backoff
+            queue = self._queues[cluster] = WorkQueue(first_backoff=first, max_backoff=most)
+            queue._tally = self._tally
+        return queue
+
+    async def _synced(
+        self, stack: contextlib.AsyncExitStack, api: ApiClient, watches: list[Watch]
+    ) -> _Informers:
+        informers = await stack.enter_async_context(opened(api, watches))
+        for informer in informers.values():
+            await informer.wait_synced()
+        return informers
+
+    async def _run_together(self, jobs: list[_Job]) -> None:
+        """No job ends by itself unless something is wrong, and then they all do."""
+        tasks = [asyncio.create_task(job(), name=f"kcache {self._name}") for job in jobs]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await stop(*tasks)
+        for error in [task.exception() for task in done]:
+            if error is not None:
+                raise error
+        raise UsageError(f"the client or fleet of controller {self._name} was closed")
+
+    async def _serve_member(self, watches: list[Watch], cluster: str, api: ApiClient) -> None:
+        async with opened(api, watches) as informers:
+            for informer in informers.values():
+                await eventually(informer.wait_synced)
+            try:
+                await self._serve(cluster, informers)
+            finally:
+                if self._primary not in informers:
+                    self._note_departure(informers)
+
+    def _note_departure(self, informers: _Informers) -> None:
+        """Objects that leave with their cluster matter to the keys that they map to."""
+        with contextlib.suppress(UsageError):  # Its client was closed by hand.
+            for watch, informer in informers.items():
+                for item in informer.by_key.values():
+                    self._map(watch, item, None, low_priority=False)
+
+    async def _serve(self, cluster: str | None, informers: _Informers) -> None:
+        jobs: list[_Job] = [
+            functools.partial(self._follow, cluster, watch, informer)
+            for watch, informer in informers.items()
+        ]
+        if self._primary not in informers:
+            return await self._run_together(jobs)
+        self._objects[cluster] = informers[self._primary]
+        jobs.append(functools.partial(self._workers.serve, self._queue_of(cluster)))
+        try:
+            await self._run_together(jobs)
+        finally:
+            del self._objects[cluster]
+            self._queues.pop(cluster).clear()
+
+    async def _follow(self, cluster: str | None, watch: Watch, informer: Informer[Any]) -> None:
+        if watch.source is not self._primary.source:
+            cluster = None  # It would name a cluster of some other fleet.
+        async with informer.events(old_on_update=watch.needs_old, resync=watch.resync) as events:
+            async for event in events:
+                if not watch.passes(event):
+                    continue
+                low = event.initial or event.resync
+                if watch is self._primary:
+                    key = Key(event.name, event.namespace, cluster=cluster)
+                    self._queue_of(cluster).add(key, low_priority=low)
+                    continue
+                # The old state too: an object that moves from one owner to another concerns both.
+                for item in (event.old, event.object):
+                    if item is not None:
+                        self._map(watch, item, cluster, low_priority=low)
+
+    def _map(self, watch: Watch, item: Any, cluster: str | None, *, low_priority: bool) -> None:
+        try:
+            keys: Iterable[Key]
+            keys = owners_of(item, self._objects[cluster]) if watch.owned else watch.mapped(item)
+            for key in keys:
+                if key.cluster is None and cluster is not None:
+                    key = dataclasses.replace(key, cluster=cluster)
+                self._queue_for(key).add(key, low_priority=low_priority)
+        except Exception:
+            self._log.exception("cannot map a change to keys", watching=str(watch.resource))
+
+
+async def _hold(watches: list[Watch], cluster: str, api: ApiClient) -> None:
+    async with opened(api, watches):
+        await asyncio.Event().wait()

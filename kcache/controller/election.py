@@ -1,0 +1,259 @@
+"""Lets one of several replicas work at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import json
+import random
+import socket
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kubernetes_asyncio import client
+from kubernetes_asyncio.client.exceptions import ApiException
+
+from kcache.controller.checks import check_function, check_seconds, check_text
+from kcache.controller.lease import Lease
+from kcache.controller.statistics import ElectionStatistics
+from kcache.controller.stopping import Term, current_term, stop
+from kcache.objects.errors import ApiError, UsageError
+from kcache.transport.log import get_logger
+
+T = TypeVar("T")
+
+# Candidates that started together should not keep asking together.
+_JITTER = 1.2
+# Answers that mean a wrong name, namespace or role.
+_REFUSALS = (400, 401, 403, 404, 422)
+
+
+class LeaderElection:
+    """One candidate for a Lease, which candidates written with client-go may share.
+
+    :param namespace: by default, that of a configuration from `kcache.load_configuration`.
+    :param identity: by default, the host's name and a random suffix.
+    :param lease_duration: how long others wait for a silent leader, in whole seconds.
+    :param renew_deadline: how long the leader works on without a renewal.
+    :param retry_period: the time between renewals, and between a standby's looks.
+    """
+
+    def __init__(
+        self,
+        api: client.ApiClient,
+        name: str,
+        *,
+        namespace: str | None = None,
+        identity: str | None = None,
+        lease_duration: float = 15,
+        renew_deadline: float = 10,
+        retry_period: float = 2,
+    ) -> None:
+        if not isinstance(api, client.ApiClient):
+            raise TypeError(f"an election needs an ApiClient, not a {type(api).__name__}")
+        if namespace is None:
+            namespace = getattr(api.configuration, "namespace", None)
+        if namespace is None:
+            raise ValueError("give the Lease's namespace: this configuration names none")
+        if identity is None:
+            identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        for option, text in ("name", name), ("namespace", namespace), ("identity", identity):
+            check_text(option, text)
+        if {name, namespace} & {".", ".."}:
+            raise ValueError(f"{namespace}/{name} cannot name a Lease")
+        _check_timing(lease_duration, renew_deadline, retry_period)
+        self._name = name
+        self._path = f"{namespace}/{name}"
+        self._identity = identity
+        self._lease = Lease(api, name, namespace, identity, int(lease_duration))
+        self._renew_deadline = renew_deadline
+        self._retry_period = retry_period
+        self._margin = lease_duration - renew_deadline
+        # Half, so that a request that hangs leaves time for another.
+        self._request_timeout = renew_deadline / 2
+        self._term: Term | None = None
+        self._terms = 0
+        self._last_error: str | None = None
+        self._running = self._answered = self._overdue = False
+        self._log = get_logger(__name__, lease=self._path, identity=identity)
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether the last renewal is recent enough for work to go on."""
+        term = self._term
+        return term is not None and term.held
+
+    @property
+    def healthy(self) -> bool:
+        """For a liveness probe: false while work goes on though the Lease may have passed."""
+        return not self._overdue
+
+    def statistics(self) -> ElectionStatistics:
+        """A frozen snapshot, which may be taken from any thread."""
+        return ElectionStatistics(
+            name=self._name,
+            is_leader=self.is_leader,
+            leader=self._lease.holder,
+            terms=self._terms,
+            last_error=self._last_error,
+        )
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Wait to lead, then `await work()`, give the Lease up, and return the result.
+
+        If the Lease is lost, the work is cancelled, and is started afresh when it is won again.
+        """
+        check_function("work", work)
+        if self._running:
+            raise UsageError(f"this candidate for Lease {self._path} is already running")
+        self._running = True
+        try:
+            while True:
+                if finished := await self._lead(await self._acquire(), work):
+                    return finished.result()
+        finally:
+            try:
+                await self._release()
+            finally:
+                self._running = False
+
+    async def _acquire(self) -> Term:
+        loop, reported = asyncio.get_running_loop(), None
+        while True:
+            # A term counts from before the request, as others may see the write before we hear.
+            until = loop.time() + self._renew_deadline
+            try:
+                async with asyncio.timeout(self._request_timeout):
+                    won = await self._lease.acquire()
+            except UsageError:
+                raise
+            except Exception as error:
+                self._note_failure(error)
+                # Later refusals are sat out: a server that restarts gives 403 for a moment.
+                status = error.status if isinstance(error, ApiException) else None
+                if status in _REFUSALS and not self._answered:
+                    message = f"cannot stand for Lease {self._path}: {self._last_error}"
+                    raise ApiError(message, status=status) from error
+            else:
+                self._answered, self._last_error = True, None
+                if won and loop.time() < until:
+                    return Term(until)
+                if reported != self._lease.holder:
+                    reported = self._lease.holder
+                    self._log.info("standing by", leader=reported)
+            pause = self._retry_period * random.uniform(1, _JITTER)
+            left = self._lease.free_at - loop.time()
+            await asyncio.sleep(left if 0 < left < pause else pause)
+
+    async def _lead(self, term: Term, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T] | None:
+        """The work's task, if it ended by itself."""
+        self._term, self._terms = term, self._terms + 1
+        self._log.info("leading")
+        interrupted = False
+
+        async def call() -> T:
+            return await work()
+
+        def interrupt(_: object) -> None:
+            nonlocal interrupted
+            if interrupted := working.cancel():
+                self._log.warning("no longer leading, so the work is cancelled")
+
+        context = contextvars.copy_context()
+        context.run(current_term.set, term)
+        working = asyncio.create_task(call(), name=f"kcache {self._path} leader", context=context)
+        term.ended.add_done_callback(interrupt)
+        keeping = asyncio.create_task(self._keep(term, working), name=f"kcache {self._path} renew")
+        try:
+            await asyncio.wait([working])
+        finally:
+            try:
+                await stop(working)  # Renewals go on meanwhile, however long it takes.
+            finally:
+                term.ended.remove_done_callback(interrupt)
+                term.end()
+                self._overdue = False
+                await stop(keeping)
+        failed = not working.cancelled() and working.exception() is not None
+        return working if failed or not interrupted else None
+
+    async def _keep(self, term: Term, working: asyncio.Task[T]) -> None:
+        loop = asyncio.get_running_loop()
+        began = term.until - self._renew_deadline
+        while True:
+            await asyncio.wait([term.ended], timeout=began + self._retry_period - loop.time())
+            if not term.held:
+                break
+            began = loop.time()
+            try:
+                async with asyncio.timeout_at(min(began + self._request_timeout, term.until)):
+                    renewed = await self._lease.renew()
+            except Exception as error:
+                self._note_failure(error)
+                continue
+            self._last_error = None
+            if not renewed:
+                break
+            term.extend(began + self._renew_deadline)
+        term.end()
+        await self._insist(working)
+
+    async def _insist(self, working: asyncio.Task[T]) -> None:
+        """Runs only for as long as cancelled work does."""
+        await asyncio.sleep(self._margin / 2)
+        working.cancel()
+        await asyncio.sleep(self._margin / 2)
+        self._overdue = not working.done()
+        while working.cancel():
+            self._log.critical("the work ignores cancellation, and another replica may be leading")
+            await asyncio.sleep(self._retry_period)
+
+    async def _release(self) -> None:
+        if not self._lease.may_hold:
+            return
+        try:
+            async with asyncio.timeout(self._request_timeout):
+                await self._lease.release()
+        except Exception as error:
+            self._log.warning("cannot release the Lease, so it will expire", error=describe(error))
+
+    def _note_failure(self, error: Exception) -> None:
+        before, self._last_error = self._last_error, describe(error)
+        if self._last_error != before:
+            self._log.warning("cannot read or write the Lease", error=self._last_error)
+
+
+def describe(error: Exception) -> str:
+    """One line, where an ApiException would print all its headers."""
+    if isinstance(error, ApiException):
+        try:
+            return f"{error.status} {json.loads(error.body or '')['message']}"
+        except (ValueError, KeyError, TypeError):
+            return f"{error.status} {error.reason}"
+    if isinstance(error, TimeoutError) and not str(error):
+        return "the server did not answer in time"
+    return f"{type(error).__name__}: {error}"
+
+
+def _check_timing(lease_duration: float, renew_deadline: float, retry_period: float) -> None:
+    check_seconds("lease_duration", lease_duration)
+    check_seconds("renew_deadline", renew_deadline)
+    check_seconds("retry_period", retry_period)
+    if lease_duration % 1 or lease_duration >= 2**31:
+        raise ValueError(f"a Lease holds whole seconds in 32 bits, not {lease_duration}")
+    # client-go compares renewals to the second, so it may start counting that much early.
+    if renew_deadline > lease_duration - 1:
+        raise ValueError(
+            f"renew_deadline ({renew_deadline}) must be at least 1 s below"
+            f" lease_duration ({lease_duration}), to leave the work time to stop"
+        )
+    if retry_period * _JITTER >= renew_deadline:
+        raise ValueError(
+            f"renew_deadline ({renew_deadline}) must be over {_JITTER} times"
+            f" retry_period ({retry_period})"
+        )

@@ -1,0 +1,87 @@
+"""Snapshots of queues, controllers and elections. Totals only rise; times are in seconds."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# From a reconcile that only reads a cache, to one that drains a node.
+_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, math.inf)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Durations:
+    count: int
+    seconds: float
+    """Their sum."""
+    at_most: Mapping[float, int]
+    """How many took no longer than each bound."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueueStatistics:
+    name: str
+    depth: int
+    """Keys that are due and wait for a worker."""
+    delayed: int
+    """Keys that wait for a backoff or a delay to end."""
+    running: int
+    adds: int
+    """Times that a key became due, not counting duplicates."""
+    retries: int
+    unfinished_seconds: float
+    """The time spent so far on the keys that are running."""
+    longest_running_seconds: float
+    waited: Durations
+    worked: Durations
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ControllerStatistics:
+    name: str
+    workers: int
+    """How many reconciles may run at once, over all clusters; 0 while it is not running."""
+    results: Mapping[str, int]
+    """Finished reconciles by `success`, `error`, `requeue` and `requeue_after`."""
+    timeouts: int
+    """Those of the errors that ran into the reconcile timeout."""
+    queue: QueueStatistics
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ElectionStatistics:
+    name: str
+    is_leader: bool
+    leader: str | None
+    """The holder that was last seen on the Lease."""
+    terms: int
+    """Times that this candidate has begun to lead."""
+    last_error: str | None
+    """Why the Lease cannot be read or written; None once it can."""
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self._counts = [0] * len(_BOUNDS)
+        self._seconds = 0.0
+
+    def note(self, seconds: float) -> None:
+        self._counts[bisect.bisect_left(_BOUNDS, seconds)] += 1
+        self._seconds += seconds
+
+    def snapshot(self) -> Durations:
+        at_most = dict(zip(_BOUNDS, itertools.accumulate(list(self._counts)), strict=True))
+        return Durations(count=at_most[math.inf], seconds=self._seconds, at_most=at_most)
+
+
+@dataclass(slots=True)
+class Tally:
+    """A queue's totals, kept apart so that a controller's outlive its queues."""
+
+    adds: int = 0
+    retries: int = 0
+    waited: Histogram = field(default_factory=Histogram)
+    worked: Histogram = field(default_factory=Histogram)

@@ -1,0 +1,65 @@
+"""How work is brought to an end: by cancellation, or because a leader's term is over."""
+
+from __future__ import annotations
+
+import asyncio
+from contextvars import ContextVar
+from typing import Any
+
+from kcache.transport.log import get_logger
+
+_log = get_logger(__name__)
+
+
+async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> None:
+    """Cancel tasks, and outlast them whatever happens.
+
+    If the caller is cancelled meanwhile, that is passed on: a second Ctrl-C ends a grace period.
+    """
+    interruption = None
+    pending = {task for task in tasks if not task.done()}
+    stopped = list(pending)
+    while pending := {task for task in pending if not task.done()}:
+        for task in pending:
+            task.cancel()
+        try:
+            _, pending = await asyncio.wait(pending, timeout=again_after)
+        except asyncio.CancelledError as error:
+            interruption = error
+        else:
+            for task in pending:
+                _log.warning("a cancelled task is still running", task=task.get_name())
+    for task in stopped:
+        if not task.cancelled() and (failure := task.exception()):
+            _log.error("a task failed as it stopped", task=task.get_name(), exc_info=failure)
+    if interruption is not None:
+        raise interruption
+
+
+class Term:
+    """A stretch of leadership, which ends at `until` unless it is extended before then."""
+
+    def __init__(self, until: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.until = until
+        self.ended: asyncio.Future[None] = self._loop.create_future()
+        self._timer = self._loop.call_at(until, self.end)
+
+    @property
+    def held(self) -> bool:
+        # The clock comes first: after the process was paused, the timer has yet to run.
+        return self._loop.time() < self.until and not self.ended.done()
+
+    def extend(self, until: float) -> None:
+        if self.held:
+            self._timer.cancel()
+            self.until, self._timer = until, self._loop.call_at(until, self.end)
+
+    def end(self) -> None:
+        self._timer.cancel()
+        if not self.ended.done():
+            self.ended.set_result(None)
+
+
+current_term: ContextVar[Term | None] = ContextVar("kcache.term", default=None)
+"""Set for a leader's work, so that controllers anywhere within it can tell loss from shutdown."""

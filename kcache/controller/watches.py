@@ -1,0 +1,141 @@
+"""What a controller watches, in one cluster or in many, and the keys that each change gives."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypedDict, runtime_checkable
+
+from kcache.client.api_client import ApiClient
+from kcache.client.options import Cached
+from kcache.controller.checks import check_function
+from kcache.controller.filters import read
+from kcache.controller.keys import Key
+from kcache.informers.informer import Informer
+from kcache.informers.subscriptions import Event
+from kcache.informers.waiting import FIRST_DELAY, LONGEST_DELAY
+from kcache.objects.errors import Error
+from kcache.transport.log import get_logger
+
+UpdateFilter = Callable[[Any, Any], object]
+KeysFunction = Callable[[Any], Key | Iterable[Key] | None]
+ClusterWork = Callable[[str, ApiClient], Coroutine[Any, Any, None]]
+
+_log = get_logger(__name__)
+
+
+class Scope(TypedDict, total=False):
+    """The options of `ApiClient.informer`."""
+
+    namespace: str | Iterable[str] | None
+    label_selector: str | None
+    field_selector: str | None
+    raw: bool
+    metadata_only: bool
+    transform: Callable[[dict[str, Any]], dict[str, Any]] | None
+
+
+@runtime_checkable
+class Clusters(Protocol):
+    """A `kcache.fleet.Fleet`, which lies in the layer above."""
+
+    async def _run_per_cluster(self, work: ClusterWork) -> None: ...
+
+
+def checked_scope(resource: str | type, scope: Scope) -> Scope:
+    """Raise now what `informer` would raise later, perhaps only when a cluster joins."""
+    if unknown := scope.keys() - Scope.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    scope = scope.copy()
+    if not isinstance(namespace := scope.get("namespace"), str | None):
+        scope["namespace"] = tuple(namespace)  # It is read more than once.
+    if scope.get("transform") is not None:
+        check_function("transform", scope["transform"])
+    Cached(
+        resource,
+        namespace=scope.get("namespace"),
+        label_selector=scope.get("label_selector"),
+        field_selector=scope.get("field_selector"),
+    )
+    return scope
+
+
+@dataclass(slots=True, eq=False)
+class Watch:
+    source: ApiClient | Clusters
+    resource: str | type
+    scope: Scope
+    update_filter: UpdateFilter | None = None
+    keys: KeysFunction | None = None
+    """For a watch with a mapping function."""
+    owned: bool = False
+    resync: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, ApiClient | Clusters):
+            kind = f"{type(self.source).__module__}.{type(self.source).__name__}"
+            raise TypeError(f"a controller needs a kcache.ApiClient or a Fleet, not a {kind}")
+        if self.update_filter is not None:
+            check_function("update_filter", self.update_filter)
+        self.scope = checked_scope(self.resource, self.scope)
+
+    @property
+    def needs_old(self) -> bool:
+        return bool(self.update_filter or self.keys or self.owned)
+
+    def passes(self, event: Event[Any]) -> bool:
+        if self.update_filter is None or event.type != "MODIFIED" or event.resync:
+            return True
+        try:
+            return bool(self.update_filter(event.old, event.object))
+        except Exception:
+            _log.exception("update filter failed, so the update passes", object=event.name)
+            return True
+
+    def mapped(self, item: Any) -> list[Key]:
+        assert self.keys is not None
+        result = self.keys(item)
+        keys = [result] if isinstance(result, Key) else list(result or ())
+        for key in keys:
+            if not isinstance(key, Key):
+                raise TypeError(f"a mapping function must give Keys, not a {type(key).__name__}")
+        return keys
+
+
+def owners_of(item: Any, owners: Informer[Any]) -> Iterator[Key]:
+    """The keys of those of an object's owners that `owners` holds."""
+    metadata, resource = read(item, "metadata"), owners.resource
+    namespace = read(metadata, "namespace") if resource.namespaced else None
+    for reference in read(metadata, "ownerReferences") or ():
+        group = read(reference, "apiVersion").rpartition("/")[0]
+        if (group, read(reference, "kind")) == (resource.group, resource.kind):
+            key = Key(read(reference, "name"), namespace)
+            # One outside the controller's selectors would look deleted to `reconcile`; one that
+            # the cache has yet to hear of will come with an event of its own.
+            if str(key) in owners.by_key:
+                yield key
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    api: ApiClient, watches: Sequence[Watch]
+) -> AsyncIterator[dict[Watch, Informer[Any]]]:
+    """Informers that have been started together, and may not have synced."""
+    async with contextlib.AsyncExitStack() as stack:
+        informers = {}
+        for watch in watches:
+            informers[watch] = api.informer(watch.resource, **watch.scope)
+            stack.push_async_callback(informers[watch].close)
+        yield informers
+
+
+async def eventually(attempt: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """For a cluster of a fleet, whose trouble its informers log and which must stop no other."""
+    delay = FIRST_DELAY
+    while True:
+        with contextlib.suppress(Error):
+            return await attempt()
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, LONGEST_DELAY)

@@ -1,0 +1,253 @@
+"""The clusters that a program works with, as they come and go."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import math
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar, Unpack
+
+from kubernetes_asyncio.client import Configuration
+
+from kcache.client.api_client import ApiClient
+from kcache.client.statistics import Statistics
+from kcache.controller.checks import check_function, check_seconds, check_text
+from kcache.controller.stopping import stop
+from kcache.controller.watches import ClusterWork, Scope
+from kcache.fleet.answers import Answers, ClusterUnavailableError
+from kcache.fleet.informer import SYNC_PATIENCE, FleetInformer
+from kcache.fleet.member import Member
+from kcache.informers.waiting import Signal
+from kcache.objects.errors import UsageError
+from kcache.transport.configuration import kubeconfig_contexts, load_configuration
+from kcache.transport.log import get_logger
+
+T = TypeVar("T")
+
+_log = get_logger(__name__)
+
+
+class Fleet(Mapping[str, ApiClient]):
+    """Clients by cluster name, each with its own credentials, caches, discovery and throttle.
+
+    Other options are given to every cluster's `kcache.ApiClient`.
+
+    :param probe_period: the seconds from one health check of a cluster to the next.
+    :param probe_timeout: how long one may take.
+    """
+
+    def __init__(
+        self, *, probe_period: float = 5, probe_timeout: float = 5, **options: Any
+    ) -> None:
+        check_seconds("probe_period", probe_period)
+        check_seconds("probe_timeout", probe_timeout)
+        inspect.signature(ApiClient).bind(None, **options)
+        self._probing = probe_period, probe_timeout
+        self._options = options
+        self._members: dict[str, Member] = {}
+        """Replaced and never edited, so that other threads can read it."""
+        self._leaving: dict[str, asyncio.Task[None]] = {}
+        self._followers: dict[Callable[[Member], None], None] = {}
+        self._informers: dict[FleetInformer[Any], None] = {}
+        self._changed = Signal()
+        self._closed = False
+
+    # A fleet is itself, whatever it holds just now.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __getitem__(self, cluster: str) -> ApiClient:
+        return self._members[cluster].api
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __repr__(self) -> str:
+        return f"<kcache.fleet.Fleet of {list(self)}>"
+
+    @property
+    def unhealthy(self) -> Mapping[str, str]:
+        """The clusters whose last two health checks failed, and why."""
+        return {name: why for name, member in self._members.items() if (why := member.problem)}
+
+    def statistics(self) -> Mapping[str, Statistics]:
+        """A frozen snapshot of each cluster's client, which may be taken from any thread."""
+        return {name: member.api.statistics() for name, member in self._members.items()}
+
+    async def join(self, name: str, configuration: Configuration, **options: Any) -> ApiClient:
+        """Add a cluster, without waiting to hear from it. `options` override the fleet's."""
+        check_text("a cluster's name", name)
+        if not isinstance(configuration, Configuration):
+            # None would mean the default configuration, and so some other cluster.
+            kind = type(configuration).__name__
+            raise TypeError(f"cluster {name!r} needs a Configuration, not a {kind}")
+        while leaving := self._leaving.get(name):
+            await asyncio.wait([leaving])
+        self._check_open()
+        if name in self._members:
+            raise UsageError(f"the fleet already has a cluster named {name!r}; let it leave first")
+        api = ApiClient(configuration, **self._options | options)
+        member = Member(name, api, self._changed, *self._probing)
+        self._members = self._members | {name: member}
+        for follower in self._followers:
+            follower(member)
+        self._changed.notify()
+        return api
+
+    async def join_contexts(
+        self,
+        kubeconfig: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        *,
+        contexts: Iterable[str] | None = None,
+        **options: Any,
+    ) -> Answers[ApiClient]:
+        """Join a kubeconfig's contexts, or those named, under their own names.
+
+        Each joins as soon as it has loaded. Names that the fleet already has are left as they are.
+        """
+        self._check_open()
+        if isinstance(contexts, str):
+            raise TypeError(f"contexts must be a list of names, such as [{contexts!r}]")
+        inspect.signature(ApiClient).bind(None, **options)
+        if contexts is None:
+            contexts = await asyncio.to_thread(kubeconfig_contexts, kubeconfig)
+
+        async def join(name: str) -> ApiClient:
+            if name in self:
+                return self[name]
+            configuration = await load_configuration(kubeconfig, context=name)
+            return await self.join(name, configuration, **options)
+
+        joined = await _collect(dict.fromkeys(contexts), join, {})
+        for name, error in joined.missing.items():
+            _log.warning("a context cannot join the fleet", cluster=name, error=str(error))
+        return joined
+
+    async def leave(self, name: str) -> None:
+        """Stop all work on a cluster, and close its client. Nothing in the cluster is changed."""
+        if name not in self._members and name not in self._leaving:
+            raise UsageError(f"the fleet has no cluster named {name!r}, only {list(self)}")
+        await asyncio.shield(self._leaving.get(name) or self._send_away(name))
+
+    async def gather(
+        self, function: Callable[[str, ApiClient], Awaitable[T]], *, timeout: float = 10
+    ) -> Answers[T]:
+        """Await `function(name, api)` for all healthy clusters at once, for up to `timeout`."""
+        self._check_open()
+        check_function("function", function)
+        check_seconds("timeout", timeout)
+        members = self._members
+
+        async def ask(name: str) -> T:
+            limit = asyncio.timeout(timeout)
+            try:
+                async with limit:
+                    return await function(name, members[name].api)
+            except TimeoutError:
+                if not limit.expired():
+                    raise
+            raise ClusterUnavailableError(f"cluster {name} did not answer in {timeout:g} s")
+
+        missing: dict[str, Exception] = {
+            name: ClusterUnavailableError(f"cluster {name} is unhealthy: {why}")
+            for name, why in self.unhealthy.items()
+        }
+        return await _collect([name for name in members if name not in missing], ask, missing)
+
+    def informer(self, resource: str | type, **scope: Unpack[Scope]) -> FleetInformer[Any]:
+        """Watch a resource in every cluster, present and future. Options as for one cluster."""
+        self._check_open()
+        return FleetInformer(self, resource, scope)
+
+    async def lister(
+        self, resource: str | type, *, timeout: float = SYNC_PATIENCE, **scope: Unpack[Scope]
+    ) -> FleetInformer[Any]:
+        """An `informer`, once each cluster has synced or failed, or `timeout` has passed."""
+        informer = self.informer(resource, **scope)
+        try:
+            await informer.wait_synced(timeout)
+        except BaseException:
+            await informer.close()
+            raise
+        return informer
+
+    async def close(self) -> None:
+        """Let every cluster leave. Safe to call again."""
+        self._closed = True
+        for name in self._members:
+            self._send_away(name)
+        self._changed.notify()
+        try:
+            for informer in list(self._informers):
+                await informer.close()
+            if self._leaving:
+                await asyncio.wait(self._leaving.values())
+        finally:
+            await stop(*self._leaving.values())
+
+    async def __aenter__(self) -> Self:
+        self._check_open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _run_per_cluster(self, work: ClusterWork) -> None:
+        """Run `work` for each cluster from when it joins until it leaves, or this is cancelled."""
+        tasks: set[asyncio.Task[None]] = set()
+        context = contextvars.copy_context()  # The caller's, and not that of whoever calls `join`.
+
+        def follow(member: Member) -> None:
+            task = member.spawn(work(member.name, member.api), context.copy())
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+        self._followers[follow] = None
+        try:
+            for member in self._members.values():
+                follow(member)
+            await self._changed.until(lambda: self._closed, math.inf)
+            if tasks:  # Each has been cancelled, and may be in its grace period.
+                await asyncio.wait(tasks)
+        finally:
+            del self._followers[follow]
+            await stop(*tasks)
+
+    def _send_away(self, name: str) -> asyncio.Task[None]:
+        member = self._members[name]
+        self._members = {other: kept for other, kept in self._members.items() if other != name}
+        # A task, since the caller may be a reconcile that this very departure will cancel.
+        task = asyncio.create_task(member.close(), name=f"kcache cluster {name} leaving")
+        self._leaving[name] = task
+        task.add_done_callback(lambda _: self._leaving.pop(name))
+        self._changed.notify()
+        return task
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError("this fleet is closed")
+
+
+async def _collect(
+    names: Iterable[str], ask: Callable[[str], Awaitable[T]], missing: dict[str, Exception]
+) -> Answers[T]:
+    outcomes: dict[str, T] = {}
+
+    async def note(name: str) -> None:
+        missing[name] = ClusterUnavailableError(f"the call for cluster {name} was cancelled")
+        try:
+            outcomes[name] = await ask(name)
+            del missing[name]
+        except Exception as error:
+            missing[name] = error
+
+    async with asyncio.TaskGroup() as group:
+        for name in names:
+            group.create_task(note(name), name=f"kcache cluster {name} call")
+    return Answers(outcomes, missing)
