@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from kcache.objects.resources import Resource, model_for, stock_model, version_a
 # Two DNS names and a version fit; anything longer is a mistake, and slow to find neighbours for.
 _MAX_NAME_LENGTH = 600
 _LISTED_NAMES = 10
+_COMPARED_WORDS = 50
 
 CORE, BUILT_IN, CUSTOM = range(3)
 
@@ -145,26 +147,32 @@ def best_matches(query: Query, versions: Iterable[GroupVersion]) -> list[Match]:
 def everything(versions: Iterable[GroupVersion], category: str | None = None) -> list[Resource]:
     """Each available resource once, in its most preferred version."""
     current = (served for served in versions if served.state == "current")
-    return [
-        match.resource
-        for match in _preferred(Match(served, entry) for served, entry in _entries(current))
-        if category is None or category.lower() in map(str.lower, match.entry.categories)
-    ]
+    members = (
+        Match(served, entry)
+        for served, entry in _entries(current)
+        if category is None or category.lower() in map(str.lower, entry.categories)
+    )
+    return [match.resource for match in _preferred(members)]
 
 
 def neighbours(query: Query, versions: Sequence[GroupVersion]) -> list[str]:
     """Full names of the resources that a misspelt or misplaced name may have meant."""
-    owners: dict[str, dict[str, None]] = {}
+    owners: dict[str, list[tuple[GroupVersion, Entry]]] = {}
     for served, entry in _entries(versions):
-        # Comparing is slow, and words that differ much in length cannot be close.
         for word in (entry.name, entry.kind.lower(), *entry.short_names):
             if abs(len(word) - len(query.word)) <= 2:
-                place = f"{served.version}.{served.group}" if word == query.word else served.group
-                owners.setdefault(word, {})[f"{entry.name}.{place}".rstrip(".")] = None
+                owners.setdefault(word, []).append((served, entry))
     if query.word in owners:
-        return list(owners[query.word])
-    close = difflib.get_close_matches(query.word, owners, cutoff=0.75)
-    return list(dict.fromkeys(name for word in close for name in owners[word]))
+        found = [f"{e.name}.{served.version}.{served.group}" for served, e in owners[query.word]]
+    else:
+        # difflib would hold up the event loop, so it sees only the words with the same letters.
+        letters = set(query.word)
+        alike = heapq.nsmallest(
+            _COMPARED_WORDS, owners, key=lambda word: len(letters.symmetric_difference(word))
+        )
+        close = difflib.get_close_matches(query.word, alike, cutoff=0.75)
+        found = [f"{e.name}.{served.group}" for word in close for served, e in owners[word]]
+    return list(dict.fromkeys(name.removesuffix(".") for name in found))
 
 
 def listed(names: Sequence[object]) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from collections import OrderedDict
-from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiolimiter import AsyncLimiter
 
@@ -19,6 +20,8 @@ from kcache.transport.waits import Cause, WaitLog
 
 # Stands in for the size of a connection pool that has none.
 _UNLIMITED = 10_000
+# When nothing has moved for this long, one lease call may pass the limit and the connection pool.
+_LEASE_PATIENCE = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,13 @@ def bucket(rate: float, burst: int | None) -> AsyncLimiter:
     return AsyncLimiter(size, size / rate)
 
 
+class _Lane(NamedTuple):
+    is_lease: bool
+    is_read: bool
+    is_retry: bool
+    is_budgeted: bool
+
+
 class Gate:
     """Admits one client's requests. Each lane is served in order, and the lanes in turn."""
 
@@ -52,10 +62,12 @@ class Gate:
         self._congestion = Congestion(connections or _UNLIMITED)
         self._ceiling = bucket(settings.qps, settings.burst) if settings.qps else None
         # Ordered dicts as queues, since thousands may leave from the middle when they time out.
-        self._lanes: OrderedDict[Hashable, OrderedDict[asyncio.Future[Slot], None]] = OrderedDict()
+        self._lanes: OrderedDict[_Lane, OrderedDict[asyncio.Future[Slot], None]] = OrderedDict()
         self._counted: OrderedDict[Slot, None] = OrderedDict()
         self._in_flight = 0
         self._at_ceiling: Slot | None = None
+        self.spare: Slot | None = None
+        """The lease call that passed the limit. It needs a connection from outside the pool."""
         self._last_start = float("-inf")
         self._timer: asyncio.TimerHandle | None = None
         self._queued = self._refusals = self._delayed = 0
@@ -74,7 +86,8 @@ class Gate:
             self._delayed += 1
             notice = self._log.tell_if_long(self.cause)
             try:
-                slot = await self._wait((request.is_lease, request.is_read, is_retry, is_budgeted))
+                lane = _Lane(request.is_lease, request.is_read, is_retry, is_budgeted)
+                slot = await self._wait(lane)
                 await self._pass_ceiling(slot)
             finally:
                 notice.cancel()
@@ -124,7 +137,7 @@ class Gate:
             seconds_waited=self._seconds_waited,
         )
 
-    async def _wait(self, lane: Hashable) -> Slot:
+    async def _wait(self, lane: _Lane) -> Slot:
         turn: asyncio.Future[Slot] = self._loop.create_future()
         self._lanes.setdefault(lane, OrderedDict())[turn] = None
         self._dispatch()
@@ -181,18 +194,37 @@ class Gate:
         self._in_flight -= 1
         if self._at_ceiling is slot:
             self._at_ceiling = None
+        if self.spare is slot:
+            self.spare = None
         self._dispatch()
 
     def _dispatch(self) -> None:
         now, opens_at = self._loop.time(), None
         while self._lanes and (opens_at := self._opens_at(now)) == now:
-            lane, waiting = self._lanes.popitem(last=False)
-            turn, _ = waiting.popitem(last=False)
-            if waiting:
-                self._lanes[lane] = waiting
-            if not turn.cancelled():
-                turn.set_result(self._admit(now))
+            self._serve(next(iter(self._lanes)), now)
+        while (lane := self._lane_for_spare()) is not None:
+            due = self._last_start + max(_LEASE_PATIENCE, 1 / (self._congestion.rate or math.inf))
+            if due > now:
+                opens_at = min(due, opens_at or due)
+                break
+            self.spare = self._serve(lane, now)
         self._set_timer(opens_at if self._lanes else None)
+
+    def _lane_for_spare(self) -> _Lane | None:
+        if self.spare is not None or self._at_ceiling is not None:
+            return None
+        return next((lane for lane in self._lanes if lane.is_lease), None)
+
+    def _serve(self, lane: _Lane, now: float) -> Slot | None:
+        """Admit the first in a lane, which then goes behind the other lanes."""
+        waiting = self._lanes.pop(lane)
+        turn, _ = waiting.popitem(last=False)
+        if waiting:
+            self._lanes[lane] = waiting
+        if turn.cancelled():
+            return None
+        turn.set_result(slot := self._admit(now))
+        return slot
 
     def _set_timer(self, moment: float | None) -> None:
         if self._timer is not None:

@@ -133,8 +133,6 @@ class Transport:
 
     async def _send(self, call: _Call) -> Reply:
         request = call.request
-        if call.size is not None and self._budgets.accounts:
-            call.accounts = await self._budgets.covering(request, self.resolve)
         allowed = self._retries if request.retries is None else min(request.retries, self._retries)
         retries, may_renew = 0, request.own_credentials
         while True:
@@ -165,6 +163,8 @@ class Transport:
             raise aiohttp.ConnectionTimeoutError(message) from error
 
     async def _queue(self, call: _Call) -> Slot | None:
+        if self._budgets.accounts and call.size is not None and not call.attempts:
+            call.accounts = await self._budgets.covering(call.request, self.resolve)
         if not call.accounts:
             return await self._enter_gate(call)
         call.doing = lambda: "waiting for " + " and ".join(str(a.budget) for a in call.accounts)
@@ -198,7 +198,10 @@ class Transport:
             call.attempts += 1
             try:
                 headers = {**request.headers, **call.credentials}
-                response = await self.connections.open(self._with_time_left(call), headers)
+                sent = self._with_time_left(call)
+                if slot is not None and self._gate is not None and slot is self._gate.spare:
+                    sent = dataclasses.replace(sent, streaming=True)
+                response = await self.connections.open(sent, headers)
                 wanted = request.buffered or response.status >= 400
                 reply = Reply(response, await read_and_rewind(response) if wanted else None)
                 reason = reason_in_reply(request, reply)

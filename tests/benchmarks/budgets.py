@@ -6,6 +6,7 @@ python -m tests.benchmarks.budgets [--jobs 2000] [--writes-per-second 100]
 import argparse
 import asyncio
 import contextlib
+import itertools
 import re
 import time
 import uuid
@@ -54,9 +55,7 @@ async def measure(plane, api, jobs, guard=None):
         await batch
         waited = await other
     # The first second holds the burst, and the last is not whole.
-    rates = [
-        (b[0] - a[0]) / (b[1] - a[1]) for a, b in zip(samples[1:], samples[2:-1], strict=False)
-    ]
+    rates = [(b[0] - a[0]) / (b[1] - a[1]) for a, b in itertools.pairwise(samples[1:-1])]
     return jobs, samples[-1][1] - samples[0][1], max(rates, default=float("nan")), waited
 
 

@@ -181,6 +181,22 @@ async def test_leases_and_other_kinds_of_call_do_not_starve(throttle, bound, bul
         await batch
 
 
+@simulated
+async def test_one_lease_call_at_a_time_passes_writes_that_fill_the_pool():
+    async def serve(request):
+        await asyncio.sleep(0.5 if request.is_lease else 30)
+        return response()
+
+    async with connected(serve, throttle=ADAPTIVE) as (transport, sent):
+        batch = asyncio.create_task(send_all(transport, 200))
+        await asyncio.sleep(10)
+        await send_all(transport, 2, "PUT", LEASE)
+        await batch
+    leases = [each for each in sent if each.path == LEASE]
+    assert [each.at for each in leases] == pytest.approx([10, 10.5], abs=1e-3)
+    assert all(each.request.streaming for each in leases)  # The pool that has no limit.
+
+
 @pytest.mark.parametrize("fields", [{"streaming": True}, {"throttled": False}])
 @simulated
 async def test_streams_and_discovery_take_no_slot(fields):
