@@ -46,7 +46,7 @@ class Proxy:
         """Split what watches send into pieces of this many bytes."""
         self._credit = math.inf
         self._changed = asyncio.Event()
-        self._watches = set()
+        self._watches = {}
         self._silenced = set()
 
     async def __aenter__(self):
@@ -88,7 +88,7 @@ class Proxy:
 
     @property
     def open_watches(self):
-        return len(self._watches - self._silenced)
+        return len(self._watches.keys() - self._silenced)
 
     def hold_watches(self):
         """Delay every watch's events until `release_watches`."""
@@ -98,9 +98,9 @@ class Proxy:
         self._credit += events
         self._changed.set()
 
-    def silence_watches(self):
-        """The watches that are open now keep their sockets, and never send again."""
-        self._silenced |= self._watches
+    def silence_watches(self, count=None):
+        """The watches that are open now, or the oldest, keep their sockets and never send again."""
+        self._silenced.update(list(self._watches)[:count])
 
     def cut_watches(self):
         for transport in list(self._watches):
@@ -178,7 +178,7 @@ class Proxy:
 
     async def _relay(self, request, reply, response):
         transport = request.transport
-        self._watches.add(transport)
+        self._watches[transport] = None
         try:
             await response.prepare(request)
             async for line in reply.content:
@@ -191,7 +191,7 @@ class Proxy:
             await self._wait_turn(transport)
             return response
         finally:
-            self._watches.discard(transport)
+            del self._watches[transport]
             self._silenced.discard(transport)
             with contextlib.suppress(AttributeError):
                 reply.connection.transport.abort()

@@ -98,10 +98,12 @@ async def test_bad_arguments_name_their_cause(api, namespace):
 
 
 async def test_an_unwatchable_resource_is_an_error_and_is_not_asked_for(api, proxy):
-    with pytest.raises(kcache.ApiError, match=r"watch tokenreviews\.\S+ in the cluster") as caught:
-        await api.lister("tokenreviews")
+    with pytest.raises(
+        kcache.ApiError, match=r"cannot watch componentstatuses in the cl"
+    ) as caught:
+        await api.lister("componentstatuses")
     assert caught.value.status == 405
-    assert not any("tokenreviews" in each.path for each in proxy.requests)
+    assert not any("componentstatuses" in each.path for each in proxy.requests)
 
 
 async def test_equal_arguments_share_a_watch_until_the_last_holder_closes(api, proxy, namespace):

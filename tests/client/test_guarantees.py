@@ -1,0 +1,229 @@
+"""The six guarantees, under any order of own writes, others' writes, reads and faults.
+
+Watches are held back and released an event at a time, so caches lag as far as a run likes. Each
+object has a history of states, and a floor: the earliest state that a read may still show.
+"""
+
+import asyncio
+import contextlib
+import functools
+import time
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from kubernetes_asyncio import client
+from kubernetes_asyncio.client import ApiException, V1ConfigMap
+
+import kcache
+from kcache.testing import FakeApiServer
+from tests.proxy import Proxy
+from tests.support import Replay, config_map, identities, is_watch, until
+
+SPACE = "default"
+NAMES = st.sampled_from("ab")
+READ_SELECTORS = st.sampled_from([None, "on"])
+LAYOUTS = {
+    "whole": [{"namespace": SPACE}],
+    "filtered": [{"namespace": SPACE, "label_selector": "on"}],
+    "overlapping": [{"label_selector": "on"}, {"namespace": SPACE}],
+}
+MAX_STALENESS = 1000
+
+
+def on_loop(step):
+    @functools.wraps(step)
+    def run(self, **arguments):
+        # Guarantee 6: no step hangs.
+        return self.runner.run(asyncio.wait_for(step(self, **arguments), 60))
+
+    return run
+
+
+def state_of(item):
+    return item and (item.metadata.resource_version, "on" in (item.metadata.labels or {}))
+
+
+class Cluster(RuleBasedStateMachine):
+    clock = SimpleNamespace(ahead=0)
+
+    def __init__(self):
+        super().__init__()
+        self.runner = asyncio.Runner()
+        self.stack = contextlib.AsyncExitStack()
+        self.history = {name: [None] for name in "ab"}
+        self.floor = dict.fromkeys("ab", 0)
+        self.writes = 0
+
+    @initialize(
+        layout=st.sampled_from(sorted(LAYOUTS)), streaming=st.booleans(), trusting=st.booleans()
+    )
+    @on_loop
+    async def start(self, layout, streaming, trusting):
+        enter = self.stack.enter_async_context
+        self.server = await enter(FakeApiServer(streaming_lists=streaming, bookmark_interval=None))
+        self.proxy = await enter(Proxy(self.server.configuration))
+        self.other = client.CoreV1Api(await enter(client.ApiClient(self.server.configuration)))
+        self.api = kcache.ApiClient(
+            self.proxy.configuration,
+            cache=[kcache.Cached(V1ConfigMap, **scope) for scope in LAYOUTS[layout]],
+            trust_misses=trusting,
+            max_staleness=MAX_STALENESS,
+            discovery_cache=None,
+        )
+        self.own = client.CoreV1Api(await enter(self.api))
+        self.informer = self.api.informer(V1ConfigMap, **LAYOUTS[layout][0])
+        self.replay = Replay(self.informer)
+        self.informer.add_handler(on_add=lambda each: asyncio.Event().wait())
+        await self.api.wait_synced()
+        await until(lambda: self.proxy.open_watches == len(LAYOUTS[layout]))
+        self.proxy.hold_watches()
+
+    def teardown(self):
+        try:
+            if hasattr(self, "replay"):
+                self.settle()
+        finally:
+            self.runner.run(self.stack.aclose())
+            self.runner.close()
+
+    async def write(self, v1, name, action):
+        self.writes += 1
+        if action == "delete":
+            return await v1.delete_namespaced_config_map(name, SPACE)
+        if action == "deletecollection":
+            selector = f"metadata.name={name}"
+            return await v1.delete_collection_namespaced_config_map(SPACE, field_selector=selector)
+        body = config_map(name, {action: "1"}, n=f"{self.writes}")
+        if self.history[name][-1] is None:
+            return await v1.create_namespaced_config_map(SPACE, body)
+        return await v1.replace_namespaced_config_map(name, SPACE, body)
+
+    def record(self, name):
+        """Returns whether the object has changed."""
+        now = self.server.objects.get("configmaps", name, SPACE)
+        state = now and (now["metadata"]["resourceVersion"], "on" in now["metadata"]["labels"])
+        if changed := state != self.history[name][-1]:
+            self.history[name].append(state)
+        return changed
+
+    @rule(name=NAMES, actions=st.lists(st.sampled_from(["on", "off", "delete"]), max_size=3))
+    @on_loop
+    async def others_write(self, name, actions):
+        for action in actions:
+            with contextlib.suppress(ApiException):
+                await self.write(self.other, name, action)
+            self.record(name)
+
+    @rule(
+        name=NAMES,
+        action=st.sampled_from(["on", "off", "delete", "deletecollection"]),
+        lost=st.sampled_from([False, False, True]),
+    )
+    @on_loop
+    async def own_write(self, name, action, lost):
+        if lost:
+            self.proxy.lose_reply(lambda each: each.method != "GET")
+        with contextlib.suppress(ApiException, aiohttp.ClientError):
+            await self.write(self.own, name, action)
+        if self.record(name):  # Guarantee 2.
+            self.floor[name] = len(self.history[name]) - 1
+        await self.look("on")
+
+    def shown(self, name, state, selector=None):
+        """Guarantees 2 and 3: what a read shows is a true state, and not below the floor."""
+        for index in range(self.floor[name], len(self.history[name])):
+            true = self.history[name][index]
+            if state == (None if true and selector and not true[1] else true):
+                self.floor[name] = index
+                return
+        pytest.fail(f"{name} shown as {state}; allowed: {self.history[name][self.floor[name] :]}")
+
+    async def look(self, selector):
+        listed = await self.own.list_namespaced_config_map(SPACE, label_selector=selector)
+        found = {item.metadata.name: item for item in listed.items}
+        for name in "ab":
+            self.shown(name, state_of(found.get(name)), selector)
+        return listed.items
+
+    @rule(selector=READ_SELECTORS, live=st.booleans())
+    @on_loop
+    async def read_list(self, selector, live):
+        with kcache.live() if live else contextlib.nullcontext():
+            await self.look(selector)
+
+    @rule(name=NAMES, live=st.booleans())
+    @on_loop
+    async def read_one(self, name, live):
+        item = None
+        with kcache.live() if live else contextlib.nullcontext():
+            try:
+                item = await self.own.read_namespaced_config_map(name, SPACE)
+            except ApiException as error:
+                assert error.status == 404
+        self.shown(name, state_of(item))
+
+    @rule(events=st.integers(1, 4), selector=READ_SELECTORS)
+    @on_loop
+    async def deliver(self, events, selector):
+        for _ in range(events):
+            self.proxy.release_watches(1)
+            for _ in range(20):
+                await asyncio.sleep(0)
+            self.proxy.hold_watches()
+            await self.look(selector)
+
+    @rule(fault=st.sampled_from(["cut", "compact", "429", "502", "silence"]))
+    @on_loop
+    async def break_watches(self, fault):
+        if fault == "silence":
+            return self.proxy.silence_watches(1)
+        if fault == "compact":
+            self.server.faults.compact()
+        elif fault != "cut":
+            self.proxy.answer(is_watch, int(fault), b"no")
+        return self.proxy.cut_watches()
+
+    @rule()
+    @on_loop
+    async def settle(self):
+        self.proxy.cut_watches()
+        self.proxy.release_watches()
+        expected = await self.other.list_namespaced_config_map(SPACE, label_selector="on")
+
+        async def is_same_from_the_cache():  # Guarantee 1.
+            hits = self.api.statistics().hits
+            return await self.look("on") == expected.items and self.api.statistics().hits > hits
+
+        await until(is_same_from_the_cache)
+        # Guarantee 5, beside a handler that never returns.
+        wanted = identities(expected.items)
+        await until(lambda: identities(self.informer.list(label_selector="on")) == wanted)
+        await until(lambda: self.replay.objects == identities(self.informer.list()))
+        assert not self.replay.faults
+        self.proxy.hold_watches()
+
+    @rule()
+    @on_loop
+    async def time_passes(self):
+        """Guarantee 4: with no word from the server since, no cache answers."""
+        self.clock.ahead = MAX_STALENESS + 1
+        before = self.api.statistics()
+        await self.look("on")
+        after = self.api.statistics()
+        if all(each.seconds_since_contact > MAX_STALENESS for each in after.informers):
+            assert after.hits == before.hits
+        self.clock.ahead = 0
+
+
+@pytest.mark.usefixtures("quick")
+def test_the_guarantees_hold(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + Cluster.clock.ahead)
+    monkeypatch.setattr("kcache.informers.cache.time", clock)
+    monkeypatch.setattr("kcache.informers.gate.PATIENCE", 0.002)
+    monkeypatch.setattr("kcache.informers.gate.STUCK_AFTER", 0.2)
+    monkeypatch.setattr("kcache.informers.reflector.STALL", 0.05)
+    run_state_machine_as_test(Cluster, settings=settings(max_examples=60, stateful_step_count=25))
