@@ -1,0 +1,116 @@
+"""The little that a drain needs to know of a pod, and which pods it may remove."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from kcache.drain.alarm import Alarm, parse_date
+from kcache.drain.options import Options
+from kcache.drain.reports import Reason
+
+_MIRROR = "kubernetes.io/config.mirror"
+_DEFAULT_GRACE = 30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    phase: str
+    ready: bool
+    priority: int
+    grace: int
+    deletion_date: float | None
+    """When its grace period ends, once it is terminating."""
+    finalizers: tuple[str, ...]
+    controller_kind: str | None
+    controller_uid: str | None
+    is_mirror: bool
+    has_empty_dir: bool
+    claims: Mapping[str, bool]
+    """Its PersistentVolumeClaims, and whether each outlives it."""
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any]) -> Self:
+        metadata, spec = document["metadata"], document.get("spec") or {}
+        status, volumes = document.get("status") or {}, spec.get("volumes") or ()
+        owners = metadata.get("ownerReferences") or ()
+        controller: Mapping[str, str] = next((o for o in owners if o.get("controller")), {})
+        claims = {}
+        for volume in volumes:
+            if source := volume.get("persistentVolumeClaim"):
+                claims[source["claimName"]] = True
+            elif volume.get("ephemeral") is not None:
+                claims[f"{metadata['name']}-{volume['name']}"] = False
+        own_grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
+        return cls(
+            uid=metadata["uid"],
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            labels=metadata.get("labels") or {},
+            phase=status.get("phase") or "",
+            ready=any(
+                (condition.get("type"), condition.get("status")) == ("Ready", "True")
+                for condition in status.get("conditions") or ()
+            ),
+            priority=spec.get("priority") or 0,
+            grace=metadata.get("deletionGracePeriodSeconds", own_grace) or 0,
+            deletion_date=parse_date(metadata.get("deletionTimestamp")),
+            finalizers=tuple(metadata.get("finalizers") or ()),
+            controller_kind=controller.get("kind"),
+            controller_uid=controller.get("uid"),
+            is_mirror=_MIRROR in (metadata.get("annotations") or ()),
+            has_empty_dir=any(volume.get("emptyDir") is not None for volume in volumes),
+            claims=claims,
+        )
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.deletion_date is not None
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.controller_kind == "DaemonSet" and not self.finished
+
+
+def why_skipped(pod: Pod, options: Options, alarm: Alarm) -> Reason | None:
+    """Why the node counts as drained with this pod still on it."""
+    if not options.pod_selector.matches(pod.labels):
+        return Reason("not_selected", f"it does not match {options.pod_selector}")
+    if pod.is_mirror:
+        return Reason("mirror", "it mirrors a static pod")
+    if pod.is_daemon and options.skip_daemon_sets:
+        return Reason("daemon_set", "it belongs to a DaemonSet")
+    if pod.finished and options.skip_finished:
+        return Reason("finished", "it has finished")
+    patience, date = options.skip_terminating_after, pod.deletion_date
+    if patience is not None and date is not None and alarm.reached_date(date + patience):
+        return Reason("terminating", f"its grace period ended over {patience:g} s ago")
+    return None
+
+
+def why_refused(pod: Pod, options: Options) -> Reason | None:
+    """Why removing this pod needs a permission that the caller has not given."""
+    if pod.finished or pod.terminating:  # Nothing is left to protect.
+        return None
+    if pod.is_daemon:
+        return Reason("daemon_set", "it belongs to a DaemonSet, which would put it back")
+    loses_data = pod.has_empty_dir and not options.allow_empty_dir
+    if pod.controller_uid is None and not options.allow_unmanaged:
+        also = ", and its emptyDir data would be lost (see allow_empty_dir)" if loses_data else ""
+        return Reason("unmanaged", f"no controller would replace it (see allow_unmanaged){also}")
+    if loses_data:
+        return Reason("empty_dir", "its emptyDir data would be lost (see allow_empty_dir)")
+    return None

@@ -1,0 +1,137 @@
+"""What a drain tells its caller. Pods are named `namespace/name` throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kcache.objects.errors import ApiError, Error
+
+ReasonCode = Literal[
+    # Skipped.
+    "not_selected",
+    "mirror",
+    "daemon_set",
+    "finished",
+    "terminating",
+    # Refused, as DaemonSet pods can be too.
+    "empty_dir",
+    "unmanaged",
+    "keeps_returning",
+    # Waiting, as terminating pods are too.
+    "budget",
+    "budget_never_allows",
+    "several_budgets",
+    "namespace_terminating",
+    "request_failed",
+    "queued",
+    "volume_detaching",
+]
+EventType = Literal[
+    "cordoned",
+    "found",
+    "skipped",
+    "blocked",
+    "evicted",
+    "deleted",
+    "gone",
+    "detached",
+    "reattached",
+    "stuck",
+    "attachment_deleted",
+    "warning",
+    "drained",
+    "failed",
+]
+ErrorCode = Literal[
+    "timeout",
+    "pods_refused",
+    "volumes_attached",
+    "node_not_found",
+    "uncordoned",
+    "forbidden",
+    "request_failed",
+]
+
+# A node holds hundreds of pods, and an error's text ends up in logs and Events.
+_PODS_IN_MESSAGE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """Why a pod is left alone, or has not left yet."""
+
+    code: ReasonCode
+    message: str
+    budgets: tuple[str, ...] = ()
+    """The PodDisruptionBudgets at fault, as `namespace/name`."""
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DrainEvent:
+    """One step of a drain. `str()` gives a line for a log."""
+
+    node: str
+    type: EventType
+    message: str
+    pod: str | None = None
+    reason: Reason | None = None
+    """Set on `skipped` and `blocked`."""
+    remaining: int = 0
+    """How many pods have yet to leave the node."""
+
+    def __str__(self) -> str:
+        return f"{self.node}: {f'{self.pod}: ' if self.pod else ''}{self.message}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DrainResult:
+    node: str
+    evicted: tuple[str, ...] = ()
+    """Pods that this drain evicted and that are gone, in the order in which they went."""
+    deleted: tuple[str, ...] = ()
+    """The same for pods that `delete_when_stuck` deleted."""
+    skipped: Mapping[str, Reason] = field(default_factory=dict)
+    """Pods that are meant to stay."""
+    blocked: Mapping[str, Reason] = field(default_factory=dict)
+    """Pods that should have left and have not. Empty after a success, dry runs excepted."""
+    deleted_attachments: tuple[str, ...] = ()
+    """The VolumeAttachments that `delete_when_stuck` deleted."""
+    warnings: tuple[str, ...] = ()
+    dry_run: bool = False
+    """If so, nothing was done: `evicted` could go now, and `blocked` would have to wait."""
+    seconds: float = 0.0
+
+
+class DrainError(Error):
+    """The node is not drained. `code` says why, and `result` how far the drain came."""
+
+    def __init__(self, problem: str, *, code: ErrorCode, result: DrainResult) -> None:
+        lines = [f"cannot drain {result.node}: {problem}"]
+        lines += [f"  {pod}: {why}" for pod, why in result.blocked.items()][:_PODS_IN_MESSAGE]
+        if (more := len(result.blocked) - _PODS_IN_MESSAGE) > 0:
+            lines.append(f"  and {more} more")
+        Exception.__init__(self, "\n".join(lines))
+        self.code = code
+        self.result = result
+
+
+class RefusedDrainError(DrainError, ApiError):
+    """A DrainError that carries the server's refusal, and so is an `ApiException` too."""
+
+    def __init__(self, refusal: ApiError, *, code: ErrorCode, result: DrainResult) -> None:
+        super().__init__(str(refusal), code=code, result=result)
+        self.status, self.reason = refusal.status, refusal.reason
+        self.body, self.headers = refusal.body, refusal.headers
+
+
+class Failure(Exception):
+    """Ends a drain from within. It reaches the caller as a DrainError."""
+
+    def __init__(self, code: ErrorCode, problem: str) -> None:
+        super().__init__(problem)
+        self.code = code

@@ -1,0 +1,157 @@
+"""The pods of one node as a drain goes on: which are to leave, and how far each has come."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kcache.drain.alarm import Alarm
+from kcache.drain.budgets import Coverage
+from kcache.drain.options import Options
+from kcache.drain.pods import Pod, why_refused, why_skipped
+from kcache.drain.progress import Progress
+from kcache.drain.reports import Reason
+from kcache.drain.server import Answer
+from kcache.drain.volumes import Document
+
+Removal = Literal["evicted", "deleted"]
+
+# One or two replacements can land through races with the scheduler. More tolerate the cordon.
+MOST_RETURNS = 3
+
+UNTRIED = Reason("queued", "its eviction has not been answered yet")
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    pod: Pod
+    returns: int
+    """How many pods it is removed from one that was here first, by way of replacement."""
+    skipped: Reason | None = None
+    refused: Reason | None = None
+    waiting: Reason = UNTRIED
+    announced: bool = False
+    gone: bool = False
+    task: asyncio.Task[Answer] | None = None
+    removal: Removal | None = None
+    """What the server has accepted."""
+    unanswered: Removal | None = None
+    """What it may have carried out without saying so."""
+    failures: int = 0
+    retry_at: float = 0.0
+    turn_until: float = 0.0
+    coverage: Coverage = field(default_factory=Coverage)
+
+    @property
+    def leaving(self) -> bool:
+        return self.gone or self.removal is not None or self.pod.terminating
+
+
+class Roster:
+    def __init__(self, options: Options, alarm: Alarm, progress: Progress) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.namespaces: set[str] = set()
+        self.removed: dict[Removal, list[str]] = {"evicted": [], "deleted": []}
+        self.departed: set[str] = set()
+        """UIDs, so that a cache that lags the server cannot bring their pods back."""
+        self._options = options
+        self._alarm = alarm
+        self._progress = progress
+        self._returns: dict[str, int] = {}
+
+    def put(self, document: Document) -> None:
+        self.note(Pod.parse(document))
+
+    def note(self, pod: Pod) -> None:
+        if pod.uid in self.departed:
+            return
+        if (entry := self.entries.get(pod.uid)) is None:
+            returns = self._returns.get(_lineage(pod), 0)
+            entry = self.entries[pod.uid] = Entry(pod, returns)
+            self.namespaces.add(pod.namespace)
+        elif entry.pod == pod:
+            return
+        entry.pod = pod
+        self._note_leaving(entry)
+
+    def remove(self, document: Document) -> None:
+        if (entry := self.entries.get(document["metadata"]["uid"])) is not None:
+            self.mark_gone(entry)
+
+    def mark_gone(self, entry: Entry) -> None:
+        entry.gone = True
+        self._note_leaving(entry)
+
+    def review(self) -> list[Entry]:
+        """Apply the filters and announce what is new. Gives the entries that it has closed."""
+        # A pod's last event can come before the reply that says whose doing it was.
+        closed = [each for each in self.entries.values() if each.gone and each.task is None]
+        for entry in closed:
+            del self.entries[entry.pod.uid]
+            self.departed.add(entry.pod.uid)
+        news = [entry for entry in self.entries.values() if self._filter(entry)]
+        self._progress.remaining = len(self.to_leave())
+        for entry in closed:
+            if removal := entry.removal or entry.unanswered:
+                self.removed[removal].append(entry.pod.key)
+            if entry.announced and not entry.skipped:
+                self._progress.tell("gone", "gone", pod=entry.pod.key)
+        for entry in news:
+            key, why = entry.pod.key, entry.skipped
+            if why is None:
+                self._progress.tell("found", "to be evicted", pod=key)
+            else:
+                self._progress.tell("skipped", f"skipped: {why}", pod=key, reason=why)
+        return closed
+
+    def to_leave(self) -> list[Entry]:
+        """Highest priority first."""
+        entries = (entry for entry in self.entries.values() if entry.skipped is None)
+        return sorted(entries, key=lambda entry: (-entry.pod.priority, entry.pod.key))
+
+    def block(self, entry: Entry, reason: Reason) -> None:
+        """Say why a pod waits, unless that has been said in other words."""
+        before, entry.waiting = entry.waiting, reason
+        if before is UNTRIED or (before.code, before.budgets) != (reason.code, reason.budgets):
+            self._progress.tell("blocked", reason.message, pod=entry.pod.key, reason=reason)
+            if reason.code == "budget_never_allows":
+                self._progress.warn(reason.message)
+
+    def skipped(self) -> dict[str, Reason]:
+        return {e.pod.key: e.skipped for e in self.entries.values() if e.skipped and not e.gone}
+
+    def blocked(self) -> dict[str, Reason]:
+        """The pods that stop the drain come before those that merely wait."""
+        entries = sorted(self.to_leave(), key=lambda entry: entry.refused is None)
+        return {e.pod.key: e.refused or _why_waiting(e) for e in entries if not e.gone}
+
+    def _filter(self, entry: Entry) -> bool:
+        """Whether there is news: the pod is new, or has changed sides."""
+        was_skipped, was_announced = entry.skipped is not None, entry.announced
+        entry.skipped = why_skipped(entry.pod, self._options, self._alarm)
+        entry.announced, entry.refused = True, None
+        if entry.skipped is None and not entry.leaving:
+            entry.refused = why_refused(entry.pod, self._options)
+            if entry.returns > MOST_RETURNS:
+                message = f"a new pod has landed here after each of {entry.returns} removals"
+                entry.refused = Reason("keeps_returning", message)
+        return not was_announced or was_skipped != (entry.skipped is not None)
+
+    def _note_leaving(self, entry: Entry) -> None:
+        if entry.announced and entry.leaving:
+            lineage = _lineage(entry.pod)
+            self._returns[lineage] = max(self._returns.get(lineage, 0), entry.returns + 1)
+        self._alarm.ring()
+
+
+def _lineage(pod: Pod) -> str:
+    return pod.controller_uid or pod.key
+
+
+def _why_waiting(entry: Entry) -> Reason:
+    if not entry.leaving:
+        return entry.waiting
+    held = f", held by {', '.join(entry.pod.finalizers)}" if entry.pod.finalizers else ""
+    failure = f"; {entry.waiting}" if entry.failures else ""
+    return Reason("terminating", f"it is still terminating{held}{failure}")
