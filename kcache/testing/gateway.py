@@ -162,7 +162,9 @@ class Gateway:
             try:
                 self._backend.authenticate(request)
             finally:
-                self._requests.append(request)
+                # The lists by which a test waits for its caches are not the program's own.
+                if request.headers.get("X-Kcache-Purpose") != "catch-up":
+                    self._requests.append(request)
             if len(request.body) > _MAX_BODY:
                 raise Refusal(413, f"Request entity too large: limit is {_MAX_BODY}")
             return await self._serve_with_faults(request)

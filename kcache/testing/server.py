@@ -23,7 +23,7 @@ from kcache.testing.gateway import Gateway
 from kcache.testing.objects import Objects
 from kcache.testing.request_log import RequestLog
 from kcache.testing.runner import Runner
-from kcache.testing.simulation import Simulation
+from kcache.testing.simulation.engine import Simulation
 
 
 class Machinery:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.admission import check_namespace
@@ -25,10 +25,10 @@ _TWO_BUDGETS = (
 )
 
 
-def covers(budget: Document, labels: Mapping[str, str] | None) -> bool:
-    """A budget with no selector covers no pod; one with an empty selector covers all."""
+def coverage(budget: Document) -> Callable[[Mapping[str, str] | None], bool]:
+    """Tests a pod's labels. With no selector a budget covers none; with an empty one, all."""
     selector = dig(budget, "spec", "selector")
-    return selector is not None and label_selector_from_spec(selector).matches(labels)
+    return (lambda _: False) if selector is None else label_selector_from_spec(selector).matches
 
 
 def set_condition(document: Document, kind: str, status: str, **details: str) -> None:
@@ -50,7 +50,7 @@ def evict(writer: Writer, write: Write, body: Document) -> Document:
     exempt = dig(pod, "status", "phase") in ("Pending", "Succeeded", "Failed")
     if not exempt and "deletionTimestamp" not in pod["metadata"]:
         budgets = writer.store.documents(BUDGETS, write.namespace)
-        covering = [each for each in budgets if covers(each, pod["metadata"].get("labels"))]
+        covering = [each for each in budgets if coverage(each)(pod["metadata"].get("labels"))]
         if len(covering) > 1:
             raise Refusal(500, _TWO_BUDGETS, reason="")
         if covering and not _may_go_unready(pod, covering[0], writer.settings.minor):

@@ -13,8 +13,6 @@ from kcache.testing.apiserver.resources import Resource
 class Record:
     """One version of an object. It is held as JSON, so no reader can alter it."""
 
-    __slots__ = ("data", "fields", "key", "labels", "name", "namespace", "uid", "version")
-
     def __init__(self, resource: Resource, document: Document) -> None:
         metadata = document["metadata"]
         self.name: str = metadata["name"]
@@ -23,6 +21,8 @@ class Record:
         self.uid: str = metadata.get("uid", "")
         self.version = int(metadata.get("resourceVersion") or 0)
         self.labels: dict[str, str] = dict(metadata.get("labels") or {})
+        self.deleting = bool(metadata.get("deletionTimestamp"))
+        self.owners = [each.get("uid") for each in metadata.get("ownerReferences") or ()]
         self.fields: dict[str, str] = {}
         """The selectable fields that have been asked for so far."""
         stored_names = {view: stored for stored, view in resource.renames.items()}

@@ -1,9 +1,1 @@
-class Simulation:
-    def __init__(self, model):
-        pass
-
-    def reload(self):
-        pass
-
-    def configure(self, parts, delays):
-        pass
+"""Stand-ins for the controllers and kubelets of a cluster."""
