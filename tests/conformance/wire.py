@@ -100,6 +100,11 @@ class Wire:
     def delete(self, path, body=None, **query):
         return self.send("DELETE", path, body, **query)
 
+    def terminate_namespace(self):
+        assert self.delete(f"/api/v1/namespaces/{self.namespace}").ok
+        probe = {"metadata": {"name": "probe"}}
+        eventually(lambda: self.post("configmaps", probe, dryRun="All").status == 403)
+
     def send(self, method, path, body=None, **options):
         with self.open(method, path, body, **options) as response:
             return Reply(response.status, response.headers, response.read())

@@ -124,7 +124,8 @@ class Decoder:
 
 
 def _is_omitted(schema: Schema, key: str, value: Any) -> bool:
-    if value or key in schema["required"] or "properties" in schema["properties"][key]:
+    field = schema["properties"][key]
+    if value or key in schema["required"] or "properties" in field or field.get(PRESERVE):
         return False
     return key in _OMITTED_ZEROS if isinstance(value, int) else key not in _KEPT_EMPTY
 
