@@ -44,6 +44,8 @@ class Proxy:
         self.rules = []
         self.chunk_size = None
         """Split what watches send into pieces of this many bytes."""
+        self.waiting_watches = 0
+        """How many have an event that is being held back."""
         self._credit = math.inf
         self._changed = asyncio.Event()
         self._watches = {}
@@ -199,4 +201,8 @@ class Proxy:
     async def _wait_turn(self, transport):
         while self._credit <= 0 or transport in self._silenced:
             self._changed.clear()
-            await self._changed.wait()
+            self.waiting_watches += 1
+            try:
+                await self._changed.wait()
+            finally:
+                self.waiting_watches -= 1

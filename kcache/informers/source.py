@@ -115,5 +115,7 @@ def explain(error: Exception, what: str) -> Error:
     # Other errors' texts can hold request headers or a piece of the reply.
     if isinstance(error, OSError | msgspec.DecodeError) and str(error):
         cause += f": {error}"
+    elif isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
+        cause = "the connection was cut"
     kind = ConfigurationError if isinstance(error, aiohttp.ClientSSLError) else SyncError
     return kind(f"cannot list and watch {what}: {cause}")

@@ -12,13 +12,14 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from kubernetes_asyncio import client
 from kubernetes_asyncio.client import ApiException, V1ConfigMap
 
 import kcache
+from kcache.client.options import bypassing
 from kcache.testing import FakeApiServer
 from tests.proxy import Proxy
 from tests.support import Replay, config_map, identities, is_watch, until
@@ -56,6 +57,7 @@ class Cluster(RuleBasedStateMachine):
         self.stack = contextlib.AsyncExitStack()
         self.history = {name: [None] for name in "ab"}
         self.floor = dict.fromkeys("ab", 0)
+        self.past = {name: set() for name in "ab"}
         self.writes = 0
 
     @initialize(
@@ -63,6 +65,7 @@ class Cluster(RuleBasedStateMachine):
     )
     @on_loop
     async def start(self, layout, streaming, trusting):
+        self.overlapping, self.whole = layout == "overlapping", layout != "filtered"
         enter = self.stack.enter_async_context
         self.server = await enter(FakeApiServer(streaming_lists=streaming, bookmark_interval=None))
         self.proxy = await enter(Proxy(self.server.configuration))
@@ -135,15 +138,19 @@ class Cluster(RuleBasedStateMachine):
 
     def shown(self, name, state, selector=None):
         """Guarantees 2 and 3: what a read shows is a true state, and not below the floor."""
-        for index in range(self.floor[name], len(self.history[name])):
-            true = self.history[name][index]
-            if state == (None if true and selector and not true[1] else true):
-                self.floor[name] = index
-                return
-        pytest.fail(f"{name} shown as {state}; allowed: {self.history[name][self.floor[name] :]}")
+        history = self.history[name]
+        fits = [state == (None if true and selector and not true[1] else true) for true in history]
+        allowed = [n for n in range(self.floor[name], len(history)) if n not in self.past[name]]
+        assert any(fits[n] for n in allowed), f"{name} shown as {state}; {allowed} of {history}"
+        self.floor[name] = next(n for n in allowed if fits[n])
+        if bypassing.get():  # This is the latest state, so all that look different are past.
+            self.past[name].update(n for n, fit in enumerate(fits) if not fit)
 
-    async def look(self, selector):
-        listed = await self.own.list_namespaced_config_map(SPACE, label_selector=selector)
+    async def look(self, selector, *, everywhere=False):
+        if everywhere and self.overlapping:
+            listed = await self.own.list_config_map_for_all_namespaces(label_selector=selector)
+        else:
+            listed = await self.own.list_namespaced_config_map(SPACE, label_selector=selector)
         found = {item.metadata.name: item for item in listed.items}
         for name in "ab":
             self.shown(name, state_of(found.get(name)), selector)
@@ -166,15 +173,37 @@ class Cluster(RuleBasedStateMachine):
                 assert error.status == 404
         self.shown(name, state_of(item))
 
-    @rule(events=st.integers(1, 4), selector=READ_SELECTORS)
+    @rule(events=st.integers(1, 8))
     @on_loop
-    async def deliver(self, events, selector):
+    async def deliver(self, events):
+        """The states in between must not show either, so look after each event."""
         for _ in range(events):
+            if not self.proxy.waiting_watches:
+                return
             self.proxy.release_watches(1)
             for _ in range(20):
                 await asyncio.sleep(0)
             self.proxy.hold_watches()
-            await self.look(selector)
+            await self.look("on", everywhere=True)
+            await self.look(None if self.whole else "on")
+
+    @rule(name=NAMES, own=st.booleans(), last=st.sampled_from(["off", "delete"]))
+    def flicker(self, name, own, last):
+        """An object comes and goes, and the client knows, before the cache has heard of either."""
+        if own:
+            self.own_write(name=name, action="on", lost=False)
+            self.own_write(name=name, action=last, lost=False)
+        else:
+            self.others_write(name=name, actions=["on", last])
+            self.read_list(selector="on", live=True)
+        self.deliver(events=8)
+
+    @rule(name=NAMES)
+    def one_cache_runs_ahead(self, name):
+        self.settle()
+        self.break_watches(fault="silence")
+        self.others_write(name=name, actions=["on"])
+        self.deliver(events=2)
 
     @rule(fault=st.sampled_from(["cut", "compact", "429", "502", "silence"]))
     @on_loop
@@ -204,6 +233,7 @@ class Cluster(RuleBasedStateMachine):
         await until(lambda: identities(self.informer.list(label_selector="on")) == wanted)
         await until(lambda: self.replay.objects == identities(self.informer.list()))
         assert not self.replay.faults
+        await until(lambda: self.proxy.open_watches == len(self.api.statistics().informers))
         self.proxy.hold_watches()
 
     @rule()
@@ -226,4 +256,6 @@ def test_the_guarantees_hold(monkeypatch):
     monkeypatch.setattr("kcache.informers.gate.PATIENCE", 0.002)
     monkeypatch.setattr("kcache.informers.gate.STUCK_AFTER", 0.2)
     monkeypatch.setattr("kcache.informers.reflector.STALL", 0.05)
-    run_state_machine_as_test(Cluster, settings=settings(max_examples=60, stateful_step_count=25))
+    # No shrinking: it takes minutes, and sockets make a run only roughly repeatable.
+    brief = settings(max_examples=40, stateful_step_count=20, phases=[Phase.generate])
+    run_state_machine_as_test(Cluster, settings=brief)
