@@ -43,6 +43,28 @@ class Alarm:
         self._next = math.inf
 
 
+class Pause:
+    """Spaces out requests while they keep failing."""
+
+    def __init__(self, alarm: Alarm, ceiling: float) -> None:
+        self.failures = 0
+        self._alarm = alarm
+        self._ceiling = ceiling
+        self._until = -math.inf
+
+    def begin(self) -> None:
+        self.failures += 1
+        self._until = self._alarm.now + back_off(self.failures, self._ceiling)
+        if self.is_over():  # Asking is what sets the alarm.
+            self._alarm.ring()
+
+    def end(self) -> None:
+        self.failures, self._until = 0, -math.inf
+
+    def is_over(self) -> bool:
+        return self._alarm.reached(self._until)
+
+
 def parse_date(text: str | None) -> float | None:
     """A Kubernetes timestamp as seconds since the epoch."""
     return datetime.fromisoformat(text).timestamp() if text else None

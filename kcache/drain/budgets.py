@@ -11,15 +11,14 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Self
 
 from kcache.drain.alarm import Alarm
 from kcache.drain.pods import Pod
-from kcache.drain.reports import Reason
+from kcache.drain.reports import Reason, ReasonCode
+from kcache.drain.server import Answer
 from kcache.objects.errors import SelectorError
 from kcache.objects.labels import LabelSelector, label_selector_from_spec
-
-Verdict = Literal["accepted", "refused", "unknown"]
 
 # An accepted eviction shows in its budget within milliseconds, unless it cost the budget nothing.
 _SHOWS_WITHIN = 5.0
@@ -27,81 +26,119 @@ _SHOWS_WITHIN = 5.0
 _SETTLES_WITHIN = 60.0
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class State:
+    """One version of a PodDisruptionBudget."""
+
+    version: str
+    generation: int
+    selector: LabelSelector | None
+    is_current: bool
+    allowed: int
+    healthy: int
+    desired: int
+    expected: int
+    disrupted: frozenset[str]
+    frees_unready: bool
+    forbids_all: bool
+    trouble: str | None
+    """Why the disruption controller cannot compute it."""
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any]) -> Self:
+        metadata, spec = document["metadata"], document.get("spec") or {}
+        status, generation = document.get("status") or {}, metadata.get("generation") or 0
+        failures = (c for c in status.get("conditions") or () if c.get("reason") == "SyncFailed")
+        return cls(
+            version=metadata["resourceVersion"],
+            generation=generation,
+            selector=_selector(spec.get("selector")),
+            is_current=(status.get("observedGeneration") or 0) >= generation,
+            allowed=status.get("disruptionsAllowed") or 0,
+            healthy=status.get("currentHealthy") or 0,
+            desired=status.get("desiredHealthy") or 0,
+            expected=status.get("expectedPods") or 0,
+            disrupted=frozenset(status.get("disruptedPods") or ()),
+            frees_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+            forbids_all=spec.get("maxUnavailable") in (0, "0%")
+            or spec.get("minAvailable") == "100%",
+            trouble=next((each.get("message") for each in failures), None),
+        )
+
+
 class Budget:
     """One PodDisruptionBudget: its cached state, and what drains have learned since."""
 
-    def __init__(self, key: str, uid: str) -> None:
+    def __init__(self, key: str, state: State) -> None:
         self.key = key
-        self.uid = uid
-        self.version = ""
-        self.selector: LabelSelector | None = None
+        self.state = state
         self.refusal: Reason | None = None
         """The server's, if it refused an eviction that this version seemed to allow."""
         self.taken: dict[str, float] = {}
         """By pod name, slots that this version does not show as spent, and when each lapses."""
-        self.retry_at: dict[tuple[str, ...], float] = {}
-        """The next safety retry for pods under this budget and these others, usually none."""
-        self._generation = 0
+        self.tried_at: dict[tuple[str, ...], float] = {}
+        """The last try for pods that have this budget and these others, usually none."""
+        self.asked_back_at = math.inf
+        """When the server's `Retry-After` ends."""
         self._active_at = -math.inf
+        # Budgets that closed together must not be retried together.
+        self._jitter = random.uniform(1, 1.2)
 
-    def update(self, document: Mapping[str, Any], now: float) -> None:
-        metadata, spec = document["metadata"], document.get("spec") or {}
-        status = document.get("status") or {}
-        disrupted = status.get("disruptedPods") or {}
-        generation = metadata.get("generation") or 0
-        self.allowed: int = status.get("disruptionsAllowed") or 0
-        if generation != self._generation:
+    def update(self, state: State, now: float) -> None:
+        if state.generation != self.state.generation:
             self._active_at = -math.inf
-        elif self._was_active:
+        elif self.state.disrupted or self.state.allowed > 0:
             self._active_at = now
-        self._was_active: bool = bool(disrupted) or self.allowed > 0
-        self._generation, self._disrupted = generation, bool(disrupted)
-        self.version, self.refusal = metadata["resourceVersion"], None
-        self.selector = _selector(spec.get("selector"))
-        self._current = (status.get("observedGeneration") or 0) >= generation
-        self._healthy: int = status.get("currentHealthy") or 0
-        self._desired: int = status.get("desiredHealthy") or 0
-        self._expected: int = status.get("expectedPods") or 0
-        self._frees_unready = spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
-        self._zero = spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%"
-        failures = (c for c in status.get("conditions") or () if c.get("reason") == "SyncFailed")
-        self._trouble = next((each.get("message") for each in failures), None)
-        # Only evictions still in flight can be missing from a version that has just come.
+        self.state, self.refusal, self.asked_back_at = state, None, math.inf
         self.taken = {
             name: lapse
             for name, lapse in self.taken.items()
-            if math.isinf(lapse) and name not in disrupted
+            if lapse > now and name not in state.disrupted
         }
+
+    def covers(self, pod: Pod) -> bool:
+        return self.state.selector is not None and self.state.selector.matches(pod.labels)
 
     def exempts(self, pod: Pod) -> bool:
         """Whether the server lets this pod go without spending the budget."""
-        return not pod.ready and (self._frees_unready or self._healthy >= self._desired > 0)
+        state = self.state
+        return not pod.ready and (state.frees_unready or state.healthy >= state.desired > 0)
 
     def free_slots(self, alarm: Alarm) -> int:
-        if self.refusal is not None or not self._current:
+        if self.refusal is not None or not self.state.is_current:
             return 0
-        return self.allowed - sum(not alarm.reached(lapse) for lapse in self.taken.values())
+        return self.state.allowed - sum(not alarm.reached(each) for each in self.taken.values())
+
+    def take_retry(self, others: tuple[str, ...], interval: float, alarm: Alarm) -> bool:
+        """Whether the safety retry is due. If so, it is the caller's."""
+        due = self.tried_at.setdefault(others, alarm.now) + interval * self._jitter
+        if not alarm.reached(due if others else min(due, self.asked_back_at)):
+            return False
+        self.tried_at[others] = self.asked_back_at = math.inf  # Until it is settled.
+        return True
 
     def why_closed(self, alarm: Alarm) -> Reason:
         if self.refusal is not None:
             return self.refusal
-        state = f"needs {self._desired} healthy pods and has {self._healthy}"
-        if not self._current:
-            state = "is still being processed by the disruption controller"
-        elif self._trouble:
-            state = f"cannot be computed: {self._trouble}"
-        elif self.allowed > 0:
-            state = "has given its free slots to other evictions"
+        state = self.state
+        code: ReasonCode = "budget"
+        text = f"needs {state.desired} healthy pods and has {state.healthy}"
+        if state.trouble:  # First, as the controller then leaves `observedGeneration` behind.
+            code, text = "budget_broken", f"cannot be computed: {state.trouble}"
+        elif not state.is_current:
+            text = "is still being processed by the disruption controller"
+        elif state.allowed > 0:
+            text = "has given its free slots to other evictions"
         elif self._never_allows(alarm):
-            message = f"the budget {self.key} allows no eviction even when all its pods are healthy"
-            return Reason("budget_never_allows", message, (self.key,))
-        return Reason("budget", f"the budget {self.key} {state}", (self.key,))
+            code, text = "budget_never_allows", "allows no eviction even with all its pods healthy"
+        return Reason(code, f"the budget {self.key} {text}", (self.key,))
 
     def _never_allows(self, alarm: Alarm) -> bool:
-        if self._disrupted:
+        state = self.state
+        if state.disrupted:
             return False
-        needs_all = 0 < self._expected <= self._desired
-        return self._zero or (needs_all and alarm.reached(self._active_at + _SETTLES_WITHIN))
+        needs_all = 0 < state.expected <= state.desired
+        return state.forbids_all or (needs_all and alarm.reached(self._active_at + _SETTLES_WITHIN))
 
 
 @dataclass(slots=True)
@@ -112,22 +149,26 @@ class Permit:
     budgets: Sequence[Budget] = ()
     versions: Sequence[str] = ()
     is_retry: bool = False
-    interval: float = 0.0
 
-    def settle(self, verdict: Verdict, message: str = "") -> None:
+    def is_outdated(self, pod: Pod, budgets: Sequence[Budget]) -> bool:
+        """Whether the pod or its budgets have changed since."""
+        return pod != self.pod or _versions(budgets) != self.versions
+
+    def settle(self, answer: Answer) -> None:
         if not self.budgets:
             return
         now, (budget, *others) = asyncio.get_running_loop().time(), self.budgets
-        unchanged = budget.version == self.versions[0]
-        if budget.taken.pop(self.pod.name, None) is not None and verdict == "accepted":
+        unchanged, accepted = budget.state.version == self.versions[0], answer.kind == "accepted"
+        if budget.taken.pop(self.pod.name, None) is not None and accepted:
             budget.taken[self.pod.name] = now + _SHOWS_WITHIN
-        if verdict == "refused" and unchanged and not self.is_retry:
-            budget.refusal = Reason("budget", message, (budget.key,))
-        group = tuple(other.uid for other in others)
-        if self.is_retry and verdict == "accepted" and unchanged:
-            budget.retry_at[group] = now  # The cache is wrong, so more may be allowed.
-        elif self.is_retry or verdict != "unknown":
-            budget.retry_at[group] = _next_retry(now, self.interval)
+        if answer.kind == "budget" and unchanged and not self.is_retry:
+            budget.refusal = Reason("budget", answer.message, (budget.key,))
+            # Also sent for a race with the pod's own status, after which no event may come.
+            budget.asked_back_at = now + (answer.retry_after or math.inf)
+        if self.is_retry or answer.kind in ("accepted", "budget"):
+            # A retry that gets through proves the cache wrong, so more may be allowed.
+            is_wrong = self.is_retry and accepted and unchanged
+            budget.tried_at[tuple(each.key for each in others)] = -math.inf if is_wrong else now
 
 
 @dataclass(slots=True)
@@ -149,11 +190,13 @@ class Ledger:
         metadata = document["metadata"]
         namespace, uid = metadata["namespace"], metadata["uid"]
         budgets = self._by_namespace.setdefault(namespace, {})
-        if uid not in budgets:
-            budgets[uid] = Budget(f"{namespace}/{metadata['name']}", uid)
-        before = budgets[uid].selector
-        budgets[uid].update(document, asyncio.get_running_loop().time())
-        self._selectors_changed += budgets[uid].selector != before
+        state = State.parse(document)
+        if (budget := budgets.get(uid)) is None:
+            budgets[uid] = Budget(f"{namespace}/{metadata['name']}", state)
+            self._selectors_changed += 1
+        else:
+            self._selectors_changed += budget.state.selector != state.selector
+            budget.update(state, asyncio.get_running_loop().time())
 
     def remove(self, document: Mapping[str, Any]) -> None:
         namespace = document["metadata"]["namespace"]
@@ -170,14 +213,8 @@ class Ledger:
         if coverage.matched != (self._selectors_changed, pod.labels):
             coverage.matched = (self._selectors_changed, pod.labels)
             candidates = self._by_namespace.get(pod.namespace, {}).values()
-            coverage.budgets = sorted(
-                (
-                    b
-                    for b in candidates
-                    if b.selector is not None and b.selector.matches(pod.labels)
-                ),
-                key=lambda budget: budget.key,
-            )
+            covering = (budget for budget in candidates if budget.covers(pod))
+            coverage.budgets = sorted(covering, key=lambda budget: budget.key)
         return coverage.budgets
 
     def obstacle(self, pod: Pod, coverage: Coverage, alarm: Alarm, spent: int = 0) -> Reason | None:
@@ -192,7 +229,7 @@ class Ledger:
         (budget,), last = budgets, coverage.refused
         if budget.exempts(pod):
             # Another pod's refusal says nothing about this one; its own does.
-            if last is None or last.pod != pod or last.versions != [budget.version]:
+            if last is None or last.is_outdated(pod, budgets):
                 return None
         elif budget.free_slots(alarm) > spent:
             return None
@@ -205,20 +242,15 @@ class Ledger:
             return Permit(pod)
         obstacle, (budget, *others) = self.obstacle(pod, coverage, alarm), budgets
         if obstacle is not None:
-            group = tuple(other.uid for other in others)
-            if group not in budget.retry_at:
-                budget.retry_at[group] = _next_retry(alarm.now, retry)
-            if not alarm.reached(budget.retry_at[group]):
+            if not budget.take_retry(tuple(each.key for each in others), retry, alarm):
                 return obstacle
-            budget.retry_at[group] = math.inf  # Until this one is settled.
         elif not budget.exempts(pod):
             budget.taken[pod.name] = math.inf
-        return Permit(pod, budgets, [each.version for each in budgets], obstacle is not None, retry)
+        return Permit(pod, budgets, _versions(budgets), is_retry=obstacle is not None)
 
 
-def _next_retry(now: float, interval: float) -> float:
-    # Budgets that closed together must not be retried together.
-    return now + interval * random.uniform(1, 1.2)
+def _versions(budgets: Sequence[Budget]) -> tuple[str, ...]:
+    return tuple(budget.state.version for budget in budgets)
 
 
 def _selector(spec: Mapping[str, Any] | None) -> LabelSelector | None:

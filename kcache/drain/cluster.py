@@ -40,6 +40,7 @@ class Cluster:
         return cluster
 
     def __init__(self, api: ApiClient) -> None:
+        self.tasks = api._tasks
         self.ledger = Ledger()
         self.nodes: dict[str, Node] = {}
         self.removing: set[str] = set()
@@ -49,7 +50,7 @@ class Cluster:
         self._api = api
         self._holders = 0
         self._idle_until = math.inf
-        self._closed = False
+        self._closed = self._synced = False
         self._alarm = Alarm()
         self._informers: list[Informer[Document]] = []
         self._subscriptions: list[Subscription] = []
@@ -59,21 +60,26 @@ class Cluster:
         claims = self._watch(client.V1PersistentVolumeClaim, self._claim_seen, self._claim_seen)
         self.volumes = Volumes(claims, self._watch(client.V1PersistentVolume), self.nodes)
         self._watch(client.V1VolumeAttachment, self._put_attachment, self._remove_attachment)
-        self._keeper = api._tasks.spawn(self._keep(), "keep the drainer's caches")
+        self._keeper = self.tasks.spawn(self._keep(), "keep the drainer's caches")
         self._keeper.add_done_callback(lambda _: self._retire())
 
     async def wait_synced(self) -> None:
         for subscription in self._subscriptions:
             await subscription.wait_idle()
+        self._synced = True
 
     def check_open(self) -> None:
-        self._api._tasks.check_usable()
+        self.tasks.check_usable()
         if self._closed:
             raise UsageError("the drainer's caches were stopped")
 
-    def stale(self) -> list[str]:
-        """The resources whose caches have lost touch with the server."""
-        return [str(each.resource) for each in self._informers if not each.fresh]
+    def trouble(self) -> str | None:
+        """Which caches are out of touch with the server, if any are."""
+        stale = [s for each in self._informers for s in each.statistics() if not s.fresh]
+        if not stale:
+            return None
+        cause = next((f": {each.last_error}" for each in stale if each.last_error), "")
+        return f"no word from the server about {', '.join(s.resource for s in stale)}{cause}"
 
     def notify(self, namespace: str | None = None) -> None:
         for listener in self.listeners:
@@ -81,7 +87,7 @@ class Cluster:
 
     def release(self, *, linger: bool) -> None:
         self._holders -= 1
-        self._idle_until = self._alarm.now + (_LINGER if linger else 0)
+        self._idle_until = self._alarm.now + (_LINGER if linger and self._synced else 0)
         self._alarm.ring()
 
     async def stop_if_idle(self) -> None:

@@ -94,11 +94,10 @@ class Drainer:
         Safe to cancel, and to call again. `on_event` is called as well as the drainer's own.
         """
         check_node_name(node)
-        tasks = self._api._tasks
-        progress = Progress(node, self._handlers + _handlers(on_event), tasks)
+        progress = Progress(node, self._handlers + _handlers(on_event), self._api._tasks)
         cluster = Cluster.hold(self._api)
         try:
-            run = Run(node, self._server, tasks, cluster, self._options, progress)
+            run = Run(node, self._server, cluster, self._options, progress)
             try:
                 result = await run.drain()
             except UsageError:

@@ -47,7 +47,12 @@ class Moves:
 
     def survey(self, pods: Iterable[Pod]) -> None:
         """Work out which of the node's pods have attached volumes to themselves."""
-        self._used = {p.uid: self._volumes.of(p) for p in pods if p.claims and not p.finished}
+        self._used = {}
+        for pod in pods:
+            if pod.claims and not pod.finished:
+                self._used[pod.uid] = self._volumes.of(pod)
+            elif not pod.terminating:  # It has finished by itself, so no replacement follows.
+                self._own.pop(pod.uid, None)
         users = Counter(volume.name for volumes in self._used.values() for volume in volumes)
         self._shared.update(name for name, count in users.items() if count > 1)
         for uid, volumes in self._used.items():

@@ -15,6 +15,8 @@ EventHandler = Callable[[DrainEvent], object]
 
 # How long a finished drain waits for its handlers.
 _FLUSH_TIMEOUT = 30.0
+# A drain with no timeout must not grow for ever.
+_MOST_WARNINGS = 1000
 
 _log = get_logger(__name__)
 
@@ -48,7 +50,8 @@ class Progress:
     def warn(self, message: str, *, pod: str | None = None) -> None:
         """Says each thing once."""
         if (text := f"{pod}: {message}" if pod else message) not in self.warnings:
-            self.warnings[text] = None
+            if len(self.warnings) < _MOST_WARNINGS:
+                self.warnings[text] = None
             self.tell("warning", message, pod=pod)
 
     async def flush(self) -> None:

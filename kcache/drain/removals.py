@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from kcache.drain.alarm import Alarm, back_off
-from kcache.drain.budgets import Permit, Verdict
+from kcache.drain.budgets import Permit
 from kcache.drain.cluster import Cluster
 from kcache.drain.moves import Moves
 from kcache.drain.options import Options
@@ -17,18 +17,16 @@ from kcache.drain.progress import Progress
 from kcache.drain.reports import Reason
 from kcache.drain.roster import Entry, Removal, Roster
 from kcache.drain.server import Answer, Server
-from kcache.transport.tasks import Tasks, cancel
+from kcache.transport.tasks import cancel
 
 # If an eviction's reply is lost, the watch shows this soon whether it was carried out.
 _DOUBT = 0.5
-_VERDICTS: dict[str, Verdict] = {"accepted": "accepted", "budget": "refused"}
 
 
 class Removals:
     def __init__(
         self,
         server: Server,
-        tasks: Tasks,
         cluster: Cluster,
         roster: Roster,
         moves: Moves,
@@ -39,7 +37,6 @@ class Removals:
         self.fatal: BaseException | None = None
         """From a request that no retry can mend."""
         self._server = server
-        self._tasks = tasks
         self._cluster = cluster
         self._roster = roster
         self._moves = moves
@@ -84,11 +81,11 @@ class Removals:
             if entry.leaving:
                 continue
             budget = next(iter(ledger.covering(pod, entry.coverage)), None)
-            uid = budget.uid if budget and not budget.exempts(pod) else ""
-            if obstacle := ledger.obstacle(pod, entry.coverage, self._alarm, spent[uid]):
+            key = budget.key if budget and not budget.exempts(pod) else ""
+            if obstacle := ledger.obstacle(pod, entry.coverage, self._alarm, spent[key]):
                 self._roster.block(entry, obstacle)
             else:
-                spent[uid] += 1
+                spent[key] += 1
                 evictable.append(pod.key)
                 self._progress.tell("evicted", "would be evicted", pod=pod.key)
         return evictable
@@ -120,7 +117,7 @@ class Removals:
         """Whether its last failure is too recent, and nothing has changed that would explain it."""
         if entry.waiting.code in ("budget", "several_budgets") and (last := entry.coverage.refused):
             budgets = self._cluster.ledger.covering(entry.pod, entry.coverage)
-            if last.pod != entry.pod or list(last.versions) != [b.version for b in budgets]:
+            if last.is_outdated(entry.pod, budgets):
                 entry.retry_at = 0.0
         return not self._alarm.reached(entry.retry_at)
 
@@ -138,7 +135,7 @@ class Removals:
     def _send(
         self, entry: Entry, removal: Removal, permit: Permit, request: Coroutine[Any, Any, Answer]
     ) -> None:
-        entry.task = self._tasks.spawn(request, f"remove pod {entry.pod.key}")
+        entry.task = self._cluster.tasks.spawn(request, f"remove pod {entry.pod.key}")
         # A callback, since it runs even for a task that is cancelled before its first step.
         entry.task.add_done_callback(partial(self._answered, entry, removal, permit))
         self._claimed.add(entry.pod.uid)
@@ -154,7 +151,7 @@ class Removals:
             self.fatal, answer = self.fatal or error, Answer("failed", str(error))
         else:
             answer = task.result()
-        permit.settle(_VERDICTS.get(answer.kind, "unknown"), answer.message)
+        permit.settle(answer)
         if answer.kind == "accepted":
             entry.removal, entry.failures = removal, 0
             self._progress.tell(removal, removal, pod=entry.pod.key)
@@ -174,7 +171,7 @@ class Removals:
             keys = tuple(budget.key for budget in permit.budgets)
             self._roster.block(entry, Reason(answer.kind, answer.message, keys))
             # The ledger paces retries, unless the server knows a budget that the cache does not.
-            if len(keys) <= (answer.kind == "several_budgets"):
+            if len(keys) < (1 if answer.kind == "budget" else 2):
                 entry.retry_at = now + interval
         elif answer.kind == "namespace_terminating":
             self._roster.block(entry, Reason(answer.kind, answer.message))

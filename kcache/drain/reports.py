@@ -22,6 +22,7 @@ ReasonCode = Literal[
     # Waiting, as terminating pods are too.
     "budget",
     "budget_never_allows",
+    "budget_broken",
     "several_budgets",
     "namespace_terminating",
     "request_failed",

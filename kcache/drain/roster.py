@@ -115,7 +115,7 @@ class Roster:
         before, entry.waiting = entry.waiting, reason
         if before is UNTRIED or (before.code, before.budgets) != (reason.code, reason.budgets):
             self._progress.tell("blocked", reason.message, pod=entry.pod.key, reason=reason)
-            if reason.code == "budget_never_allows":
+            if reason.code in ("budget_never_allows", "budget_broken"):
                 self._progress.warn(reason.message)
 
     def skipped(self) -> dict[str, Reason]:

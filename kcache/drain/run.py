@@ -5,22 +5,24 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 
-from kcache.drain.alarm import Alarm, back_off
+from kcache.drain.alarm import Alarm, Pause
 from kcache.drain.cluster import Cluster
+from kcache.drain.confirmation import Confirmation
 from kcache.drain.moves import Moves
 from kcache.drain.nodes import Node
 from kcache.drain.options import Options
-from kcache.drain.pods import Pod, why_skipped
 from kcache.drain.progress import Progress
 from kcache.drain.removals import Removals
-from kcache.drain.reports import DrainResult, Failure, Reason
+from kcache.drain.reports import DrainResult, Failure
 from kcache.drain.roster import Roster
 from kcache.drain.server import Server, is_passing
 from kcache.objects.errors import Error
-from kcache.transport.tasks import Tasks, cancel
 
 # Deletes take effect at once, so a stuck drain gets its timeout again, within these bounds.
 _TIME_TO_DELETE = (10.0, 60.0)
+# So that a short timeout still tells which pods are blocked, and an empty node is confirmed.
+_TIME_TO_ANSWER = 10.0
+_DELETED = "the node has been deleted"
 
 
 class Run:
@@ -28,14 +30,12 @@ class Run:
         self,
         name: str,
         server: Server,
-        tasks: Tasks,
         cluster: Cluster,
         options: Options,
         progress: Progress,
     ) -> None:
         self._name = name
         self._server = server
-        self._tasks = tasks
         self._cluster = cluster
         self._options = options
         self._progress = progress
@@ -43,18 +43,17 @@ class Run:
         self._roster = Roster(options, alarm, progress)
         self._moves = Moves(name, cluster.volumes, options, alarm, progress)
         self._removals = Removals(
-            server, tasks, cluster, self._roster, self._moves, options, alarm, progress
+            server, cluster, self._roster, self._moves, options, alarm, progress
+        )
+        self._pause = Pause(alarm, options.retry_interval)
+        self._confirmation = Confirmation(
+            name, server, cluster, self._roster, options, alarm, self._pause
         )
         self._began = self._deadline = alarm.now
         self._stuck = self._forcing = False
         self._node_uid: str | None = None
         self._doubted: tuple[Node | None, bool] | None = None
         """A cached state of the node that the server has contradicted, or has yet to follow."""
-        self._unseen: dict[str, Pod] = {}
-        """Pods that the server listed and the cache did not hold."""
-        self._relist: asyncio.Task[None] | None = None
-        self._failures = 0
-        self._ask_at = 0.0
         self._attachments: dict[str, str | None] = {}
         """Those dealt with, by UID; with a name if this drain deleted them."""
 
@@ -66,8 +65,7 @@ class Run:
         self._progress.warn(str(error))
 
     def result(self) -> DrainResult:
-        unseen = Reason("queued", "the server lists it, but the cache has not seen it yet")
-        blocked = {pod.key: unseen for pod in self._unseen.values()}
+        blocked = self._confirmation.blocked()
         blocked |= {} if self._stuck else self._moves.detaching()
         return DrainResult(
             node=self._name,
@@ -83,9 +81,7 @@ class Run:
 
     async def drain(self) -> DrainResult:
         cluster, roster = self._cluster, self._roster
-        # First, so that missing rights leave the node as it was.
-        await cluster.wait_synced()
-        node = await self._cordon()
+        node = await self._prepare()
         subscription = cluster.pods.add_handler(
             on_add=roster.put,
             on_update=roster.put,
@@ -97,9 +93,7 @@ class Run:
             await subscription.wait_idle()
             self._begin(node)
             if self._options.dry_run:
-                evictable, result = self._removals.rehearse(), self.result()
-                blocked = {pod: why for pod, why in result.blocked.items() if pod not in evictable}
-                return dataclasses.replace(result, evicted=tuple(evictable), blocked=blocked)
+                return self._rehearse(node)
             self._judge_node(node)
             while not await self._step():
                 await self._alarm.sleep()
@@ -108,8 +102,21 @@ class Run:
             subscription.cancel()
             del cluster.listeners[self]
             await self._removals.abandon()
-            await cancel(self._relist)
+            await self._confirmation.close()
             roster.review()
+
+    async def _prepare(self) -> Node | None:
+        # With delete_when_stuck, the timeout is a cue to delete, not a bound on the call.
+        bound = max(self._options.timeout, _TIME_TO_ANSWER)
+        try:
+            async with asyncio.timeout(None if self._options.delete_when_stuck else bound):
+                await self._cluster.wait_synced()  # First, so that missing rights change nothing.
+                return await self._cordon()
+        except Error:
+            raise
+        except TimeoutError:
+            cause = self._cluster.trouble() or "the server has not answered about the node"
+            raise Failure("timeout", f"timed out after {bound:g} s; {cause}") from None
 
     async def _cordon(self) -> Node | None:
         self._doubted = (self._cluster.nodes.get(self._name), False)
@@ -134,6 +141,13 @@ class Run:
         self._moves.survey(entry.pod for entry in self._roster.entries.values())
         self._moves.adopt_leftovers()
 
+    def _rehearse(self, node: Node | None) -> DrainResult:
+        if why := self._illness(node) if node else _DELETED:
+            self._progress.warn(f"pods would be deleted past their budgets: {why}")
+        evictable, result = self._removals.rehearse(), self.result()
+        blocked = {pod: why for pod, why in result.blocked.items() if pod not in evictable}
+        return dataclasses.replace(result, evicted=tuple(evictable), blocked=blocked)
+
     async def _step(self) -> bool:
         """Do all that can be done now. Whether the node is drained."""
         self._cluster.check_open()
@@ -141,14 +155,17 @@ class Run:
             raise self._removals.fatal
         self._take_stock()
         try:
-            await self._check_node()
-            if await (self._force() if self._stuck else self._evict()):
-                return True
+            async with asyncio.timeout(max(self._deadline - self._alarm.now, _TIME_TO_ANSWER)):
+                await self._check_node()
+                if await (self._force() if self._stuck else self._evict()):
+                    return True
         except Error as error:
             if not is_passing(error):
                 raise
             self._progress.warn(str(error))
-            self._ask_later()
+            self._pause.begin()
+        except TimeoutError:
+            self._pause.begin()
         if not self._alarm.reached(self._deadline):
             return False
         problem = f"timed out after {self._options.timeout:g} s"
@@ -157,9 +174,9 @@ class Run:
             return False
         if self._stuck:
             problem = "deleting its pods did not finish the drain"
-        if stale := self._cluster.stale():
-            problem += f"; out of touch with the server about {', '.join(stale)}"
-        elif not self._roster.to_leave() and self._failures:
+        if trouble := self._cluster.trouble():
+            problem += f"; {trouble}"
+        elif not self._roster.to_leave() and self._pause.failures:
             problem += "; the server has not confirmed that the node is empty"
         raise Failure("timeout", problem)
 
@@ -177,11 +194,7 @@ class Run:
                 moves.start(entry.pod)
         if not self._stuck:
             moves.advance()
-        if self._unseen:
-            known = roster.entries.keys() | roster.departed
-            self._unseen = {uid: pod for uid, pod in self._unseen.items() if uid not in known}
-            if not self._unseen:
-                self._ask_at = 0.0
+        self._confirmation.review()
 
     async def _evict(self) -> bool:
         self._removals.evict()
@@ -200,6 +213,10 @@ class Run:
 
     async def _force(self) -> bool:
         if not self._forcing:
+            if not self._pause.is_over():
+                return False
+            # Someone may have uncordoned it to call the drain off, unseen by a stalled watch.
+            self._judge_node(await self._server.find_node(self._name))
             self._forcing = True
             await self._removals.abandon()
             self._take_stock()
@@ -214,30 +231,13 @@ class Run:
         return not entries
 
     async def _confirm(self) -> bool:
-        """Ask the server whether the node is as empty as the cache says."""
-        if not self._alarm.reached(self._ask_at):
+        if not await self._confirmation.ask():
             return False
-        pods = await self._server.list_pods(self._name)
-        left = {p.uid: p for p in pods if why_skipped(p, self._options, self._alarm) is None}
-        if not left:
-            self._unseen = {}
-            self._take_stock()
-            return not self._roster.to_leave()  # One may have landed during the request.
-        # Usually the watch is a moment behind. If it misses the same pod twice, it is broken.
-        if left.keys() & self._unseen.keys() and (self._relist is None or self._relist.done()):
-            self._relist = self._tasks.spawn(self._cluster.pods.relist(), "relist pods for a drain")
-        for uid in left.keys() & self._roster.departed:
-            self._roster.departed.remove(uid)
-            self._roster.note(left[uid])
-        self._unseen = left
-        self._ask_later()
-        self._alarm.ring()
-        return False
-
-    def _ask_later(self) -> None:
-        self._failures += 1
-        self._ask_at = self._alarm.now + back_off(self._failures, self._options.retry_interval)
-        self._alarm.reached(self._ask_at)
+        self._take_stock()
+        if self._roster.to_leave():  # It landed during the request.
+            self._alarm.ring()
+            return False
+        return True
 
     async def _check_node(self) -> None:
         """Neither give up nor start deleting on the word of a cache."""
@@ -246,11 +246,15 @@ class Run:
         is_sound = node is not None and node.uid == self._node_uid and node.cordoned
         if is_sound and (self._stuck or not state[1]):
             self._doubted = None
-        elif state != self._doubted and self._alarm.reached(self._ask_at):
+        elif not self._is_doubted(*state) and self._pause.is_over():
             found = await self._server.find_node(self._name)
             self._doubted = state
             self._take_stock()
             self._judge_node(found)
+
+    def _is_doubted(self, node: Node | None, is_ill: bool) -> bool:
+        # By identity: a node that was cordoned and uncordoned again equals its earlier self.
+        return self._doubted is not None and self._doubted[0] is node and self._doubted[1] == is_ill
 
     def _illness(self, node: Node | None) -> str | None:
         if node is None or not self._options.delete_when_stuck:
@@ -260,11 +264,11 @@ class Run:
     def _judge_node(self, node: Node | None) -> None:
         if node is None:
             if self._options.delete_when_stuck:
-                self._become_stuck("the node has been deleted")
+                self._become_stuck(_DELETED)
             elif self._roster.to_leave():
                 raise Failure("node_not_found", "the node was deleted with pods still bound to it")
             else:
-                self._progress.warn("the node has been deleted")
+                self._progress.warn(_DELETED)
                 self._moves.give_up()
         elif node.uid != self._node_uid:
             raise Failure("node_not_found", "the node was deleted, and a new one has its name")
@@ -276,7 +280,8 @@ class Run:
     def _become_stuck(self, why: str) -> None:
         if not self._stuck:
             least, most = _TIME_TO_DELETE
-            self._stuck, self._ask_at = True, 0.0
+            self._stuck = True
+            self._pause.end()
             self._deadline = self._alarm.now + min(max(self._options.timeout, least), most)
             self._progress.tell("stuck", f"deleting pods past their budgets: {why}")
             self._alarm.ring()
@@ -290,7 +295,7 @@ class Run:
         for each in self._cluster.volumes.attachments(self._name):
             if each.deleting or each.volume in kept or each.uid in self._attachments:
                 continue
-            if not self._alarm.reached(self._ask_at):
+            if not self._pause.is_over():
                 return False
             answer = await self._server.delete_attachment(each.name, each.uid)
             if answer.kind == "accepted":

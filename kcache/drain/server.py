@@ -28,6 +28,7 @@ class Answer:
         "accepted", "gone", "budget", "several_budgets", "namespace_terminating", "failed", "lost"
     ]
     message: str = ""
+    retry_after: float | None = None
 
 
 class Server:
@@ -165,11 +166,13 @@ def _explain(error: ApiError, uid: str) -> Answer:
     if (status == 404 and _details(error).get("name")) or (status == 409 and uid in message):
         return Answer("gone")
     if status == 429 and (cause := _cause(error, "DisruptionBudget")) is not None:
-        return Answer("budget", cause or message)
+        return Answer("budget", cause or message, _details(error).get("retryAfterSeconds"))
     if status == 500 and "more than one PodDisruptionBudget" in message:
         return Answer("several_budgets", message)
     if _cause(error, "NamespaceTerminating") is not None:
-        return Answer("namespace_terminating", "its namespace is being deleted, and it with that")
+        return Answer(
+            "namespace_terminating", "it cannot be evicted, but will go with its namespace"
+        )
     return Answer("lost" if status >= 500 else "failed", message)
 
 

@@ -9,6 +9,7 @@ import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from kubernetes_asyncio.client import ApiException
 
 from kcache.drain import Drainer, DrainError
 from tests.benchmarks.population import send
@@ -150,8 +151,11 @@ class Scene:
 
     async def set_pod_status(self, name, *, phase="Running", ready=True):
         status = {"phase": phase, "conditions": [{"type": "Ready", "status": str(ready)}]}
-        with contextlib.suppress(Exception) if self._drains else contextlib.nullcontext():
-            await self.patch(f"{self.pods}/{name}/status", {"status": status})  # It may be gone.
+        try:
+            await self.patch(f"{self.pods}/{name}/status", {"status": status})
+        except ApiException as error:
+            if error.status not in (404, 409) or not self._drains:  # A drain may have been quicker.
+                raise
 
     async def priority(self, value):
         """The fields that give a pod this priority."""

@@ -6,9 +6,11 @@ import time
 import pytest
 from kubernetes_asyncio.client import ApiException
 
+import kcache
 from kcache.drain import Drainer
 from tests.drain.scene import codes, fake_only, short
-from tests.support import until
+from tests.proxy import Proxy
+from tests.support import status, until
 
 
 async def test_an_exhausted_budget_gets_no_eviction_until_it_opens(scene):
@@ -173,8 +175,8 @@ async def test_a_budget_whose_status_lags_is_not_called_hopeless(scene):
     assert {event.reason.code for event in drain.events if event.reason} == {"budget"}
 
 
-@pytest.mark.parametrize(("budgets", "status"), [(1, 429), (2, 500)])
-async def test_the_safety_retry_is_for_each_budget_not_each_pod(scene, budgets, status):
+@pytest.mark.parametrize(("budgets", "code"), [(1, 429), (2, 500)])
+async def test_the_safety_retry_is_for_each_budget_not_each_pod(scene, budgets, code):
     for number in range(4):
         await scene.pod(f"a{number}")
         await scene.pod(f"b{number}", nodeName=scene.other_node)
@@ -182,8 +184,8 @@ async def test_the_safety_retry_is_for_each_budget_not_each_pod(scene, budgets, 
         await scene.budget(f"web-{number}")
     began = time.monotonic()
     drains = [scene.start(node, retry_interval=0.1) for node in (scene.node, scene.other_node)]
-    await drains[0].until(lambda: scene.evictions.get(status, 0) >= 3)
-    assert scene.evictions[status] <= (time.monotonic() - began) / 0.1
+    await drains[0].until(lambda: scene.evictions.get(code, 0) >= 3)
+    assert scene.evictions[code] <= (time.monotonic() - began) / 0.1
 
 
 @fake_only
@@ -232,3 +234,53 @@ async def test_a_refusal_by_a_budget_that_the_cache_lacks_is_not_repeated(scene,
             await scene.set_budget(allowed=1)
         await drain
     assert scene.evictions == {429: 1, 201: 2}
+
+
+@fake_only
+async def test_a_version_that_shows_only_some_evictions_frees_no_slot(scene, cluster):
+    for name in "abc":
+        await scene.pod(name)
+    await scene.budget(allowed=2)
+    async with (
+        Proxy(cluster.configuration) as proxy,
+        kcache.ApiClient(proxy.configuration, discovery_cache=None) as api,
+        Drainer(api),
+    ):
+        budgets = await api.lister("pdb", raw=True)
+        with (
+            cluster.faults.hold_watches(resource="pods"),
+            cluster.faults.hold_watches(resource="no"),
+        ):
+            with cluster.faults.hold_watches(resource="pdb"):
+                drain = scene.start(api=api)
+                await drain.seen("evicted", "a", "b")
+                proxy.hold_watches()
+            proxy.release_watches(1)
+            await until(lambda: budgets.list()[0]["status"]["disruptionsAllowed"] == 1)
+            proxy.release_watches()
+        await drain.seen("gone", "a", "b")
+        assert api.statistics().requests.by_method["POST"] == {201: 2}
+        await drain.cancel()
+
+
+@fake_only
+async def test_a_refusal_with_retry_after_is_retried_though_nothing_changes(scene, cluster):
+    await scene.pod("a", ready=False)
+    await scene.budget()
+    causes = [{"reason": "DisruptionBudget", "message": "still being processed"}]
+    details = {"details": {"causes": causes, "retryAfterSeconds": 0.05}}
+    cluster.faults.respond(429, body=status(429, "TooMany") | details, resource="pods/eviction")
+    await scene.start(timeout=60)
+    assert scene.evictions == {429: 1, 201: 1}
+
+
+@fake_only
+async def test_a_budget_with_no_generation_can_change(scene, cluster):
+    await scene.pod("a")
+    metadata = {"name": "web", "namespace": scene.namespace}
+    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}
+    cluster.objects.seed(budget | {"spec": {"selector": {}}})
+    drain = scene.start()
+    await drain.blocked("a", "budget")
+    await scene.set_budget(allowed=1)
+    assert short((await drain).evicted) == ["a"]

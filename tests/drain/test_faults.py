@@ -256,3 +256,58 @@ async def test_other_bad_input_sends_nothing(kcache_client, fake_apiserver):
         with pytest.raises(TypeError, match=r"needs a kcache\.ApiClient"):
             Drainer(stock)
     assert not fake_apiserver.requests
+
+
+@fake_only
+@pytest.mark.parametrize("lie", ["the cache skips it", "evictions find no such pod"])
+async def test_a_server_that_keeps_listing_a_pod_is_asked_sparingly(scene, cluster, lie):
+    await scene.pod("a", app="other" if lie == "the cache skips it" else "web")
+    async with Drainer(scene.api, timeout=0.3, pod_selector="app=web") as drainer:
+        if lie == "the cache skips it":
+            cluster.faults.hold_watches(resource="pods")
+            await scene.patch(f"{scene.pods}/a", {"metadata": {"labels": {"app": "web"}}})
+        else:
+            missing = status(404, "NotFound") | {"details": {"name": "a"}}
+            cluster.faults.respond(404, body=missing, times=None, **EVICTION)
+        with pytest.raises(DrainError, match="timed out") as caught:
+            await drainer.drain(scene.node)
+    assert short(caught.value.result.blocked) == ["a"]
+    confirmations = cluster.requests.matching(where=lambda r: "fieldSelector" in r.query)
+    assert len(confirmations) <= 1 + caught.value.result.seconds
+
+
+@fake_only
+async def test_caches_that_cannot_sync_do_not_linger(scene, cluster):
+    cluster.faults.deny(resource="volumeattachments")
+    await scene.start().fails("forbidden")
+    await until(lambda: not scene.api.statistics().informers)
+
+
+@fake_only
+@pytest.mark.parametrize(
+    ("hung", "text"),
+    [
+        (
+            {"resource": "persistentvolumes"},
+            "no word from the server about .*(?i:persistentvolume)",
+        ),
+        ({"verb": "patch"}, "timed out after"),
+        ({"where": lambda request: "fieldSelector" in request.query}, "timed out after"),
+    ],
+)
+async def test_a_server_that_hangs_cannot_outlast_the_timeout(
+    scene, cluster, monkeypatch, hung, text
+):
+    monkeypatch.setattr("kcache.drain.run._TIME_TO_ANSWER", 0.3)
+    cluster.faults.hang(**hung)
+    assert re.search(text, str(await scene.start(timeout=0.05).fails("timeout")))
+
+
+@fake_only
+async def test_a_drain_may_have_no_timeout(scene):
+    await scene.pod("a")
+    await scene.budget()
+    drain = scene.start(timeout=math.inf, retry_interval=math.inf)
+    await drain.blocked("a", "budget")
+    await scene.set_budget(allowed=1)
+    assert short((await drain).evicted) == ["a"]

@@ -4,7 +4,7 @@ import pytest
 
 import kcache
 from kcache.drain import Drainer
-from tests.drain.scene import codes, owner, short
+from tests.drain.scene import codes, fake_only, owner, short
 
 EMPTY_DIR = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 UNMANAGED = {"metadata": {"ownerReferences": []}}
@@ -148,18 +148,16 @@ async def test_a_pod_that_keeps_coming_back_is_bounded_and_reported(scene):
     assert codes(error.result.blocked) == {"weed-4": "keeps_returning"}
 
 
-async def test_many_late_pods_of_one_owner_are_not_taken_for_returns(scene):
+@fake_only
+async def test_many_late_pods_of_one_owner_are_not_taken_for_returns(scene, cluster):
     await scene.pod("first", **SLOW)
     drain = scene.start()
     await drain.seen("evicted", "first")
-    await scene.budget()
-    await scene.settle()
-    for number in range(6):
-        await scene.pod(f"late-{number}", **SLOW)
-    await drain.seen("found", "late-5")
-    assert not any(
-        event.reason and event.reason.code == "keeps_returning" for event in drain.events
-    )
+    late = [f"late-{number}" for number in range(6)]
+    with cluster.faults.hang(resource="pods/eviction"):
+        for name in late:
+            await scene.pod(name)
+    await drain.seen("gone", *late)
 
 
 async def test_dry_run_writes_nothing_and_foresees_budgets(scene):

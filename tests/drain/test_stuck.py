@@ -98,3 +98,23 @@ async def test_deletes_carry_uids_and_are_retried(scene, cluster, blocked):
     deletes = cluster.requests.matching(verb="delete")
     assert [each.status for each in deletes] == [500, 200, 500, 200]
     assert {each.json()["preconditions"]["uid"] for each in deletes} == uids
+
+
+async def test_a_dry_run_warns_that_pods_would_be_deleted(scene, blocked):
+    await scene.set_node_status(conditions=condition("Ready", "False", 999))
+    result = await scene.start(delete_when_stuck=True, dry_run=True)
+    assert "pods would be deleted past their budgets" in result.warnings[0]
+    assert await scene.remaining() == ["a"]
+
+
+@fake_only
+async def test_an_uncordon_that_the_cache_missed_still_prevents_deletion(scene, cluster, blocked):
+    await Drainer(scene.api).cordon(scene.node)
+    async with Drainer(scene.api):
+        cluster.faults.hold_watches(resource="nodes")
+        with cluster.faults.hang(applied=True, times=1, verb="get", resource="nodes") as held:
+            drain = scene.start(timeout=0.05, delete_when_stuck=True)
+            await drain.until(lambda: held.hits)
+            await scene.patch(f"/api/v1/nodes/{scene.node}", {"spec": {"unschedulable": False}})
+        await drain.fails("uncordoned")
+    assert await scene.remaining() == ["a"]

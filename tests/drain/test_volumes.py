@@ -169,3 +169,12 @@ async def test_a_second_run_keeps_the_order_of_a_cancelled_one(scene, first_is_g
     await scene.move("b")
     assert not (await drain).warnings
     assert scene.evictions == {201: 2}
+
+
+async def test_a_pod_that_finishes_by_itself_is_not_followed(scene):
+    await with_volumes(scene, "job")
+    await scene.budget(app="job")
+    drain = scene.start()
+    await drain.blocked("job", "budget")
+    await scene.set_pod_status("job", phase="Succeeded", ready=False)
+    assert not (await drain).warnings
