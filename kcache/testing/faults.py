@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import Action
@@ -14,10 +14,8 @@ from kcache.testing.apiserver.messages import TEXT, Reply, Request, Stream, enco
 from kcache.testing.apiserver.refusals import Refusal
 from kcache.testing.apiserver.store import Snapshot
 from kcache.testing.gateway import Answer, Disconnect, Rule
+from kcache.testing.machinery import Machinery
 from kcache.testing.request_log import Match, Predicate, compile_match
-
-if TYPE_CHECKING:
-    from kcache.testing.server import Machinery
 
 _TOO_MANY = b"Too many requests, please try again later.\n"
 

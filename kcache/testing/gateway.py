@@ -247,7 +247,8 @@ class Gateway:
 
 def _response(request: Request, reply: Reply) -> web.Response:
     body, headers = reply.body, CIMultiDict(reply.headers)
-    headers.setdefault("Content-Type", reply.content_type)
+    if reply.status != 304:  # A client's cache would take it for the type of the stored body.
+        headers.setdefault("Content-Type", reply.content_type)
     if len(body) > _COMPRESS_ABOVE and "gzip" in request.headers.get("Accept-Encoding", ""):
         body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
     return web.Response(status=reply.status, body=body, headers=headers)

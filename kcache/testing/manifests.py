@@ -22,9 +22,18 @@ _MAX_VALUES = 1_000_000
 class _Loader(yaml.SafeLoader):
     """Yields only what JSON has: a date stays the text that it was written as."""
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        # PyYAML would keep the last of each key, and so lose a whole object without a word.
+        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        for number, key in enumerate(keys):
+            if any(key.value == earlier.value for earlier in keys[:number]):
+                line = key.start_mark.line + 1
+                raise ValueError(f"line {line} repeats {key.value!r}; is there a missing `---`?")
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
+
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def _number(loader: _Loader, node: yaml.ScalarNode) -> object:

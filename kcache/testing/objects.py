@@ -6,7 +6,7 @@ import builtins
 import os
 from collections.abc import Callable, Mapping
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -15,11 +15,9 @@ from kcache.objects.errors import ApiError
 from kcache.testing.apiserver.bodies import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from kcache.testing.apiserver.messages import JSON, Document, decode, dig
 from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, Resource
+from kcache.testing.machinery import Machinery
 from kcache.testing.manifests import load_manifests
 from kcache.testing.request_log import poll
-
-if TYPE_CHECKING:
-    from kcache.testing.server import Machinery
 
 _SET_BY_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
 
@@ -42,7 +40,9 @@ class Objects:
         for document in documents:
             if not isinstance(dig(document, "metadata", "name"), str):
                 raise ValueError(f"a {document['kind']} to seed has no metadata.name")
-        self._machinery.seed(documents)
+        if not self._machinery.seed(documents):
+            for document in documents:
+                self._load(document, "default", "Ignore")
 
     def load(
         self, source: str | os.PathLike[str], *, namespace: str = "default"
@@ -55,13 +55,20 @@ class Objects:
         documents = load_manifests(source)
         first = (NAMESPACES.kind, DEFINITIONS.kind)
         order = sorted(range(len(documents)), key=lambda n: documents[n]["kind"] not in first)
-        stored = {n: self._load(documents[n], namespace) for n in order}
+        stored = {}
+        for n in order:
+            kind, name = documents[n]["kind"], documents[n]["metadata"].get("name")
+            try:
+                stored[n] = self._load(documents[n], namespace)
+            except ApiError as error:
+                message = f"{kind} {name}: {error}"
+                raise ApiError(message, status=error.status, body=error.body) from None
         return [stored[n] for n in range(len(documents))]
 
     def create(self, body: Any, *, namespace: str | None = None) -> Document:
         document = self._document(body)
         namespace = namespace or dig(document, "metadata", "namespace")
-        return self._send("POST", _path(self._resource_of(document), namespace), document)
+        return self._send("POST", _path(self._machinery.resource_of(document), namespace), document)
 
     def get(self, resource: str | type, name: str, namespace: str | None = None) -> Document | None:
         try:
@@ -150,14 +157,14 @@ class Objects:
 
         await poll(lambda: self.get(resource, name, namespace) is None or None, timeout, failure)
 
-    def _load(self, document: Document, namespace: str) -> Document:
-        resource, metadata = self._resource_of(document), document["metadata"]
+    def _load(self, document: Document, namespace: str, validation: str = "Strict") -> Document:
+        resource, metadata = self._machinery.resource_of(document), document["metadata"]
         for key in _SET_BY_SERVER:
             metadata.pop(key, None)
         namespace = metadata.get("namespace") or namespace
         if resource.namespaced and self.get("namespaces", namespace) is None:
             self._send("POST", NAMESPACES.path(), {"metadata": {"name": namespace}})
-        query = {"fieldValidation": "Strict", "fieldManager": "kcache-testing"}
+        query = {"fieldValidation": validation, "fieldManager": "kcache-testing"}
         if metadata.get("name") and self.get(str(resource), metadata["name"], namespace):
             path = _path(resource, namespace, metadata["name"])
             stored = self._send("PATCH", path, document, APPLY_PATCH, query | {"force": "true"})
@@ -180,9 +187,6 @@ class Objects:
         if not (document.get("apiVersion") and document.get("kind")):
             raise ValueError("an object needs an apiVersion and a kind")
         return document
-
-    def _resource_of(self, document: Document) -> Resource:
-        return self._machinery.resource_of(document)
 
     def _send(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -14,25 +14,59 @@ if TYPE_CHECKING:
 try:
     from pytest_asyncio import fixture as async_fixture
 except ImportError:
-    async_fixture = pytest.fixture
+    # anyio's plugin, and pytest-asyncio before 0.17, run plain async fixtures.
+    async_fixture = pytest.fixture  # type: ignore[assignment]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("kcache").addoption(
+        "--kcache-real",
+        action="store_true",
+        help="put a real etcd and kube-apiserver, new for each test, behind fake_apiserver",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "fake_apiserver(**options): options for FakeApiServer")
+    config.addinivalue_line("markers", "kcache_client(**options): options for kcache.ApiClient")
 
 
 @pytest.fixture
 def fake_apiserver(request: pytest.FixtureRequest) -> Iterator[FakeApiServer]:
-    from kcache.testing import FakeApiServer
+    """A running kcache.testing.FakeApiServer, new for each test."""
+    options = _options(request, "fake_apiserver")
+    if not request.config.getoption("kcache_real"):
+        from kcache.testing import FakeApiServer
 
-    marker = request.node.get_closest_marker("fake_apiserver")
-    with FakeApiServer(**(marker.kwargs if marker else {})) as server:
+        with FakeApiServer(**options) as server:
+            yield server
+        return
+
+    from kcache.testing.relay import Relay, control_plane_for_relay
+
+    if fake_only := options.keys() - {"allow_unenforced"}:
+        pytest.skip(f"only the fake apiserver takes {', '.join(sorted(fake_only))}")
+    with control_plane_for_relay() as plane, Relay(plane, pytest.skip) as server:
         yield server
 
 
 @async_fixture
-async def kcache_client(fake_apiserver: FakeApiServer) -> AsyncIterator[ApiClient]:
+async def kcache_client(
+    request: pytest.FixtureRequest, fake_apiserver: FakeApiServer
+) -> AsyncIterator[ApiClient]:
+    """A kcache.ApiClient connected to `fake_apiserver`."""
     from kcache import ApiClient
 
-    async with ApiClient(fake_apiserver.configuration, discovery_cache=None) as api:
+    options: dict[str, Any] = {"discovery_cache": None} | _options(request, "kcache_client")
+    async with ApiClient(fake_apiserver.configuration, **options) as api:
         yield api
+
+
+def _options(request: pytest.FixtureRequest, marker: str) -> dict[str, Any]:
+    """Those of a test's marker override those of its class and module."""
+    options: dict[str, Any] = {}
+    for mark in request.node.iter_markers(marker):
+        if mark.args:
+            raise TypeError(f"pytest.mark.{marker} takes only keyword arguments")
+        options = {**mark.kwargs, **options}
+    return options

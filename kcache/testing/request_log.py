@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TypedDict, TypeVar, Unpack
 
 from kcache.objects.errors import UnknownResourceError
+from kcache.testing.apiserver.discovery import SUBRESOURCES, UNMODELLED_SUBRESOURCES
 from kcache.testing.apiserver.messages import READ_VERBS, WRITE_VERBS, Request
 from kcache.testing.apiserver.resources import Resource
 
@@ -17,6 +18,7 @@ Predicate = Callable[[Request], object]
 Resolver = Callable[[str | type], Resource]
 
 _VERBS = (*READ_VERBS, *WRITE_VERBS, "discovery", "other")
+_SUBRESOURCES = {*SUBRESOURCES, *UNMODELLED_SUBRESOURCES}
 _POLL_INTERVAL = 0.005
 
 
@@ -60,6 +62,8 @@ def compile_match(match: Match, resolve: Resolver) -> Predicate:
 
 def _resource(name: str | type, resolve: Resolver) -> tuple[str, str]:
     name, slash, subresource = name.partition("/") if isinstance(name, str) else (name, "", "")
+    if slash and subresource.partition("/")[0] not in _SUBRESOURCES:
+        raise UnknownResourceError(f"there is no subresource named {subresource!r}")
     try:
         resource = resolve(name)
         group, plural = resource.group, resource.plural

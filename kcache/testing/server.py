@@ -13,77 +13,12 @@ from kubernetes_asyncio.client import Configuration
 
 from kcache.objects.errors import UsageError
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
-from kcache.testing.apiserver.messages import Document, Reply, Request, Stream
-from kcache.testing.apiserver.model import Model
-from kcache.testing.apiserver.refusals import Refusal
-from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.messages import Request
 from kcache.testing.apiserver.settings import RELEASES, Settings
 from kcache.testing.faults import Faults
-from kcache.testing.gateway import Gateway
+from kcache.testing.machinery import FakeMachinery, Machinery
 from kcache.testing.objects import Objects
 from kcache.testing.request_log import RequestLog
-from kcache.testing.runner import Runner
-from kcache.testing.simulation.engine import Simulation
-
-
-class Machinery:
-    """What lies behind a server's public parts. Its plain methods are for the test's thread."""
-
-    gateway: Gateway
-
-    def __init__(self, settings: Settings) -> None:
-        self.runner = Runner()
-        self.model = Model(settings)
-        self.simulation = Simulation(self.model)
-        self.tokens = self.model.authority.tokens
-
-    async def open(self, log: RequestLog, port: int) -> None:
-        self.gateway = Gateway(self, log, port)
-        await self.gateway.listen()
-        self.model.watches.schedule_bookmarks()
-
-    async def close(self) -> None:
-        await self.gateway.close()
-
-    def authenticate(self, request: Request) -> None:
-        self.model.authority.authenticate(request)
-
-    async def serve(self, request: Request) -> Reply | Stream:
-        return await self.model.serve(request)
-
-    def resolve(self, name: str | type) -> Resource:
-        return self.model.catalog.resolve(name)
-
-    def resource_of(self, document: Document) -> Resource:
-        return self.model.catalog.for_kind(document["apiVersion"], document["kind"])
-
-    def send(
-        self, method: str, path: str, query: Mapping[str, str], content_type: str, body: bytes
-    ) -> Reply:
-        headers = {"Content-Type": content_type, "User-Agent": "kcache-testing"}
-        request = Request(method, path, query, headers, body, user=ADMIN)
-        try:
-            reply = self.runner.run(lambda: self.serve(request))
-        except Refusal as refusal:
-            return refusal.reply()
-        assert isinstance(reply, Reply)
-        return reply
-
-    def seed(self, documents: list[Document]) -> None:
-        def store() -> None:
-            try:
-                for document in documents:
-                    self.model.seed(self.resource_of(document), document)
-            finally:
-                self.model.settle()
-
-        self.runner.call(store)
-
-    def await_definition(self, definition: Document) -> None:
-        """The fake serves a definition as soon as it is stored."""
-
-    def reboot(self) -> None:
-        self.runner.call(self.model.store.compact)
 
 
 class FakeApiServer:
@@ -186,7 +121,7 @@ class FakeApiServer:
 
     @bookmark_interval.setter
     def bookmark_interval(self, seconds: float | None) -> None:
-        self._settings.bookmark_interval = _checked_interval(seconds)
+        self._machinery.model.settings.bookmark_interval = _checked_interval(seconds)
         self._machinery.runner.call(self._machinery.model.watches.schedule_bookmarks)
 
     def send_bookmarks(self) -> None:
@@ -201,7 +136,8 @@ class FakeApiServer:
         `delays` says how long each of "start", "stop", "budget", "detach" and "attach" takes.
         What takes no time has happened by the time the write that caused it returns.
         """
-        self._machinery.runner.call(lambda: self._machinery.simulation.configure(parts, delays))
+        simulation = self._machinery.simulation
+        self._machinery.runner.call(lambda: simulation.configure(parts, delays))
 
     def start(self) -> None:
         runner = self._machinery.runner
@@ -240,7 +176,7 @@ class FakeApiServer:
         self.stop()
 
     def _make_machinery(self) -> Machinery:
-        return Machinery(self._settings)
+        return FakeMachinery(self._settings)
 
 
 def _checked_interval(seconds: float | None) -> float | None:

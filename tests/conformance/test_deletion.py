@@ -110,6 +110,19 @@ def test_preconditions(api, key):
     assert api.delete("configmaps/a", {"preconditions": {key: metadata[key]}}).ok
 
 
+def test_delete_options_in_protobuf(api):
+    def delete(options):
+        envelope = b"k8s\0\n\x13\n\x02v1\x12\rDeleteOptions\x12%c%b" % (len(options), options)
+        headers = {"Content-Type": "application/vnd.kubernetes.protobuf"}
+        return api.delete("pods/a", envelope, headers=headers)
+
+    assert api.post("pods", pod(nodeName="n")).ok
+    assert delete(b"\x12\x03\n\x01x").status == 409  # preconditions.uid: x
+    assert delete(b"\x08\x00*\x03All").ok  # gracePeriodSeconds: 0, dryRun: All
+    metadata = delete(b'\x08\xac\x02"\x06Orphan')["metadata"]
+    assert (metadata["deletionGracePeriodSeconds"], metadata["finalizers"]) == (300, ["orphan"])
+
+
 def test_a_bad_policy_is_invalid(api):
     assert api.post("configmaps", config_map()).ok
     assert api.delete("configmaps/a", propagationPolicy="Soon").fields == {"propagationPolicy"}

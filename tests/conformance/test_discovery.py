@@ -48,7 +48,8 @@ def test_aggregated_discovery_of_the_core_group(api):
 
 def test_etags_need_their_quotes(api):
     tag = api.get("/api", headers=V2).headers["ETag"]
-    assert api.get("/api", headers=V2 | {"If-None-Match": tag}).status == 304
+    unchanged = api.get("/api", headers=V2 | {"If-None-Match": tag})
+    assert (unchanged.status, unchanged.headers["Content-Type"]) == (304, None)
     assert api.get("/api", headers=V2 | {"If-None-Match": tag.strip('"')}).status == 200
     assert api.get("/apis", headers=V2 | {"If-None-Match": tag}).status == 200
 

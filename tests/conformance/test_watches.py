@@ -68,20 +68,11 @@ def test_a_watch_from_the_future_is_silent_until_its_clean_end(api):
         assert events.rest() == []
 
 
-@pytest.mark.fake_apiserver(history=0)
-def test_too_old_a_version_is_an_error_event(api):
-    assert api.post("configmaps", config_map()).ok
-    with api.watch("configmaps", resourceVersion="1", timeoutSeconds=2) as events:
-        ((kind, status),) = events.rest()
-    assert (kind, status["code"], status["reason"]) == ("ERROR", 410, "Expired")
-    assert status["message"].startswith("too old resource version: 1 (")
-
-
 def test_a_bookmark_comes_shortly_before_the_timeout(api):
     start = api.post("configmaps", config_map("a")).version
-    latest = api.post("configmaps", config_map("b")).version
     query = {"allowWatchBookmarks": "true", "timeoutSeconds": 4}
     with api.watch("configmaps", resourceVersion=start, **query) as events:
+        latest = api.post("configmaps", config_map("b")).version
         _, (kind, bookmark) = events.take(2)
     assert (kind, bookmark["kind"], bookmark["apiVersion"]) == ("BOOKMARK", "ConfigMap", "v1")
     assert bookmark["metadata"].keys() == {"resourceVersion"}

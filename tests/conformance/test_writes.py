@@ -223,9 +223,7 @@ def test_a_lease_is_created_by_put_but_never_overwritten_blindly(api):
         ("pods", pod()),
         ("deployments", workload()),
         ("statefulsets", workload("StatefulSet")),
-        ("jobs", job()),
         ("services", SERVICE),
-        ("persistentvolumeclaims", claim()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -13,7 +13,6 @@ from tests.conformance.samples import (
     pod,
     workload,
 )
-from tests.conformance.wire import Wire
 
 
 @pytest.fixture
@@ -21,11 +20,6 @@ def objects(fake_apiserver):
     fake_apiserver.simulate()
     fake_apiserver.objects.seed(node("n1"), node("n2"))
     return fake_apiserver.objects
-
-
-@pytest.fixture
-def wire(fake_apiserver):
-    return Wire(fake_apiserver.configuration, "default")
 
 
 def placement(objects):

@@ -14,6 +14,7 @@ from kcache.testing.apiserver.store import Store
 
 _PRIORITY_CLASSES = BUILT_IN["priorityclasses.scheduling.k8s.io"]
 _SERVICE_RANGE = ipaddress.ip_network("10.96.0.0/16")
+_TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 PROTECTIONS = {
     "PersistentVolumeClaim": "kubernetes.io/pvc-protection",
     "PersistentVolume": "kubernetes.io/pv-protection",
@@ -52,10 +53,10 @@ def check_namespace(store: Store, resource: Resource, namespace: str, name: str 
         raise refusal
 
 
-def check_definition(store: Store, resource: Resource) -> None:
+def check_definition(store: Store, resource: Resource, name: str | None) -> None:
     if dig(store.get(DEFINITIONS, None, str(resource)), "metadata", "deletionTimestamp"):
         problem = "create not allowed while custom resource definition is terminating"
-        raise forbidden(resource.group, resource.plural, None, problem)
+        raise forbidden(resource.group, resource.plural, name, problem)
 
 
 def unenforced(resource: Resource, document: Document) -> str | None:
@@ -92,6 +93,8 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
             _admit_pod(store, new)
         case "Job":
             _label_job(new)
+        case "DaemonSet":
+            metadata.setdefault("annotations", {})[_TEMPLATE_GENERATION] = "1"
         case "Node":
             information = dict.fromkeys(model_schema("V1NodeSystemInfo")["required"], "")
             new["status"].setdefault("nodeInfo", information)

@@ -35,9 +35,10 @@ class Action(NamedTuple):
 
     def refusal(self) -> Refusal:
         scope = f"in the namespace {quote(self.namespace)}"
+        scope = scope if self.namespace else "at the cluster scope"
         problem = (
             f"User {quote(self.user)} cannot {self.verb} resource {quote(self.resource)}"
-            f" in API group {quote(self.group)} {scope if self.namespace else 'at the cluster scope'}"
+            f" in API group {quote(self.group)} {scope}"
         )
         return forbidden(self.group, self.resource.split("/")[0], self.name, problem)
 

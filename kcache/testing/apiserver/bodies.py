@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 import yaml
 
+from kcache.testing.apiserver.decoding import Decoder, Undecodable
 from kcache.testing.apiserver.deletion import DeleteOptions, read_delete_options
-from kcache.testing.apiserver.messages import JSON, Request, decode
+from kcache.testing.apiserver.messages import JSON, Document, Request, decode
+from kcache.testing.apiserver.protobuf import PROTOBUF, decode_delete_options
 from kcache.testing.apiserver.refusals import Refusal, invalid_options, required, unsupported
 from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.schemas import model_schema
 from kcache.testing.apiserver.writes import Write
 from kcache.testing.manifests import parse_yaml
 
@@ -30,7 +33,10 @@ def media_type(request: Request) -> str:
 def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/yaml")) -> Any:
     if media_type(request) not in accepted:
         message = "the body of the request was in an unknown format - accepted media types include"
-        raise Refusal(415, f"{message}: {', '.join(accepted)}")
+        message += f": {', '.join(accepted)}"
+        if media_type(request) == PROTOBUF:
+            message += ". kcache's fake apiserver does not read protobuf; `kubectl create -f` works"
+        raise Refusal(415, message)
     try:
         try:
             return decode(request.body)
@@ -40,6 +46,15 @@ def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/ya
         return next(parse_yaml(request.body.decode()), None)
     except (ValueError, msgspec.DecodeError, yaml.YAMLError, RecursionError) as error:
         raise Refusal(400, f"the body cannot be parsed: {error}") from None
+
+
+def as_model(body: Any, model: str) -> Document:
+    """Check the types in a body that is acted on and not stored."""
+    try:
+        document: Document = Decoder(defaults=False).built_in(body, model_schema(model))
+    except Undecodable as error:
+        raise Refusal(400, f"the body cannot be handled: {error}") from None
+    return document
 
 
 def read_write(request: Request, resource: Resource, subresource: str) -> Write:
@@ -69,7 +84,10 @@ def read_deletion(request: Request, write: Write) -> DeleteOptions:
     """A body, if there is one, replaces the query's options: even `dryRun`."""
     if request.body:
         write.dry_run = False
-        return read_delete_options(read_body(request))
+        binary = media_type(request) == PROTOBUF
+        return read_delete_options(
+            decode_delete_options(request.body) if binary else read_body(request)
+        )
     names = ("gracePeriodSeconds", "propagationPolicy", "orphanDependents")
     given = {name: request.query[name] for name in names if name in request.query}
     return read_delete_options(given, from_query=True)

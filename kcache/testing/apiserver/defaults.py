@@ -88,7 +88,12 @@ _CONSTANT: dict[str, Document] = {
     "V2HorizontalPodAutoscalerSpec": {"minReplicas": 1},
     "V1CustomResourceDefinitionSpec": {"conversion": {"strategy": "None"}},
     "ApiregistrationV1ServiceReference": {"port": 443},
-    "CoreV1Event": {"involvedObject": {}, "source": {}},
+    "CoreV1Event": {
+        **dict.fromkeys(["firstTimestamp", "lastTimestamp", "eventTime"]),
+        **dict.fromkeys(["reportingComponent", "reportingInstance"], ""),
+        "involvedObject": {},
+        "source": {},
+    },
 }
 
 

@@ -20,7 +20,7 @@ from kcache.testing.apiserver.views import not_acceptable, offers
 _AGGREGATED_GROUP = "apidiscovery.k8s.io"
 _READ_WRITE = ("get", "patch", "update")
 # The group, version and kind of each subresource's body where it is not its parent's, and verbs.
-_SUBRESOURCES = {
+SUBRESOURCES = {
     "status": (None, _READ_WRITE),
     "finalize": (None, ("update",)),
     "scale": (("autoscaling", "v1", "Scale"), _READ_WRITE),
@@ -28,10 +28,12 @@ _SUBRESOURCES = {
     "eviction": (("policy", "v1", "Eviction"), ("create",)),
     "token": (("authentication.k8s.io", "v1", "TokenRequest"), ("create",)),
 }
+UNMODELLED_SUBRESOURCES = {"log", "exec", "attach", "portforward", "proxy"}
+UNMODELLED_SUBRESOURCES |= {"ephemeralcontainers", "resize"}
 
 
 def subresource_verbs(name: str) -> tuple[str, ...]:
-    return _SUBRESOURCES[name][1]
+    return SUBRESOURCES[name][1]
 
 
 def unknown_path(group: str) -> Refusal:
@@ -191,7 +193,7 @@ def _entries(resource: Resource) -> Iterator[Document]:
     names = {"name": resource.plural, "singularName": resource.singular}
     yield common | names | {"verbs": resource.verbs} | _aliases(resource)
     for name in resource.subresources:
-        body, verbs = _SUBRESOURCES[name]
+        body, verbs = SUBRESOURCES[name]
         entry = common | {"name": f"{resource.plural}/{name}", "singularName": "", "verbs": verbs}
         yield entry | {key: value for key, value in _kind(*body or ("", "", "")).items() if value}
 
@@ -211,7 +213,7 @@ def _aggregated_entry(resource: Resource) -> Document:
         "verbs": resource.verbs,
     }
     for name in resource.subresources:
-        body, verbs = _SUBRESOURCES[name]
+        body, verbs = SUBRESOURCES[name]
         kind = _kind(*body) if body else entry["responseKind"]
         subresource = {"subresource": name, "responseKind": kind, "verbs": verbs}
         entry.setdefault("subresources", []).append(subresource)

@@ -50,6 +50,8 @@ def requested_version(request: Request) -> int | None:
     if not (text.isascii() and text.isdigit() and len(text) < 20):
         problem = f"strconv.ParseUint: parsing {quote(text)}: invalid syntax"
         cause = bad_value("resourceVersion", text, problem)
+        if request.verb == "list":
+            raise Refusal(400, f"invalid resource version: {cause.field}: {cause.message}")
         raise Refusal(500, f"{cause.field}: {cause.message}", reason="")
     return int(text)
 

@@ -13,6 +13,7 @@ from kcache.testing.apiserver.authorization import Action, Authority
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import delete
 from kcache.testing.apiserver.discovery import (
+    UNMODELLED_SUBRESOURCES,
     Discovery,
     subresource_verbs,
     unavailable,
@@ -52,8 +53,15 @@ from kcache.testing.apiserver.views import View
 from kcache.testing.apiserver.watches import Watches
 from kcache.testing.apiserver.writes import Write, Writer
 
-_UNMODELLED_SUBRESOURCES = {"log", "exec", "attach", "portforward", "proxy"}
-_UNMODELLED_SUBRESOURCES |= {"ephemeralcontainers", "resize"}
+# The requests that ask for something to be done, with the models of their bodies.
+_ACTIONS = {
+    "pods/eviction": "V1Eviction",
+    "pods/binding": "V1Binding",
+    "bindings": "V1Binding",
+    "serviceaccounts/token": "AuthenticationV1TokenRequest",
+    "selfsubjectaccessreviews": "V1SelfSubjectAccessReview",
+    "subjectaccessreviews": "V1SubjectAccessReview",
+}
 
 
 class Model:
@@ -141,15 +149,14 @@ class Model:
                 raise unknown_path(target.group)
             verbs = ("list", "watch")
         if subresource := target.subresource:
-            if not resource.group and subresource.split("/")[0] in _UNMODELLED_SUBRESOURCES:
+            if not resource.group and subresource.split("/")[0] in UNMODELLED_SUBRESOURCES:
                 raise not_modelled(request.resource)
             if subresource not in resource.subresources:
                 missing = not_found(resource, target.name or "")
                 raise missing if resource.custom else unknown_path(target.group)
             verbs = subresource_verbs(subresource)
-        elif request.verb in ("create", "update", "patch"):
-            if (request.verb == "create") == bool(target.name):
-                raise no_such_method()
+        elif request.verb in (("create",) if target.name else ("update", "patch")):
+            raise no_such_method()
         if request.verb not in verbs:
             raise no_such_method()
         return resource
@@ -188,9 +195,11 @@ class Model:
         return 200, self._update(write, body, self.writer.existing(write))
 
     def _post(self, request: Request, write: Write, body: Any) -> Document:
-        if not isinstance(body, dict):
-            raise Refusal(400, "the body is not a JSON object")
-        match "" if write.resource.custom else request.resource:
+        if write.resource.custom:
+            return self.writer.create(write, body)
+        if request.resource in _ACTIONS:
+            body = bodies.as_model(body, _ACTIONS[request.resource])
+        match request.resource:
             case "pods/eviction":
                 return evict(self.writer, write, body)
             case "pods/binding" | "bindings":

@@ -73,9 +73,9 @@ class Ownership:
         # A dropped list item goes whole, unless another manager owns the item itself.
         owned = set().union(*self._paths.values())
         dropped = {p for p in before - paths if p not in (owned if p[-1][0] == "k" else kept)}
-        merged = _prune(merged, self._schema, (), dropped, kept)
-        self._disown(self._compare(live, merged)[1])
-        return merged
+        result: Document = _prune(merged, self._schema, (), dropped, kept)
+        self._disown(self._compare(live, result)[1])
+        return result
 
     def write(self, document: Document) -> None:
         entries = [

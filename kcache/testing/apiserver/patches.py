@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kcache.testing.apiserver.messages import Document
+from kcache.testing.apiserver.messages import Document, dig
 from kcache.testing.apiserver.refusals import Refusal, not_modelled, quote
 from kcache.testing.apiserver.schemas import ANYTHING, MERGE_KEY, Schema, child
 
@@ -84,8 +84,10 @@ def strategic_patch(target: Any, patch: Document, schema: Schema) -> Document:
             result.pop(key, None)
         elif isinstance(value, dict):
             result[key] = strategic_patch(result.get(key), value, field)
-        elif isinstance(value, list) and MERGE_KEY in field:
+        elif isinstance(value, list) and MERGE_KEY in field and key in result:
             result[key] = _merge_list(_items(result, key), value, field)
+        elif isinstance(value, list):
+            result[key] = [item for item in value if dig(item, "$patch") is None]
         else:
             result[key] = value
     for key in result:

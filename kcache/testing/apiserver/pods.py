@@ -70,7 +70,7 @@ def evict(writer: Writer, write: Write, body: Document) -> Document:
 def bind(writer: Writer, write: Write, body: Document) -> Document:
     _check_target(writer, write, body, "Binding")
     node = dig(body, "target", "name")
-    if not node or not isinstance(node, str):
+    if not node:
         raise Refusal(500, "target.name: Required value", reason="")
     pod = writer.existing(write)
     name = pod["metadata"]["name"]

@@ -58,7 +58,7 @@ class Cause(NamedTuple):
 
 
 def quote(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def required(field: str, detail: str = "") -> Cause:
@@ -85,7 +85,8 @@ def unsupported(field: str, value: Any, choices: Sequence[Any]) -> Cause:
 
 def identify(group: str, kind: str, name: str | None) -> Document:
     """The `details` that say which object a `Status` is about."""
-    return {key: value for key, value in dict(name=name, group=group, kind=kind).items() if value}
+    details = {"name": name, "group": group, "kind": kind}
+    return {key: value for key, value in details.items() if value}
 
 
 def qualify(name: str, group: str) -> str:

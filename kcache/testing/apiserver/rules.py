@@ -212,7 +212,7 @@ def _lease(new: Document, _: Document | None) -> Causes:
 
 
 def _event(new: Document, _: Document | None) -> Causes:
-    if "involvedObject" not in new or "eventTime" in new:
+    if "involvedObject" not in new or new.get("eventTime"):
         return
     namespace = new["involvedObject"].get("namespace", "")
     if (namespace or "default") != new["metadata"]["namespace"]:

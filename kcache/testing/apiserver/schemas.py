@@ -126,7 +126,7 @@ def _field_schema(model: str, key: str, type_name: str) -> Schema:
         return {"type": "object", MAP_TYPE: "atomic"} | ANYTHING
     schema = _type_schema(type_name)
     keys = _MERGED_LISTS.get(model, {}).get(key)
-    if key == "conditions" and schema.get("type") == "array":
+    if key == "conditions" and type_name.startswith("list") and "CustomResource" not in model:
         keys = "type"
     if keys is not None:
         names = keys.split()

@@ -30,7 +30,8 @@ _NAME_RULES = {
     "label": (
         _LABEL,
         63,
-        f"a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', {_ENDS}",
+        "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-',"
+        f" {_ENDS}",
     ),
     "service": (
         rf"(?=[a-z]){_LABEL}",
@@ -54,7 +55,7 @@ _BOUNDS = [
     ("minimum", "exclusiveMinimum", operator.ge, operator.gt, "greater than"),
     ("maximum", "exclusiveMaximum", operator.le, operator.lt, "less than"),
 ]
-_SIZES = {str: "Length", list: "Items", dict: "Properties"}
+_SIZES: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 
 
 def check_name(field: str, name: str, rule: str) -> Iterator[Cause]:

@@ -125,6 +125,7 @@ class Watches:
         watch.after = version
         for change in collection.history:
             watch.offer(change)
+        watch.after = max(version, collection.latest)
 
     def _begin(self, watch: _Watch) -> bool:
         version = self._reached(watch)

@@ -71,7 +71,7 @@ class Writer:
             shown = metadata.get("name") or metadata.get("generateName")
             admission.check_namespace(self.store, resource, metadata["namespace"], shown)
         if resource.custom:
-            admission.check_definition(self.store, resource)
+            admission.check_definition(self.store, resource, metadata.get("name"))
         if "status" in resource.subresources and resource.kind != "Node":
             new.pop("status", None)
         if ownership is None:

@@ -79,7 +79,7 @@ class World:
 
     def get(self, ref: Ref) -> Document | None:
         resource = self.resource(ref)
-        return resource and self.store.get(resource, ref.namespace, ref.name)
+        return self.store.get(resource, ref.namespace, ref.name) if resource else None
 
     def all(self, *key: str | None) -> list[Document]:
         return [document for ref in self.find(*key) if (document := self.get(ref))]

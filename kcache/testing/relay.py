@@ -1,0 +1,155 @@
+"""The fake's front, with its request log and faults, before a real apiserver."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import aiohttp
+from yarl import URL
+
+from kcache.objects.errors import UnknownResourceError
+from kcache.testing.access import ADMIN
+from kcache.testing.apiserver.authorization import ANONYMOUS
+from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, Stream, decode
+from kcache.testing.apiserver.model import Model
+from kcache.testing.apiserver.resources import DEFINITIONS, Resource, defined_by
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.control_plane import ControlPlane
+from kcache.testing.errors import ControlPlaneError
+from kcache.testing.machinery import Machinery
+from kcache.testing.programs import find_programs
+from kcache.testing.server import FakeApiServer
+from kcache.testing.simulation.engine import Simulation
+
+_REQUEST_HEADERS = ("Accept", "Content-Type", "User-Agent", "If-None-Match")
+_REPLY_HEADERS = ("content-type", "etag", "retry-after", "warning")
+_DEFINITION_TIMEOUT = 60
+
+
+def control_plane_for_relay() -> ControlPlane:
+    """One that starts out as much like the fake as a real one can."""
+    has_controllers = (find_programs(None) / "kube-controller-manager").exists()
+    return ControlPlane(
+        # With an etcd before 3.5.13, the watch cache fails watches that give no version.
+        apiserver_flags=["--watch-cache=false"],
+        controllers=["namespace", "pvc-protection", "pv-protection"] if has_controllers else [],
+    )
+
+
+class Relay(FakeApiServer):
+    """`unsupported` is called when a test uses something that only the fake can do."""
+
+    def __init__(self, plane: ControlPlane, unsupported: Callable[[str], NoReturn]) -> None:
+        self._plane = plane
+        self._unsupported = unsupported
+        super().__init__()
+
+    def _make_machinery(self) -> Machinery:
+        return _RelayMachinery(self._settings, self._plane, self._unsupported)
+
+
+class _RelayMachinery(Machinery):
+    def __init__(
+        self, settings: Settings, plane: ControlPlane, unsupported: Callable[[str], NoReturn]
+    ) -> None:
+        super().__init__(settings)
+        self._plane = plane
+        self._unsupported = unsupported
+        self._upstream = plane.configuration_for(ADMIN)
+
+    @property
+    def model(self) -> Model:
+        self._unsupported("a real apiserver's storage, bookmarks and discovery cannot be steered")
+
+    @property
+    def simulation(self) -> Simulation:
+        self._unsupported("a real control plane has no simulated controllers")
+
+    async def open(self, log: list[Request], port: int) -> None:
+        context = ssl.create_default_context(cafile=self._upstream.ssl_ca_cert)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=context, limit=0), timeout=aiohttp.ClientTimeout()
+        )
+        await super().open(log, port)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._session.close()
+
+    def authenticate(self, request: Request) -> None:
+        # Any other token, such as a service account's, is for the real server to judge.
+        if request.token is None or request.token in self.tokens:
+            super().authenticate(request)
+
+    async def serve(self, request: Request) -> Reply | Stream:
+        headers = {
+            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
+        }
+        if not request.user:
+            headers["Authorization"] = request.headers["Authorization"]
+        else:
+            headers["Authorization"] = self._upstream.api_key["BearerToken"]
+            if request.user not in (ADMIN, ANONYMOUS):
+                headers["Impersonate-User"] = request.user
+        url = URL(self._plane.url + request.path, encoded=True).with_query(request.query)
+        response = await self._session.request(
+            request.method, url, data=request.body or None, headers=headers
+        )
+        if request.verb == "watch" and response.status == 200:
+            stream = Stream(request)
+            stream.on_close = asyncio.create_task(_forward(response, stream)).cancel
+            return stream
+        async with response:
+            kept = [each for each in response.headers.items() if each[0].lower() in _REPLY_HEADERS]
+            return Reply(response.status, await response.read(), headers=kept)
+
+    def resolve(self, name: str | type) -> Resource:
+        with contextlib.suppress(UnknownResourceError):
+            return super().resolve(name)
+        self._learn_definitions()
+        return super().resolve(name)
+
+    def resource_of(self, document: Document) -> Resource:
+        with contextlib.suppress(UnknownResourceError):
+            return super().resource_of(document)
+        self._learn_definitions()
+        return super().resource_of(document)
+
+    def seed(self, documents: list[Document]) -> bool:
+        return False
+
+    def await_definition(self, definition: Document) -> None:
+        deadline = time.monotonic() + _DEFINITION_TIMEOUT
+        for resource in defined_by(definition):
+            while self.send("GET", resource.path(), {"limit": "1"}, JSON, b"").status != 200:
+                if time.monotonic() > deadline:
+                    raise ControlPlaneError(
+                        f"{resource} is not served after {_DEFINITION_TIMEOUT} s"
+                    )
+                time.sleep(0.02)
+
+    def reboot(self) -> None:
+        self._plane.restart_apiserver()
+
+    def _learn_definitions(self) -> None:
+        for each in decode(self.send("GET", DEFINITIONS.path(), {}, JSON, b"").body)["items"]:
+            self._model.catalog.define(each["metadata"]["name"], defined_by(each))
+
+
+async def _forward(response: aiohttp.ClientResponse, stream: Stream) -> None:
+    pending = b""
+    try:
+        async for chunk in response.content.iter_any():
+            *lines, pending = (pending + chunk).split(b"\n")
+            for line in lines:
+                stream.push(line + b"\n")
+    except aiohttp.ClientError:
+        stream.cut = True
+    finally:
+        response.close()
+        stream.end()

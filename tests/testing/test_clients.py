@@ -1,0 +1,154 @@
+"""Other people's clients, against the fake."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from kubernetes import client, config, dynamic, watch
+
+from kcache.testing.programs import find_programs
+from tests.conformance.samples import budget, config_map, definition, make, node, workload
+from tests.conformance.wire import eventually
+
+KOPF_OPERATOR = """
+import kopf
+
+@kopf.on.create("widgets")
+def created(spec, **_):
+    return {"size": spec["size"]}
+
+@kopf.on.update("widgets")
+def updated(spec, **_):
+    return {"size": spec["size"]}
+
+@kopf.on.delete("widgets")
+def deleted(**_):
+    pass
+"""
+
+
+def test_the_official_client(fake_apiserver, tmp_path):
+    with config.new_client_from_config(str(fake_apiserver.kubeconfig)) as api:
+        apps = client.AppsV1Api(api)
+        created = apps.create_namespaced_deployment("default", workload())
+        created.spec.replicas = 2
+        apps.replace_namespaced_deployment("a", "default", created)
+        apps.patch_namespaced_deployment_scale("a", "default", {"spec": {"replicas": 3}})
+        apps.delete_namespaced_deployment("a", "default")
+        seen, version = [], created.metadata.resource_version
+        watcher = watch.Watch()
+        for event in watcher.stream(
+            apps.list_namespaced_deployment, "default", resource_version=version
+        ):
+            seen.append((event["type"], event["object"].spec.replicas))
+            if event["type"] == "DELETED":
+                watcher.stop()
+        assert seen == [("MODIFIED", 2), ("MODIFIED", 3), ("DELETED", 3)]
+        generic = dynamic.DynamicClient(api, cache_file=tmp_path / "discovery.json")
+        config_maps = generic.resources.get(api_version="v1", kind="ConfigMap")
+        config_maps.server_side_apply(body=config_map(), namespace="default", field_manager="me")
+        assert config_maps.get("a", "default").data.k == "v"
+
+
+async def test_kopf(fake_apiserver, tmp_path):
+    objects = fake_apiserver.objects
+    objects.seed(definition())
+    objects.create(make("example.com/v1", "Widget", "a", spec={"size": 1}))
+    (tmp_path / "handlers.py").write_text(KOPF_OPERATOR)
+    command = [sys.executable, "-m", "kopf", "run", "--all-namespaces", tmp_path / "handlers.py"]
+    environment = os.environ | {"KUBECONFIG": str(fake_apiserver.kubeconfig)}
+    with subprocess.Popen(command, env=environment) as kopf:  # noqa: ASYNC220
+        try:
+            await objects.wait_for(
+                "widget", "a", until=lambda w: w["status"]["created"], timeout=120
+            )
+            objects.patch("widget", "a", body={"spec": {"size": 2}})
+            found = await objects.wait_for(
+                "widget", "a", until=lambda w: w["status"]["updated"], timeout=120
+            )
+            assert found["status"]["updated"] == {"size": 2} and found["metadata"]["finalizers"]
+            objects.delete("widget", "a")
+            await objects.wait_gone("widget", "a", timeout=120)
+        finally:
+            kopf.kill()
+
+
+class Kubectl:
+    def __init__(self, server):
+        self.command = [find_programs(None) / "kubectl", "--kubeconfig", server.kubeconfig]
+
+    def run(self, line, document=None):
+        given = None if document is None else json.dumps(document)
+        command = [*self.command, *line.split()]
+        return subprocess.run(command, input=given, capture_output=True, text=True, check=False)
+
+    def __call__(self, line, document=None):
+        result = self.run(line, document)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+
+@pytest.fixture
+def kubectl(fake_apiserver):
+    return Kubectl(fake_apiserver)
+
+
+# kubectl comes with the real control plane, hence the marks.
+@pytest.mark.real
+def test_kubectl_manages_a_deployment(kubectl):
+    assert "created" in kubectl("apply -f -", workload())
+    assert "unchanged" in kubectl("apply -f -", workload())
+    assert "configured" in kubectl("apply -f -", workload(minReadySeconds=5))
+    kubectl("label deploy a tier=web")
+    kubectl('patch deploy a -p {"spec":{"revisionHistoryLimit":2}}')
+    kubectl("scale deploy a --replicas=3")
+    kubectl("scale deploy a --current-replicas=3 --replicas=4")
+    kubectl("set image deploy/a main=app:2")
+    fields = "{.spec.minReadySeconds},{.spec.revisionHistoryLimit},{..image}"
+    assert kubectl(f"get deploy a -o jsonpath={fields}") == "5,2,app:2"
+    assert kubectl("get all -l tier=web --no-headers").split()[:2] == ["deployment.apps/a", "0/4"]
+    kubectl("apply --server-side --force-conflicts -f -", workload())
+    assert "Name:" in kubectl("describe deploy a")
+    assert "deleted" in kubectl("delete deploy a")
+    assert "NotFound" in kubectl.run("get deploy a").stderr
+
+
+@pytest.mark.real
+def test_kubectl_creates_from_files_and_validates(kubectl):
+    kubectl("create -f -", definition())
+    kubectl("wait --for condition=Established crd/widgets.example.com")
+    kubectl("create -f -", make("example.com/v1", "Widget", "a"))
+    kubectl("apply -f -", make("example.com/v1", "Widget", "b"))
+    assert kubectl("get widgets -o name").split() == [f"widget.example.com/{n}" for n in "ab"]
+    assert 'unknown field "dat"' in kubectl.run("create -f -", config_map() | {"dat": {}}).stderr
+    assert "kubectl create -f" in kubectl.run("create configmap a").stderr
+    assert "Forbidden" in kubectl.run("--context alice get pods").stderr
+
+
+@pytest.mark.real
+def test_kubectl_watches(fake_apiserver, kubectl):
+    fake_apiserver.objects.create(config_map("a"))
+    command = [*kubectl.command, "get", "configmaps", "-w", "--no-headers"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(lambda: fake_apiserver.watches)
+            fake_apiserver.objects.create(config_map("b"))
+            assert [process.stdout.readline().split()[0] for _ in "ab"] == ["a", "b"]
+        finally:
+            process.kill()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("flags", ["", "--disable-eviction"])
+def test_kubectl_drains(fake_apiserver, kubectl, flags):
+    objects = fake_apiserver.objects
+    fake_apiserver.simulate()
+    objects.seed(node("n1"), node("n2"))
+    for each in (workload(replicas=4), workload("DaemonSet", "agent"), budget(maxUnavailable=2)):
+        objects.create(each)
+    result = kubectl.run(f"drain n1 --ignore-daemonsets --timeout=60s {flags}")
+    assert "node/n1 drained" in result.stdout, result.stderr
+    assert [p["spec"]["nodeName"] for p in objects.list("po", label_selector="app=a")] == ["n2"] * 4
+    assert "SchedulingDisabled" in kubectl("get node n1")

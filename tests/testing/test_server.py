@@ -1,0 +1,206 @@
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kubernetes_asyncio import client
+
+import kcache
+import kcache.testing
+from kcache.testing import FakeApiServer
+from tests.conformance.samples import config_map, definition, make, pod
+from tests.conformance.test_discovery import V2
+from tests.conformance.wire import Wire, eventually
+
+
+def test_every_public_name_loads():
+    assert all(getattr(kcache.testing, name).__name__ == name for name in kcache.testing.__all__)
+
+
+def test_stopping_leaves_nothing_behind_even_with_requests_open():
+    threads = set(threading.enumerate())
+    server = FakeApiServer()
+    server.start()
+    wire, kubeconfig = Wire(server.configuration, "default"), server.kubeconfig
+    with wire.watch("pods"):
+        server.stop()
+    assert set(threading.enumerate()) <= threads and not kubeconfig.exists()
+    with pytest.raises(ConnectionRefusedError):
+        wire.get("pods")
+    with pytest.raises(kcache.UsageError, match="not running"):
+        server.objects.list("pods")
+
+
+def test_a_taken_port_is_an_error():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError, match="in use"):
+        FakeApiServer(port=taken.getsockname()[1]).start()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"version": "1.99"},
+        {"history": -1},
+        {"bookmark_interval": 0},
+        {"version": "1.25", "streaming_lists": True},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises(ValueError):
+        FakeApiServer(**options)
+
+
+@pytest.mark.fake_apiserver(aggregated_discovery=False, streaming_lists=False)
+def test_features_can_be_switched_off_singly(wire):
+    assert wire.get("/apis", headers=V2).status == 406
+    streaming = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
+    assert wire.get("pods", watch="true", **streaming).status == 422
+
+
+@pytest.mark.fake_apiserver(history=2)
+def test_history_is_bounded_per_resource(fake_apiserver, wire):
+    def first_event(path):
+        with wire.watch(path, resourceVersion=start) as events:
+            return events.take(1)[0][0]
+
+    start = fake_apiserver.resource_version
+    fake_apiserver.objects.seed(pod(), config_map("a"), config_map("b"))
+    assert first_event("configmaps") == "ADDED"
+    fake_apiserver.objects.seed(config_map("c"))
+    assert (first_event("configmaps"), first_event("pods")) == ("ERROR", "ADDED")
+
+
+def test_bookmarks_carry_an_idle_watch_forward(fake_apiserver, wire):
+    start = fake_apiserver.resource_version
+    with (
+        wire.watch("pods", resourceVersion=start, allowWatchBookmarks="true") as wanted,
+        wire.watch("pods", resourceVersion=start) as unwanted,
+    ):
+        version = fake_apiserver.objects.create(config_map())["metadata"]["resourceVersion"]
+        fake_apiserver.bookmark_interval = 0.01
+        bookmark = {"kind": "Pod", "apiVersion": "v1", "metadata": {"resourceVersion": version}}
+        assert wanted.take(2) == [("BOOKMARK", bookmark)] * 2
+        fake_apiserver.faults.end_watches()
+        assert unwanted.rest() == []
+
+
+@pytest.mark.fake_apiserver(watch_progress=False)
+def test_without_progress_an_idle_watch_gets_no_bookmark(fake_apiserver, wire):
+    start = fake_apiserver.resource_version
+    with wire.watch("pods", resourceVersion=start, allowWatchBookmarks="true") as events:
+        fake_apiserver.objects.create(config_map())
+        fake_apiserver.send_bookmarks()
+        fake_apiserver.faults.end_watches()
+        assert events.rest() == []
+
+
+STEPS = st.lists(
+    st.tuples(st.sampled_from("abc"), st.sampled_from(["in", "out", None])), max_size=8
+)
+
+
+@settings(max_examples=40)
+@given(before=STEPS, missed=STEPS, live=STEPS)
+def test_a_list_and_its_watch_add_up_to_the_next_list(fake_apiserver, wire, before, missed, live):
+    def play(steps):
+        for name, side in steps:
+            if side:
+                fake_apiserver.objects.seed(config_map(name, labels={"side": side}))
+            elif fake_apiserver.objects.get("cm", name):
+                fake_apiserver.objects.delete("cm", name)
+
+    def state(reply):
+        return {item["metadata"]["name"]: item["metadata"] for item in reply["items"]}
+
+    play(before)
+    listed = wire.get("configmaps", labelSelector="side=in")
+    play(missed)
+    with wire.watch(
+        "configmaps", labelSelector="side=in", resourceVersion=listed.version
+    ) as events:
+        play(live)
+        fake_apiserver.faults.end_watches()
+        replayed = state(listed)
+        for kind, each in events.rest():
+            name = each["metadata"]["name"]
+            assert (replayed.pop(name, None) is None) == (kind == "ADDED")
+            replayed |= {} if kind == "DELETED" else {name: each["metadata"]}
+    assert replayed == state(wire.get("configmaps", labelSelector="side=in"))
+    past = {"resourceVersion": listed.version, "resourceVersionMatch": "Exact"}
+    assert wire.get("configmaps", labelSelector="side=in", **past).body == listed.body
+
+
+CEL = {"type": "object", "x-kubernetes-validations": [{"rule": "true"}]}
+UNENFORCED = [
+    make("v1", "ResourceQuota", "a", spec={"hard": {"pods": "1"}}),
+    make("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "a"),
+    definition(schema=CEL),
+]
+
+
+@pytest.mark.parametrize("body", UNENFORCED, ids=lambda body: body["kind"])
+def test_what_would_have_no_effect_is_refused_unless_allowed(fake_apiserver, body):
+    with pytest.raises(client.ApiException, match=r"does not model .* allow_unenforced"):
+        fake_apiserver.objects.create(body)
+    with FakeApiServer(allow_unenforced=True) as server:
+        assert server.objects.create(body)["metadata"]["uid"]
+
+
+@pytest.mark.parametrize("path", ["pods/a/log", "pods/a/exec", "/api/v1/watch/pods", "/openapi/v2"])
+def test_what_is_not_modelled_says_so(wire, path):
+    reply = wire.get(path)
+    assert reply.status == 501 and "does not model" in reply["message"]
+
+
+async def test_the_request_log(fake_apiserver, wire):
+    log = fake_apiserver.requests
+    fake_apiserver.objects.create(pod())
+    wire.get("/api"), wire.get("/api/v1/pods", limit=5), wire.patch("pods/a/status", {"status": {}})
+    assert [(r.verb, r.resource, r.namespace, r.status) for r in log] == [
+        ("discovery", "", None, 200),
+        ("list", "pods", None, 200),
+        ("patch", "pods/status", "default", 200),
+    ]
+    assert (
+        log.matching(resource=client.V1Pod) == log.matching(namespace=None, verb="list") == [log[1]]
+    )
+    assert log.matching(path="*/status") == log.matching(resource="po/status") == [log[2]]
+    assert (log[1].query, log[2].json()) == ({"limit": "5"}, {"status": {}})
+    assert log.matching(resource="widgets.example.com") == []
+    assert await log.wait_for(method="get", count=2) == log[:2]
+    with pytest.raises(TimeoutError, match="0 of 1 requests"):
+        await log.wait_for(verb="watch", timeout=0)
+
+
+def standalone(path, *arguments):
+    command = [sys.executable, "-m", "kcache.testing", "--kubeconfig", path, *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def test_running_alone(tmp_path):
+    from kubernetes import client, config
+
+    path = tmp_path / "new" / "kubeconfig"
+    with standalone(path, "--load", "examples/greeter.yaml") as process:
+        try:
+            eventually(path.exists)
+            with config.new_client_from_config(str(path)) as api:
+                found = client.CustomObjectsApi(api).list_cluster_custom_object(
+                    "example.com", "v1", "greetings"
+                )
+            assert len(found["items"]) == 1
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0 and not path.exists()
+
+
+def test_running_alone_spares_someones_kubeconfig(tmp_path):
+    path = tmp_path / "config"
+    path.write_text("users: [precious]")
+    with standalone(path) as process:
+        assert "name another path" in process.communicate()[0]
+    assert (process.returncode, path.read_text()) == (1, "users: [precious]")
