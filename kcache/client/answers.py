@@ -24,7 +24,11 @@ class Found:
 
     def model(self, type_name: str) -> Any | None:
         model = self.cache.intake.model
-        return unpack(model, self.packed) if model and model.__name__ == type_name else None
+        return (
+            unpack(model, self.packed, as_sent=True)
+            if model and model.__name__ == type_name
+            else None
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +47,9 @@ class Listed:
             return None
         result = decode_model(type_name, self._envelope([]))
         if result is not None:
-            result.items = [unpack(model, packed, typed=False) for packed in self.items]
+            result.items = [
+                unpack(model, packed, typed=False, as_sent=True) for packed in self.items
+            ]
         return result
 
     def _envelope(self, items: list[Packed]) -> bytes:

@@ -19,6 +19,7 @@ from kcache.informers.source import Page, Source
 from kcache.informers.statistics import InformerStatistics
 from kcache.informers.store import Indexer, Store
 from kcache.informers.waiting import Attempts, Pacer, Signal
+from kcache.objects.compression import Compressor
 from kcache.objects.errors import ApiError, Error, SyncTimeoutError, UsageError
 from kcache.objects.models import unpack
 from kcache.objects.packing import Packed
@@ -35,13 +36,14 @@ class Cache:
     def __init__(
         self,
         source: Source,
+        compressor: Compressor,
         *,
         transform: Transform | None,
         max_staleness: float,
         is_gone: Callable[[Resource], Awaitable[bool]],
     ) -> None:
         self.source = source
-        self.intake = Intake(source, transform, self.callback_failed)
+        self.intake = Intake(source, compressor, transform, self.callback_failed)
         self.store = Store({})
         self.fences = Fences(source.scope, self.intake.packer.fields, self.store)
         self.signal = Signal()
@@ -118,7 +120,9 @@ class Cache:
     def view(self, packed: Packed, raw: bool) -> Any:
         """The caller's own copy of an object."""
         model = self.intake.model
-        return packed.document() if raw or model is None else unpack(model, packed)
+        if raw or model is None:
+            return packed.document()
+        return unpack(model, packed, as_sent=self.intake.is_whole)
 
     def check_fields(self, query: Query) -> Query:
         """What is left of a query to be checked locally, or SelectorError if that cannot be."""

@@ -11,6 +11,7 @@ from kcache.informers.backlog import Change
 from kcache.informers.fences import tick
 from kcache.informers.source import Page, Source
 from kcache.informers.store import Store
+from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packed, Packer
 from kcache.objects.resources import model_for
 
@@ -23,10 +24,14 @@ class _OnlyMetadata(msgspec.Struct):
 
 class Intake:
     def __init__(
-        self, source: Source, transform: Transform | None, on_failure: Callable[[str, str], None]
+        self,
+        source: Source,
+        compressor: Compressor,
+        transform: Transform | None,
+        on_failure: Callable[[str, str], None],
     ) -> None:
         resource = source.resource
-        self.packer = Packer(resource, metadata_only=source.metadata_only)
+        self.packer = Packer(resource, compressor, metadata_only=source.metadata_only)
         self.model = model_for(resource.group, resource.version, resource.kind)
         self.is_whole = transform is None and not source.metadata_only
         self.list_kind = f"{resource.kind}List" if self.model else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from kcache.discovery.discovery import Discovery
 from kcache.informers.cache import Cache
@@ -12,6 +13,7 @@ from kcache.informers.gate import Gate
 from kcache.informers.intake import Transform
 from kcache.informers.source import Source
 from kcache.informers.statistics import InformerStatistics
+from kcache.objects.compression import Compressor
 from kcache.objects.errors import ApiError, Error, UnknownResourceError, UsageError
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
@@ -39,6 +41,8 @@ class Registry:
         self.sync_timeout = sync_timeout
         self.holders: dict[Holder, None] = {}
         self._gates: dict[Hashable, Gate] = {}
+        # Shared between scopes, since one costs as much as hundreds of objects.
+        self._compressors: WeakValueDictionary[Hashable, Compressor] = WeakValueDictionary()
         self._keys: dict[Cache, Hashable] = {}
         self._whole: dict[tuple[str, str], dict[str | None, list[Gate]]] = {}
         """The caches that could answer a drop-in read, by group and plural, then namespace."""
@@ -66,8 +70,13 @@ class Registry:
         key = (resource.group, resource.version, resource.plural, scope, metadata_only, transform)
         gate = self._gates.get(key)
         if gate is None:
+            shape = (resource.group, resource.plural, metadata_only, transform)
             cache = Cache(
-                source, transform=transform, max_staleness=self.max_staleness, is_gone=self._is_gone
+                source,
+                self._compressors.setdefault(shape, Compressor()),
+                transform=transform,
+                max_staleness=self.max_staleness,
+                is_gone=self._is_gone,
             )
             cache.keep_running()
             gate = self._gates[key] = Gate(cache)

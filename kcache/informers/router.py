@@ -80,7 +80,7 @@ def _anchors(query: Query) -> list[Term]:
 def _terms(packed: Packed) -> Iterator[Term]:
     yield "metadata.name", packed.name
     yield "namespace", packed.namespace
-    if NODE_FIELD in packed.positions:
+    if NODE_FIELD in packed.layout:
         yield NODE_FIELD, packed.field(NODE_FIELD)
     for label, value in packed.labels.items():
         yield "label", label, value

@@ -76,7 +76,9 @@ class Store:
         self.objects[new.key] = new
         if old is None:
             self._index(new)
-        elif old.labels != new.labels or old.owners != new.owners or _node(old) != _node(new):
+        elif (old.labels, old.owners) != (new.labels, new.owners) or (
+            old.values != new.values and _node(old) != _node(new)
+        ):
             self._unindex(old)
             self._index(new)
         for index in self._user_indexes.values():
@@ -165,5 +167,4 @@ class Store:
 
 
 def _node(packed: Packed) -> str | None:
-    position = packed.positions.get(NODE_FIELD)
-    return None if position is None else packed.values[position]
+    return packed.field(NODE_FIELD) if NODE_FIELD in packed.layout else None

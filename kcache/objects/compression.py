@@ -6,45 +6,48 @@ import threading
 
 import zstandard
 
+# Higher levels gain a few percent for up to twice the time.
 _LEVEL = 1
 # Of one object. Large ones are mostly payload that no other repeats.
-_SAMPLE_BYTES = 32 * 1024
-# Each costs about 300 kB with its zstd contexts, whatever the number of objects.
-_MOST_DICTIONARIES = 12
-# A sample is worth its memory once this much could have been saved by having one.
-_WASTE_BYTES = 128 * 1024
-# An object that shrinks this many times has found its like.
-_GOOD_RATIO = 8
+_SAMPLE_BYTES = 16 * 1024
+_DICTIONARY_BYTES = 64 * 1024
+# A new dictionary is made each time the count of objects has grown this many times. An odd first
+# object then harms only a few others, and a billion events make 16 dictionaries of 160 kB.
+_GROWTH = 4
+_SAMPLES_PER_DICTIONARY = 6
 
 
 class Dictionary:
-    """One sample, and the means to compress against it."""
+    """Lives as long as the objects that were compressed against it."""
 
-    def __init__(self, sample: bytes) -> None:
-        data = zstandard.ZstdCompressionDict(sample, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self._compressor = zstandard.ZstdCompressor(_LEVEL, dict_data=data, write_dict_id=False)
-        self._decompressor = zstandard.ZstdDecompressor(dict_data=data)
+    def __init__(self, content: zstandard.ZstdCompressionDict) -> None:
+        self._decompressor = zstandard.ZstdDecompressor(dict_data=content)
         # Users hand lazy models to threads, and zstd works on its context without the GIL.
-        self._decompressing = threading.Lock()
-
-    def compress(self, document: bytes) -> bytes:
-        # Copied, because the result keeps its worst-case allocation.
-        return bytes(memoryview(self._compressor.compress(document)))
+        self._lock = threading.Lock()
 
     def decompress(self, data: bytes) -> bytes:
-        with self._decompressing:
+        with self._lock:
             return self._decompressor.decompress(data)
 
 
 class Compressor:
-    """Starts from the first object it sees, and adds samples as other shapes turn up."""
-
     def __init__(self) -> None:
-        self._dictionaries: list[Dictionary] = []
-        self._waste = 0
+        self._count = 0
+        self._samples = b""
+        self._renew_at = self._sample_every = 1
 
     def compress(self, document: bytes) -> tuple[bytes, Dictionary]:
-        if not self._dictionaries:
-            self._dictionaries.append(Dictionary(document[:_SAMPLE_BYTES]))
-        dictionary = self._dictionaries[0]
-        return dictionary.compress(document), dictionary
+        self._count += 1
+        if self._count % self._sample_every == 0:
+            self._samples = (self._samples + document[:_SAMPLE_BYTES])[-_DICTIONARY_BYTES:]
+        if self._count == self._renew_at:
+            self._renew()
+        # Copied, because the result keeps its worst-case allocation.
+        return bytes(memoryview(self._compressor.compress(document))), self._dictionary
+
+    def _renew(self) -> None:
+        self._renew_at *= _GROWTH
+        self._sample_every = max(1, (self._renew_at - self._count) // _SAMPLES_PER_DICTIONARY)
+        content = zstandard.ZstdCompressionDict(self._samples, zstandard.DICT_TYPE_RAWCONTENT)
+        self._compressor = zstandard.ZstdCompressor(_LEVEL, content, write_dict_id=False)
+        self._dictionary = Dictionary(content)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,15 +84,18 @@ class Field:
         """The first minor version of Kubernetes 1.x that accepts the field."""
 
     def __call__(self, document: Mapping[str, Any]) -> str:
-        for path in self.paths:
-            value: Any = document
-            for step in path:
-                value = value.get(step)
-                if not value:
-                    break
-            else:
+        return self.text(functools.reduce(_step, path, document) for path in self.paths)
+
+    def text(self, values: Iterable[object]) -> str:
+        """The field's text, given the JSON value at each of `paths`."""
+        for value in values:
+            if value:
                 return "true" if value is True else str(value)
         return self.default
+
+
+def _step(value: Any, key: str) -> Any:
+    return value and value.get(key)
 
 
 def _plain(*paths: str) -> dict[str, Field]:

@@ -32,13 +32,35 @@ _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _new = object.__new__
 
 
-def unpack(model: type, packed: Packed, *, typed: bool = True) -> Any:
-    """A private model of a stored object. Not `typed`: as a list item, which has no kind."""
+def unpack(model: type, packed: Packed, *, typed: bool = True, as_sent: bool = False) -> Any:
+    """A private model of a stored object.
+
+    Not `typed`: as a list item, which has no kind. `as_sent`: no transform has changed it.
+    """
     instance: Any = _new(_lazy_class(model))
-    instance._kcache_source = packed
+    instance._kcache_source = _Unopened(packed, as_sent)
     if not typed:
         instance._kind = instance._api_version = None
     return instance
+
+
+class _Unopened:
+    """A stored object that is decompressed only if more than its identity is wanted."""
+
+    __slots__ = ("_parts", "as_sent", "packed")
+
+    def __init__(self, packed: Packed, as_sent: bool) -> None:
+        self.packed = packed
+        self.as_sent = as_sent
+        self._parts: dict[str, msgspec.Raw] | None = None
+
+    def __call__(self) -> dict[str, msgspec.Raw]:
+        if self._parts is None:
+            self._parts = _split(self.packed.json())
+        return self._parts
+
+    def metadata_parts(self) -> dict[str, msgspec.Raw]:
+        return _split(self()["metadata"])
 
 
 def decode_model(type_name: str, document: bytes | str) -> Any | None:
@@ -70,11 +92,33 @@ class _LazyField:
             return self
         state = instance.__dict__
         source = state[_SOURCE]
-        if type(source) is Packed:
-            source = state[_SOURCE] = _split(source.json())
+        if type(source) is not dict:
+            source = source()
+            if type(state[_SOURCE]) is not _Unopened:
+                state[_SOURCE] = source
         raw = source.get(self.key)
         # setdefault, so that two threads that race here end up with the same value.
         return state.setdefault(self.attribute, None if raw is None else self.decode(raw))
+
+
+class _LazyMetadata(_LazyField):
+    """Names and versions are what programs read most, and the store has them decoded."""
+
+    __slots__ = ()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        source = None if instance is None else instance._kcache_source
+        if type(source) is not _Unopened or not source.as_sent:
+            return super().__get__(instance, owner)
+        packed, metadata = source.packed, _new(_lazy_class(models.V1ObjectMeta))
+        metadata.__dict__ = {
+            _SOURCE: source.metadata_parts,
+            "_name": packed.name,
+            "_namespace": packed.namespace or None,
+            "_uid": packed.uid or None,
+            "_resource_version": packed.version or None,
+        }
+        return instance.__dict__.setdefault(self.attribute, metadata)
 
 
 class _Validation:
@@ -143,7 +187,8 @@ def _lazy_class(model: Any) -> type:
         # `_continue` is stored as `__continue`, which Python mangles.
         attribute = f"_{model.__name__}_{name}" if name.startswith("_") else f"_{name}"
         key = model.attribute_map[name]
-        members[attribute] = _LazyField(attribute, key, _decoder(type_name))
+        kind = _LazyMetadata if (key, type_name) == ("metadata", "V1ObjectMeta") else _LazyField
+        members[attribute] = kind(attribute, key, _decoder(type_name))
         fields.append((name, key, attribute))
     members |= {
         "_kcache_fields": tuple(fields),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any, Required, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -26,9 +27,9 @@ class Header(msgspec.Struct, gc=False):
     version: str
     labels: Mapping[str, str]
     owners: tuple[str, ...]
-    values: tuple[str, ...]
-    positions: Mapping[str, int]
-    """Where each selectable field is in `values`. Shared by all objects of a resource."""
+    values: tuple[object, ...]
+    layout: Mapping[str, tuple[Field, slice]]
+    """Each selectable field, and its part of `values`. Shared by all objects of a resource."""
 
     @property
     def name(self) -> str:
@@ -39,7 +40,8 @@ class Header(msgspec.Struct, gc=False):
             return self.name
         if path == "metadata.namespace":
             return self.namespace
-        return self.values[self.positions[path]]
+        field, part = self.layout[path]
+        return field.text(self.values[part])
 
 
 class Packed(Header, gc=False):
@@ -66,7 +68,9 @@ def key_of(name: str, namespace: str | None) -> str:
 class Packer:
     """Reads and packs the objects of one resource."""
 
-    def __init__(self, resource: Resource, *, metadata_only: bool = False) -> None:
+    def __init__(
+        self, resource: Resource, compressor: Compressor, *, metadata_only: bool = False
+    ) -> None:
         known = selectable_fields(resource.group, resource.plural)
         self.fields: Mapping[str, Field] = {
             path: field
@@ -75,17 +79,19 @@ class Packer:
             and (path != "metadata.namespace" or resource.namespaced)
         }
         """The fields that can be selected on among the packed objects."""
-        stored = {path: f for path, f in self.fields.items() if not path.startswith("metadata.")}
-        self._readers = tuple(stored.values())
-        self._positions = {path: position for position, path in enumerate(stored)}
-        self._decoder = _header_decoder(tuple(p for field in self._readers for p in field.paths))
+        self._layout: dict[str, tuple[Field, slice]] = {}
+        paths: tuple[tuple[str, ...], ...] = ()
+        for name, field in self.fields.items():
+            if not name.startswith("metadata."):
+                self._layout[name] = field, slice(len(paths), len(paths) + len(field.paths))
+                paths += field.paths
+        self._read = _header_reader(paths)
         self._type = {"kind": resource.kind, "apiVersion": resource.api_version}
         self._prefix = msgspec.json.encode(self._type)[:-1] + b","
-        self._compressor = Compressor()
+        self._compressor = compressor
 
     def header(self, document: bytes | msgspec.Raw) -> Header:
-        found = self._decoder.decode(document)
-        metadata = found["metadata"]
+        metadata, *values = self._read(document)
         namespace = sys.intern(metadata.namespace or "")
         return Header(
             f"{namespace}/{metadata.name}" if namespace else metadata.name,
@@ -94,8 +100,8 @@ class Packer:
             metadata.resource_version or "",
             _labels(bytes(metadata.labels)),
             _owners(bytes(metadata.owner_references)),
-            tuple([sys.intern(read(found)) for read in self._readers]),
-            self._positions,
+            tuple([sys.intern(value) if type(value) is str else value for value in values]),
+            self._layout,
         )
 
     def pack(self, header: Header, document: bytes) -> Packed:
@@ -146,15 +152,31 @@ def _owners(text: bytes) -> tuple[str, ...]:
 
 
 @functools.cache
-def _header_decoder(paths: tuple[tuple[str, ...], ...]) -> msgspec.json.Decoder[Any]:
-    """Decodes metadata and these paths, and skips the rest without building it."""
-    return msgspec.json.Decoder(_sparse_type(paths, metadata=Required[_Metadata]))
+def _header_reader(paths: tuple[tuple[str, ...], ...]) -> Callable[[Any], Sequence[Any]]:
+    """Gives an object's metadata and the values at these paths, and builds none of the rest."""
+    decode = msgspec.json.Decoder(_sparse_type(paths, ("metadata", _Metadata))).decode
+    pick = operator.attrgetter("metadata", *map(".".join, paths))
+
+    def read(document: Any) -> Sequence[Any]:
+        found = decode(document)
+        try:
+            return pick(found) if paths else (found.metadata,)  # type: ignore[no-any-return]
+        except AttributeError:  # Something on the way to a value is null or absent.
+            return [found.metadata, *(functools.reduce(_member, path, found) for path in paths)]
+
+    return read
 
 
-def _sparse_type(paths: Iterable[tuple[str, ...]], **members: Any) -> Any:
+def _member(value: Any, name: str) -> Any:
+    return getattr(value, name, None)
+
+
+def _sparse_type(paths: Iterable[tuple[str, ...]], *required: tuple[str, type]) -> Any:
     children: dict[str, list[tuple[str, ...]]] = {}
     for first, *rest in paths:
         children.setdefault(first, []).append(tuple(rest))
-    for name, below in children.items():
-        members[name] = Any if () in below else _sparse_type(below) | None
-    return TypedDict("Sparse", members, total=False)  # type: ignore[operator]
+    optional = [
+        (name, Any if () in below else _sparse_type(below) | None, None)
+        for name, below in children.items()
+    ]
+    return msgspec.defstruct("Sparse", [*required, *optional], gc=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 from typing import Any, cast
 
 import aiohttp
@@ -31,10 +32,14 @@ def stream_of(body: bytes) -> aiohttp.StreamReader:
 
 async def read_and_rewind(response: aiohttp.ClientResponse) -> bytes:
     """Read a response's body, and leave it to be read again in any of aiohttp's ways."""
+    # Grown in place: aiohttp's `read` joins the chunks, and so holds a large list twice over.
+    buffer = io.BytesIO()
     try:
-        body = await response.content.read()
+        while chunk := await response.content.readany():
+            buffer.write(chunk)
     except BaseException:
         response.close()
         raise
+    body = buffer.getvalue()
     response.content = stream_of(body)
     return body

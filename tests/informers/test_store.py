@@ -12,13 +12,15 @@ from kcache.informers.backlog import Backlog, Change
 from kcache.informers.intake import changes
 from kcache.informers.router import Router
 from kcache.informers.store import Store
+from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packer
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
 from kcache.transport import streams
 
 PACKER = Packer(
-    Resource(group="", version="v1", plural="pods", kind="Pod", namespaced=True, verbs=frozenset())
+    Resource(group="", version="v1", plural="pods", kind="Pod", namespaced=True, verbs=frozenset()),
+    Compressor(),
 )
 
 

@@ -11,6 +11,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import models
 
 import kcache
+from kcache.objects.compression import Compressor
 from kcache.objects.models import decode_model, unpack
 from kcache.objects.packing import Packer
 from kcache.objects.resources import Resource, model_for
@@ -39,7 +40,7 @@ def sample(type_name, inside=()):
 
 
 def pack(document):
-    packer, text = Packer(PODS), json.dumps(document).encode()
+    packer, text = Packer(PODS, Compressor()), json.dumps(document).encode()
     return packer.pack(packer.header(text), text)
 
 
@@ -73,7 +74,7 @@ async def test_every_model_decodes_as_the_stock_client_does(stock):
 
 
 async def test_equal_both_ways_and_as_dicts(document, expected):
-    lazy = unpack(client.V1Pod, pack(document))
+    lazy = unpack(client.V1Pod, pack(document), as_sent=True)
     assert lazy == expected
     assert expected == lazy
     assert lazy.to_dict(serialize=True) == expected.to_dict(serialize=True)
@@ -83,7 +84,7 @@ async def test_equal_both_ways_and_as_dicts(document, expected):
 
 async def test_edits_are_private_and_are_sent(stock, document):
     packed = pack(document)
-    edited = unpack(client.V1Pod, packed)
+    edited = unpack(client.V1Pod, packed, as_sent=True)
     edited.metadata.labels["new"] = "label"
     edited.spec.containers[0].image = "other"
     edited.spec.tolerations = [client.V1Toleration(key="k")]
@@ -100,7 +101,7 @@ async def test_edits_are_private_and_are_sent(stock, document):
 
 
 async def test_copies_behave_as_the_stock_ones(document, expected):
-    lazy = unpack(client.V1Pod, pack(document))
+    lazy = unpack(client.V1Pod, pack(document), as_sent=True)
     lazy.metadata.name = "edited"
     deep, shallow = copy.deepcopy(lazy), copy.copy(lazy)
     lazy.spec.node_name = "elsewhere"
@@ -112,7 +113,7 @@ async def test_copies_behave_as_the_stock_ones(document, expected):
 def test_a_pickle_holds_no_credentials_and_loads_without_kcache(document, monkeypatch):
     default = client.Configuration(api_key={"BearerToken": "Bearer hush"})
     monkeypatch.setattr(client.Configuration, "_default", default)
-    lazy = unpack(client.V1Pod, pack(document))
+    lazy = unpack(client.V1Pod, pack(document), as_sent=True)
     lazy.metadata.name = "edited"
     pickled = pickle.dumps(lazy)
     assert b"hush" not in pickled
@@ -132,7 +133,7 @@ def test_what_stock_models_reject_is_returned(document):
     document["status"] |= {"phase": "Levitating", "conditions": [{"type": None}, None], "new": 1}
     document["status"]["startTime"] = "yesterday"
     document["metadata"] |= {"labels": None, "ownerReferences": None}
-    lazy = unpack(client.V1Pod, pack(document))
+    lazy = unpack(client.V1Pod, pack(document), as_sent=True)
     assert lazy.spec.containers is None
     assert lazy.status.phase == "Levitating"
     assert lazy.status.start_time == "yesterday"
@@ -143,12 +144,22 @@ def test_what_stock_models_reject_is_returned(document):
 def test_models_can_be_read_from_many_threads(document):
     packed = pack(document)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        phases = pool.map(lambda _: unpack(client.V1Pod, packed).status.phase, range(2000))
+        phases = pool.map(
+            lambda _: unpack(client.V1Pod, packed, as_sent=True).status.phase, range(2000)
+        )
     assert set(phases) == {"Running"}
 
 
+def test_an_odd_first_object_does_not_spoil_compression():
+    compressor = Compressor()
+    documents = [b'{"tiny":1}', *(json.dumps(population.pod(n, 9, 9)).encode() for n in range(300))]
+    stored = [compressor.compress(document) for document in documents]
+    assert [dictionary.decompress(data) for data, dictionary in stored] == documents
+    assert sum(len(data) for data, _ in stored) < sum(map(len, documents)) / 8
+
+
 def test_kind_is_added_and_removed_whatever_the_layout():
-    packer = Packer(PODS)
+    packer = Packer(PODS, Compressor())
     for item in (b'{"metadata":{"name":"a"}}', b'{ "spec": {}, "metadata": {"name": "a"} }'):
         typed = packer.typed(item)
         assert json.loads(typed) == json.loads(item) | {"kind": "Pod", "apiVersion": "v1"}
