@@ -127,7 +127,7 @@ class Budget:
             code, text = "budget_broken", f"cannot be computed: {state.trouble}"
         elif not state.is_current:
             text = "is still being processed by the disruption controller"
-        elif state.allowed > 0:
+        elif state.allowed > 0 or (state.disrupted and state.healthy > state.desired):
             text = "has given its free slots to other evictions"
         elif self._never_allows(alarm):
             code, text = "budget_never_allows", "allows no eviction even with all its pods healthy"
