@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 
-from kcache.transport.budgets import Budgets
+from kcache.transport.accounts import Budgets
 from kcache.transport.messages import Reply, Request
 from kcache.transport.statistics import (
     RequestStatistics,

@@ -65,7 +65,7 @@ class Gate:
         self._lanes: OrderedDict[_Lane, OrderedDict[asyncio.Future[Slot], None]] = OrderedDict()
         self._counted: OrderedDict[Slot, None] = OrderedDict()
         self._in_flight = 0
-        self._at_ceiling: Slot | None = None
+        self._at_ceiling: set[Slot] = set()  # Admitted, but yet to pass the limiter.
         self.spare: Slot | None = None
         """The lease call that passed the limit. It needs a connection from outside the pool."""
         self._last_start = float("-inf")
@@ -78,7 +78,8 @@ class Gate:
         began = self._loop.time()
         if not self._in_flight:
             self._congestion.wake(began)
-        if not self._lanes and self._opens_at(began) == began and self._is_under_ceiling():
+        is_first = not self._lanes and not self._at_ceiling
+        if is_first and self._opens_at(began) == began and self._is_under_ceiling():
             slot = self._admit(began)
             await self._pass_ceiling(slot)
         else:
@@ -117,7 +118,7 @@ class Gate:
     def cause(self) -> Cause:
         """Why requests are waiting now."""
         state = self._congestion
-        if self._at_ceiling is not None or not self._is_under_ceiling():
+        if not self._is_under_ceiling():
             return Cause("qps", f"the client's own ceiling of {self._settings.qps:g} a second")
         if state.cause is None:
             return Cause("busy", f"{self._in_flight} requests are in flight", logging.INFO)
@@ -129,7 +130,7 @@ class Gate:
         return ThrottleStatistics(
             limit=self._congestion.limit,
             rate=min(rates, default=None),
-            in_flight=self._in_flight - (self._at_ceiling is not None),
+            in_flight=self._in_flight - len(self._at_ceiling),
             queued=self._queued,
             refusals=self._refusals,
             cuts=self._congestion.cuts,
@@ -154,7 +155,6 @@ class Gate:
             raise
 
     async def _pass_ceiling(self, slot: Slot) -> None:
-        # One request at a time waits in the limiter, whose own queue knows nothing of lanes.
         if self._ceiling is None:
             return
         try:
@@ -162,16 +162,20 @@ class Gate:
         except BaseException:
             self._release(slot)
             raise
-        self._at_ceiling = None
+        self._at_ceiling.discard(slot)
         self._dispatch()
 
+    def _is_held_by_ceiling(self) -> bool:
+        # Only one request may wait in the limiter, whose own queue knows nothing of lanes.
+        return bool(self._at_ceiling) and not self._is_under_ceiling()
+
     def _is_under_ceiling(self) -> bool:
-        return self._ceiling is None or self._ceiling.has_capacity()
+        return self._ceiling is None or self._ceiling.has_capacity(len(self._at_ceiling) + 1)
 
     def _opens_at(self, now: float) -> float | None:
         """When the next request may start; None if another has to move on first."""
         state = self._congestion
-        if self._at_ceiling is not None or self._in_flight >= state.most:
+        if self._is_held_by_ceiling() or self._in_flight >= state.most:
             return None
         while len(self._counted) >= state.limit:
             overdue_at = next(iter(self._counted)).started + state.patience
@@ -186,14 +190,13 @@ class Gate:
         self._in_flight += 1
         self._last_start = now
         if self._ceiling is not None:
-            self._at_ceiling = slot
+            self._at_ceiling.add(slot)
         return slot
 
     def _release(self, slot: Slot) -> None:
         self._counted.pop(slot, None)
         self._in_flight -= 1
-        if self._at_ceiling is slot:
-            self._at_ceiling = None
+        self._at_ceiling.discard(slot)
         if self.spare is slot:
             self.spare = None
         self._dispatch()
@@ -211,7 +214,7 @@ class Gate:
         self._set_timer(opens_at if self._lanes else None)
 
     def _lane_for_spare(self) -> _Lane | None:
-        if self.spare is not None or self._at_ceiling is not None:
+        if self.spare is not None or self._at_ceiling:
             return None
         return next((lane for lane in self._lanes if lane.is_lease), None)
 

@@ -13,7 +13,8 @@ import aiohttp
 
 from kcache.objects.errors import UsageError
 from kcache.objects.paths import parse_path
-from kcache.transport.budgets import Account, Budgets, Resolve, WriteBudget
+from kcache.transport.accounts import Account, Budgets, Resolve
+from kcache.transport.budgets import WriteBudget
 from kcache.transport.buffers import read_and_rewind
 from kcache.transport.congestion import Slot
 from kcache.transport.connections import Connections

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import re
+import statistics
 import time
 import uuid
 
@@ -56,7 +57,7 @@ async def measure(plane, api, jobs, guard=None):
         waited = await other
     # The first second holds the burst, and the last is not whole.
     rates = [(b[0] - a[0]) / (b[1] - a[1]) for a, b in itertools.pairwise(samples[1:-1])]
-    return jobs, samples[-1][1] - samples[0][1], max(rates, default=float("nan")), waited
+    return jobs, samples[-1][1] - samples[0][1], rates or [float("nan")], waited
 
 
 async def main():
@@ -67,6 +68,7 @@ async def main():
     budget = kcache.WriteBudget(client.V1Job, writes_per_second=options.writes_per_second)
     async with ControlPlane() as plane:
         configuration = plane.configuration
+        await measure(plane, client.ApiClient(configuration), 100)  # Warms the server up.
         budgeted = kcache.ApiClient(configuration, write_budgets=[budget], discovery_cache=None)
         rows = {
             "kcache, with the budget": await measure(plane, budgeted, options.jobs),
@@ -75,9 +77,12 @@ async def main():
                 plane, client.ApiClient(configuration), FIXED_RATE_JOBS, AsyncLimiter(10, 2)
             ),
         }
-    print(f"{'':30}{'jobs':>6}{'seconds':>9}{'peak etcd puts/s':>18}{'another write, s':>18}")
-    for name, (jobs, seconds, peak, waited) in rows.items():
-        print(f"{name:30}{jobs:6}{seconds:9.1f}{peak:18.0f}{waited:18.3f}")
+    print(
+        f"{'':30}{'jobs':>6}{'seconds':>9}{'etcd puts/s':>13}{'at most':>9}{'another write, s':>18}"
+    )
+    for name, (jobs, seconds, rates, waited) in rows.items():
+        puts = f"{statistics.median(rates):13.0f}{max(rates):9.0f}"
+        print(f"{name:30}{jobs:6}{seconds:9.1f}{puts}{waited:18.3f}")
 
 
 if __name__ == "__main__":

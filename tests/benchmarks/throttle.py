@@ -19,9 +19,10 @@ import kcache
 from kcache.testing import ControlPlane
 from tests.transport.overload import FOUR_SEAT_FLAGS, allow_alice, four_seats
 
-# The best of these with no failure is found first, on a short batch.
-CONCURRENCIES = {"reject": (2, 3, 4, 5), "queue": (4, 8, 14, 15), "none": ()}
-SWEEP_CREATES = 1000
+# Hand-tuned: the most that the server takes without refusing, and with a queue also fewer.
+CONCURRENCIES = {"reject": (4,), "queue": (8, 14), "none": ()}
+WARM_UP_CREATES = 1000
+FIXED_RATE = "stock, 5 a second, burst 10"
 # 10,000 would take 33 minutes, and the rate is the same.
 FIXED_RATE_CREATES = 60
 
@@ -79,35 +80,28 @@ async def measure(plane, variant, creates, rounds):
         async with contextlib.nullcontext() if variant == "none" else four_seats(plane, variant):
             return await run()
 
-    async def tuned(concurrency, count):
-        return await run_stock(plane, count, asyncio.Semaphore(concurrency))
+    async def tuned(concurrency):
+        return await run_stock(plane, creates, asyncio.Semaphore(concurrency))
 
-    await run_stock(plane, SWEEP_CREATES)  # Warms the server up.
+    await run_stock(plane, WARM_UP_CREATES)  # Warms the server up.
     contenders = {
         "kcache": lambda: run_kcache(plane, creates),
         "stock, all at once": lambda: run_stock(plane, creates),
     }
-    reference = "stock, all at once"
-    if variant != "none":
-        sweep = {}
-        for each in CONCURRENCIES[variant]:
-            sweep[each] = await limited(lambda each=each: tuned(each, SWEEP_CREATES))
-        best = max(sweep, key=lambda each: (not sweep[each].failed, sweep[each].goodput))
-        reference = f"stock, {best} at a time"
-        contenders[reference] = lambda: tuned(best, creates)
-
+    for each in CONCURRENCIES[variant]:
+        contenders[f"stock, {each} at a time"] = lambda each=each: tuned(each)
     results = {name: [] for name in contenders}
     for number in range(rounds):
         # The order alternates, as the server slows down while it fills.
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             results[name].append(await limited(contenders[name]))
-    results["stock, 5 a second, burst 10"] = [
+    results[FIXED_RATE] = [
         await limited(lambda: run_stock(plane, FIXED_RATE_CREATES, AsyncLimiter(10, 2)))
     ]
-    return results, reference
+    return results
 
 
-def report(variant, results, reference):
+def report(variant, results):
     print(f"\n{variant:30}{'creates':>8}{'failed':>9}{'refused':>9}{'goodput/s':>11}  each round")
     for name, runs in results.items():
         failed = sum(run.failed for run in runs) / sum(run.creates for run in runs)
@@ -118,11 +112,12 @@ def report(variant, results, reference):
             + " ".join(f"{run.goodput:.0f}" for run in runs)
         )
     ours = results["kcache"]
-    ratios = [a.goodput / b.goodput for a, b in zip(ours, results[reference], strict=True)]
+    stock = [runs for name, runs in results.items() if name not in ("kcache", FIXED_RATE)]
+    ratios = [run.goodput / max(runs[n].goodput for runs in stock) for n, run in enumerate(ours)]
     ratio, target = statistics.median(ratios), 0.9 if variant == "none" else 0.7
     is_met = ratio >= target and all(not r.failed and r.refused < 0.1 * r.sent for r in ours)
     print(
-        f"kcache has {ratio:.0%} of the goodput of '{reference}'"
+        f"kcache has {ratio:.0%} of the goodput of each round's best stock run"
         f" ({min(ratios):.0%} to {max(ratios):.0%}). Target: {target:.0%}, none failed,"
         f" under 10% refused: {'met' if is_met else 'MISSED'}",
         flush=True,
@@ -139,7 +134,7 @@ async def main():
         flags = () if variant == "none" else FOUR_SEAT_FLAGS
         async with ControlPlane(apiserver_flags=flags) as plane:
             await allow_alice(plane)
-            report(variant, *await measure(plane, variant, options.creates, options.rounds))
+            report(variant, await measure(plane, variant, options.creates, options.rounds))
 
 
 if __name__ == "__main__":

@@ -69,6 +69,23 @@ def now():
     return asyncio.get_running_loop().time()
 
 
+@contextlib.asynccontextmanager
+async def busy_loop(seconds):
+    """Make each turn of the event loop take this long, as other work in a program does."""
+
+    async def work():
+        while True:
+            asyncio.get_running_loop()._clock.now += seconds
+            await asyncio.sleep(0)
+
+    task = asyncio.create_task(work())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
 def response(status=200, body=b"{}", headers=None):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     return SimpleNamespace(

@@ -16,6 +16,7 @@ from tests.discovery.server import Server
 from tests.transport.simulation import (
     LEASE,
     PODS,
+    busy_loop,
     connected,
     now,
     request,
@@ -149,6 +150,27 @@ async def test_writes_held_by_overload_do_not_leave_all_at_once():
     async with budgeted(WriteBudget(writes_per_second=10), serve=serve) as (transport, sent):
         assert all(reply.ok for reply in await send_all(transport, 150))
     assert_within(times(sent), 10, 12)
+
+
+@simulated
+async def test_a_busy_event_loop_still_uses_the_whole_budget_and_holds_no_other_write():
+    async with budgeted(WriteBudget(V1Pod, writes_per_second=500)) as (t, sent), busy_loop(0.01):
+        pods = [t.send(request(body=number)) for number in range(2000)]
+        await asyncio.gather(*pods, t.send(request(path=SECRETS)))
+    assert [each.body for each, _ in sent if each.body is not None] == list(range(2000))
+    assert 3 <= now() < 3.5
+    assert times(sent, SECRETS)[0] < 0.3
+
+
+@simulated
+async def test_writes_keep_their_order_while_the_budget_is_being_resolved():
+    async with budgeted(WriteBudget(V1Pod, writes_per_second=5)) as (t, sent), busy_loop(0.001):
+        calls = []
+        for number in range(50):
+            calls.append(asyncio.create_task(t.send(request(body=number))))
+            await asyncio.sleep(0)
+        await asyncio.gather(*calls)
+    assert [each.body for each, _ in sent] == list(range(50))
 
 
 @simulated

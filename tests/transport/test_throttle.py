@@ -15,6 +15,7 @@ from tests.transport.simulation import (
     LEASE,
     PODS,
     Seats,
+    busy_loop,
     connected,
     healthy,
     now,
@@ -215,6 +216,13 @@ async def test_qps_and_burst_are_a_ceiling(qps, burst, at_once):
     assert [each.at for each in sent] == pytest.approx(expected, abs=1e-4)
 
 
+@simulated
+async def test_a_busy_event_loop_still_reaches_the_ceiling():
+    async with connected(throttle=Throttle(qps=500)) as (transport, _), busy_loop(0.01):
+        await send_all(transport, 2000)
+    assert 3 <= now() < 3.3
+
+
 @pytest.mark.parametrize(
     ("timeout", "error"), [(0.5, TimeoutError), ((0.5, 60), aiohttp.ConnectionTimeoutError)]
 )
@@ -239,13 +247,13 @@ async def test_a_token_that_rotates_during_the_wait_is_used():
 @settings(max_examples=40)
 @given(
     qps=st.sampled_from([None, 100]),
-    budget=st.sampled_from([None, 100]),
+    budget=st.sampled_from([None, 2, 30]),
     # In whole round trips, so that cancellations coincide with turns.
     cancels=st.lists(st.none() | st.integers(0, 12), min_size=40, max_size=60),
 )
 @simulated
 async def test_cancellation_never_loses_a_slot_or_a_turn(qps, budget, cancels):
-    budgets = [WriteBudget(writes_per_second=budget, burst=2)] if budget else []
+    budgets = [WriteBudget(writes_per_second=100, burst=budget)] if budget else []
     throttle = Throttle(qps=qps, burst=qps and 2)
     async with connected(throttle=throttle, write_budgets=budgets) as (transport, _):
         calls = [asyncio.create_task(transport.send(request())) for _ in cancels]
