@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Further requirements, such as PIN=kubernetes-asyncio==32.0.0. Give them a VENV of their own.
+PIN ?=
 
-.PHONY: test test-real lint demo
+.PHONY: demo test test-real test-oldest test-package lint bench soak
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/node_drain.py --demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -m "not real" $(ARGS)
@@ -10,14 +15,26 @@ test: $(VENV)/.dev
 test-real: $(VENV)/.dev
 	$(BIN)/pytest -m real $(ARGS)
 
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PIN=kubernetes-asyncio==32.0.0
+
+test-package:
+	PYTHON=$(PYTHON) bash .ci/check-package
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# .venv/.NAME records that the extra NAME is installed.
+bench: $(VENV)/.bench
+	$(BIN)/python -m tests.benchmarks.peers $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
+
+# $(VENV)/.NAME records that the extra NAME is installed.
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PIN)
 	touch $@

@@ -169,7 +169,7 @@ class Fences:
             self._review(key)
 
     def expire(self, fresh_since: float) -> None:
-        """Forget the fences that agree, where the watch has had ample time to prove otherwise."""
+        """Forget the fences that no event is sure to settle, once the watch has had ample time."""
         cutoff = time.monotonic() - LIFETIME
         if fresh_since > cutoff:
             cutoff = -math.inf
@@ -207,13 +207,13 @@ class Fences:
         held = self.store.objects.get(key)
         kept, blocking = [], []
         for fence in self._fences.get(key, ()):
-            if self._has_fallen(fence):
+            if self._has_fallen(fence) or (fence.made < cutoff and fence.claim != _CHANGED):
                 continue
             if isinstance(fence.claim, Reached) and held is not None:
                 fence.seen |= held.uid == fence.claim.uid
             if not fence.agrees(held):
                 blocking.append(fence)
-            elif not self._must_keep(fence) or fence.made < cutoff:
+            elif not self._must_keep(fence):
                 continue
             kept.append(fence)
         if kept:

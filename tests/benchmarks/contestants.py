@@ -29,13 +29,13 @@ async def floor(kubeconfig, pods):
     trust = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
     headers = {"Authorization": configuration.api_key["BearerToken"]}
     count, token = 0, ""
-    async with aiohttp.ClientSession(configuration.host, headers=headers) as http:
-        async with measuring() as result:
-            while token is not None:
-                query = {"limit": PAGE, "continue": token}
-                async with http.get("/api/v1/pods", params=query, ssl=trust) as reply:
-                    page = msgspec.json.decode(await reply.read(), type=Page)
-                count, token = count + len(page.items), page.metadata.get("continue")
+    http = aiohttp.ClientSession(configuration.host, headers=headers)
+    async with http, measuring() as result:
+        while token is not None:
+            query = {"limit": PAGE, "continue": token}
+            async with http.get("/api/v1/pods", params=query, ssl=trust) as reply:
+                page = msgspec.json.decode(await reply.read(), type=Page)
+            count, token = count + len(page.items), page.metadata.get("continue")
     assert count == pods
     return result
 

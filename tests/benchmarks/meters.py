@@ -16,6 +16,10 @@ def memory(field="VmRSS", pid="self"):
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
 
 
+def _reset_peak():
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 @contextlib.asynccontextmanager
 async def measuring(baseline=None):
     """Yields a dict that gets `cpu`, `held`, `peak` and `stall` when the block ends."""
@@ -29,7 +33,7 @@ async def measuring(baseline=None):
             stall = max(stall, time.perf_counter() - before - 0.005)
 
     gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    _reset_peak()
     baseline, began = baseline or memory(), time.process_time()
     ticker = asyncio.create_task(tick())
     await asyncio.sleep(0)

@@ -45,8 +45,14 @@ QUERIES = st.builds(
     st.sampled_from([None, "n", "other"]),
     st.sampled_from(["", "x", "!x", "x=1", "x in (1,2),y!=1", "y>1", "x=", "z=1"]),
     st.sampled_from(
-        ["", "spec.nodeName=n1", "spec.host=", "metadata.name=a", "spec.nodeName!=n1"]
-        + ["metadata.namespace=n-m,metadata.name=b"]  # noqa: RUF005
+        [
+            "",
+            "spec.nodeName=n1",
+            "spec.host=",
+            "metadata.name=a",
+            "spec.nodeName!=n1",
+            "metadata.namespace=n-m,metadata.name=b",
+        ]
     ),
 )
 
