@@ -222,23 +222,27 @@ def client_of(listener):
     return kcache.ApiClient(client.Configuration(host=host), cache=None, retries=1000)
 
 
-@pytest.mark.parametrize("cut", [b"", WHOLE[:-1]])
+def call(api, method):
+    return api.call_api(PODS, method, response_types_map={})
+
+
+@pytest.mark.parametrize("cut", [b"", WHOLE[:-1]], ids=["no reply", "half a reply"])
 @pytest.mark.parametrize("method", ["GET", *WRITES])
 async def test_a_lost_reply_replays_reads_and_never_writes(listener, method, cut):
     async with serving(listener, [WHOLE, cut, WHOLE]) as seen, client_of(listener) as api:
-        await api.call_api(PODS, "GET")  # aiohttp replays only on a connection that it reuses.
+        await call(api, "GET")  # aiohttp replays only on a connection that it reuses.
         if method == "GET":
-            await api.call_api(PODS, method)
+            await call(api, method)
         else:
             with pytest.raises(aiohttp.ClientError):
-                await api.call_api(PODS, method)
+                await call(api, method)
         assert api.statistics().requests.by_method[method][0] == 1
     assert seen[1:] == [method] * (2 if method == "GET" else 1)
 
 
 async def test_a_write_is_retried_if_nothing_was_sent(listener):
     api = client_of(listener)
-    write = asyncio.ensure_future(api.call_api(PODS, "POST"))
+    write = asyncio.ensure_future(call(api, "POST"))
     while not (api.statistics().retries.total or write.done()):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     async with serving(listener, [WHOLE]) as seen, api:
