@@ -29,7 +29,7 @@ class _Loader(yaml.SafeLoader):
             if any(key.value == earlier.value for earlier in keys[:number]):
                 line = key.start_mark.line + 1
                 raise ValueError(f"line {line} repeats {key.value!r}; is there a missing `---`?")
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 for _tag in ("timestamp", "value"):
@@ -63,14 +63,16 @@ def load_manifests(source: str | os.PathLike[str]) -> list[dict[str, Any]]:
     Empty documents are skipped, and lists are replaced by their items.
     """
     if isinstance(source, str) and ("\n" in source or source.lstrip().startswith("{")):
-        return _parse(textwrap.dedent(source.replace("\r\n", "\n")), "the manifest")
-    path = Path(source)
-    files = [path]
-    if path.is_dir():
-        files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
-        if not files:
-            raise ManifestError(f"{path} holds no {', '.join(_SUFFIXES)} file")
-    return [each for file in files for each in _parse(_read(file), str(file))]
+        origin = "the manifest"
+        objects = _parse(textwrap.dedent(source.replace("\r\n", "\n")), origin)
+    else:
+        origin, files = os.fspath(source), [Path(source)]
+        if files[0].is_dir():
+            files = sorted(each for each in files[0].iterdir() if each.suffix.lower() in _SUFFIXES)
+        objects = [each for file in files for each in _parse(_read(file), str(file))]
+    if not objects:
+        raise ManifestError(f"{origin} holds no objects")
+    return objects
 
 
 def _read(path: Path) -> str:

@@ -39,6 +39,11 @@ def test_invalid_definitions(api, widgets):
     assert api.post(DEFINITIONS, misnamed).fields == {"metadata.name"}
     untyped = {"type": "object", "properties": {"spec": {}}}
     assert api.post(DEFINITIONS, definition(widgets.group, schema=untyped)).status == 422
+    for keywords, status in [({"required": "spec"}, 400), ({"type": "Object"}, 422)]:
+        assert (
+            api.post(DEFINITIONS, definition(widgets.group, schema=SCHEMA | keywords)).status
+            == status
+        )
     assert api.post(DEFINITIONS, definition(widgets.group, storage=False)).status == 422
 
 

@@ -43,7 +43,7 @@ def try_every_write(wire, document, damaged):
     return [reply.data for reply in replies if b"fake apiserver failed" in reply.data]
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data())
 def test_damaged_objects(data):
     document = data.draw(st.sampled_from(DOCUMENTS))

@@ -74,9 +74,10 @@ BOMB = "a: &a [1, 1]\n" + "".join(
         ("a: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         ("a: &a [*a]\n", "not valid YAML"),
         (BOMB, "more than 1,000,000 values"),
+        ("---\n# nothing\n", "holds no objects"),
         ("absent.yaml", "cannot read absent.yaml"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_manifests_name_the_cause(text, problem):
     with pytest.raises(ManifestError, match=f"(?s){problem}"):

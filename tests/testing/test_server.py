@@ -139,6 +139,9 @@ UNENFORCED = [
     make("v1", "ResourceQuota", "a", spec={"hard": {"pods": "1"}}),
     make("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "a"),
     definition(schema=CEL),
+    definition(
+        schema={"type": "object", "properties": {"a": {"type": "string", "pattern": r"\p{L}"}}}
+    ),
 ]
 
 

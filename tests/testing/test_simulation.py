@@ -52,6 +52,17 @@ def test_a_new_template_replaces_the_pods(objects, kind):
     assert [each["spec"]["containers"][0]["image"] for each in objects.list("po")] == ["app:2"] * 2
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_seeded_workload_keeps_its_pods_when_it_gains_defaults(objects, kind):
+    objects.seed(workload(kind, replicas=2))
+    before = objects.list("pods")
+    assert (
+        objects.patch(kind, "a", body={"spec": {"minReadySeconds": 1}})["status"]["readyReplicas"]
+        == 2
+    )
+    assert objects.list("pods") == before
+
+
 def test_pods_wait_for_a_node_that_they_fit(objects):
     objects.patch("node", "n1", body={"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}})
     cordon(objects, "n2")

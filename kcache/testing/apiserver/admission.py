@@ -11,6 +11,7 @@ from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
 from kcache.testing.apiserver.schemas import model_schema
 from kcache.testing.apiserver.store import Store
+from kcache.testing.apiserver.validation import compile_pattern
 
 _PRIORITY_CLASSES = BUILT_IN["priorityclasses.scheduling.k8s.io"]
 _SERVICE_RANGE = ipaddress.ip_network("10.96.0.0/16")
@@ -66,8 +67,11 @@ def unenforced(resource: Resource, document: Document) -> str | None:
     if resource is DEFINITIONS:
         if dig(document, "spec", "conversion", "strategy") == "Webhook":
             return "conversion webhooks"
-        if "x-kubernetes-validations" in _keys(document.get("spec")):
-            return "CEL rules (x-kubernetes-validations)"
+        for key, value in _entries(document.get("spec")):
+            if key == "x-kubernetes-validations" and value:
+                return "CEL rules (x-kubernetes-validations)"
+            if key == "pattern" and isinstance(value, str) and not compile_pattern(value):
+                return f"the pattern {value!r}"
     return None
 
 
@@ -194,9 +198,9 @@ def _allocate(store: Store, services: Resource, spec: Document, old: Document) -
             port["nodePort"] = port.get("nodePort") or kept.get(port.get("name")) or next(free)
 
 
-def _keys(value: Any) -> Iterator[str]:
+def _entries(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        yield from value
+        yield from value.items()
         value = list(value.values())
     for each in value if isinstance(value, list) else ():
-        yield from _keys(each)
+        yield from _entries(each)

@@ -10,7 +10,14 @@ from typing import Any
 from kcache.testing.apiserver.defaults import apply_defaults
 from kcache.testing.apiserver.messages import Document, clone, dig
 from kcache.testing.apiserver.refusals import quote
-from kcache.testing.apiserver.schemas import ANYTHING, PRESERVE, Schema, child, model_schema
+from kcache.testing.apiserver.schemas import (
+    ANYTHING,
+    LIST_KEYS,
+    PRESERVE,
+    Schema,
+    child,
+    model_schema,
+)
 
 PYTHON_TYPES: dict[str, Any] = {
     "object": dict,
@@ -60,15 +67,15 @@ class Decoder:
     def built_in(self, value: Any, schema: Schema, path: str = "", old: Any = None) -> Any:
         """An unknown field that `old` has too is kept, as only seeding can have put it there."""
         kind = schema.get("type")
+        if schema.get("format") == "schema":
+            return _decode_schema(value, path)
         if kind is None or schema.get(PRESERVE):
             return value
         if schema.get("format") == "quantity":
             return _canonical_quantity(value, path)
         if value is None:
             value = PYTHON_TYPES[kind]() if kind != "number" else 0
-        if not has_type(value, kind):
-            found = next(name for name in PYTHON_TYPES if has_type(value, name))
-            raise Undecodable(f"json: cannot unmarshal {found} into field {path} of type {kind}")
+        _expect(value, kind, path)
         if kind == "array":
             olds = dict(enumerate(old)) if isinstance(old, list) else {}
             return [
@@ -121,6 +128,44 @@ class Decoder:
             apply_defaults(schema["title"], result)
             _fill_zero_values(result, schema, path)
         return result
+
+
+def type_of(value: Any) -> str:
+    return next((name for name in PYTHON_TYPES if has_type(value, name)), "null")
+
+
+def _expect(value: Any, kind: str, path: str) -> Any:
+    if not has_type(value, kind):
+        raise Undecodable(
+            f"json: cannot unmarshal {type_of(value)} into field {path} of type {kind}"
+        )
+    return value
+
+
+def _decode_schema(schema: Any, path: str) -> Schema:
+    """Check the types of the keywords that the fake acts on."""
+    result = {}
+    for key, value in _expect(schema, "object", path).items():
+        here = join(path, key)
+        if value is None:
+            continue
+        if key in ("items", "not") or (
+            key == "additionalProperties" and value not in (True, False)
+        ):
+            value = _decode_schema(value, here)
+        elif key == "properties":
+            fields = _expect(value, "object", here).items()
+            value = {name: _decode_schema(each, f"{here}[{name}]") for name, each in fields}
+        elif key in ("allOf", "anyOf", "oneOf"):
+            value = [_decode_schema(each, here) for each in _expect(value, "array", here)]
+        elif key in ("required", LIST_KEYS):
+            value = [_expect(each, "string", here) for each in _expect(value, "array", here)]
+        elif key.startswith(("min", "max", "multipleOf")):
+            _expect(value, "number", here)
+        elif key in ("type", "pattern", "format", "title", "enum"):
+            _expect(value, "array" if key == "enum" else "string", here)
+        result[key] = value
+    return result
 
 
 def _is_omitted(schema: Schema, key: str, value: Any) -> bool:

@@ -37,11 +37,11 @@ class Ownership:
         self._paths: dict[Manager, set[Path]] = {}
         self._entries: dict[Manager, Document] = {}
         for entry in entries:
-            if entry.get("operation"):
+            if entry.get("operation") and isinstance(entry.get("fieldsV1"), dict):
                 manager = Manager(
                     entry.get("manager", ""), entry["operation"], entry.get("subresource", "")
                 )
-                self._paths[manager] = set(_read_paths(entry.get("fieldsV1") or {}))
+                self._paths[manager] = set(_read_paths(entry["fieldsV1"]))
                 self._entries[manager] = entry
 
     def update(self, manager: Manager, old: Document, new: Document) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from kcache.objects.errors import SelectorError
 from kcache.objects.labels import label_selector_from_spec
-from kcache.testing.apiserver.decoding import Undecodable
+from kcache.testing.apiserver.decoding import PYTHON_TYPES, Undecodable
 from kcache.testing.apiserver.messages import Document, clone, dig
 from kcache.testing.apiserver.refusals import (
     Cause,
@@ -243,8 +243,8 @@ def _definition(new: Document, _: Document | None) -> Causes:
 
 
 def _structural(schema: Document, path: str) -> Causes:
-    if not isinstance(schema, dict) or not isinstance(schema.get("properties", {}), dict):
-        raise Undecodable(f"json: cannot unmarshal {path} into a schema")
+    if schema.get("type", "object") not in PYTHON_TYPES:
+        yield unsupported(f"{path}.type", schema["type"], sorted(PYTHON_TYPES))
     untyped = ("x-kubernetes-preserve-unknown-fields", "x-kubernetes-int-or-string")
     if "type" not in schema and not any(map(schema.get, untyped)):
         yield required(f"{path}.type", "must not be empty for specified object fields")

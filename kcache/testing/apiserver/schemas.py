@@ -69,6 +69,7 @@ _SCALARS = {
     "bool": {"type": "boolean"},
     "datetime": {"type": "string", "format": "date-time"},
 }
+_SCHEMA_OF_SCHEMAS = {"type": "object", "format": "schema", MAP_TYPE: "atomic"} | ANYTHING
 _MODEL_PREFIXES = {
     "events": "CoreV1",
     "events.events.k8s.io": "EventsV1",
@@ -123,7 +124,7 @@ def _is_required(model: Any, attribute: str) -> bool:
 
 def _field_schema(model: str, key: str, type_name: str) -> Schema:
     if type_name == "V1JSONSchemaProps":
-        return {"type": "object", MAP_TYPE: "atomic"} | ANYTHING
+        return _SCHEMA_OF_SCHEMAS
     schema = _type_schema(type_name)
     keys = _MERGED_LISTS.get(model, {}).get(key)
     if key == "conditions" and type_name.startswith("list") and "CustomResource" not in model:

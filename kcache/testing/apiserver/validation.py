@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kcache.testing.apiserver.decoding import PYTHON_TYPES, has_type, join
+from kcache.testing.apiserver.decoding import has_type, join, type_of
 from kcache.testing.apiserver.messages import Document, dig
 from kcache.testing.apiserver.refusals import (
     Cause,
@@ -103,6 +103,14 @@ def check_metadata(resource: Resource, new: Document, old: Document | None) -> I
         yield from _check_metadata_change(metadata, old["metadata"])
 
 
+def compile_pattern(text: str) -> re.Pattern[str] | None:
+    """A schema's pattern, unless it uses syntax of Go's that Python lacks or reads otherwise."""
+    try:
+        return None if "[[:" in text else re.compile(text, re.ASCII)
+    except re.error:
+        return None
+
+
 def too_long(field: str, limit: int) -> Cause:
     return Cause(field, f"Too long: may not be more than {limit} bytes", "FieldValueTooLong")
 
@@ -129,7 +137,7 @@ def check_schema(value: Any, schema: Schema, path: str = "", old: Any = None) ->
         kinds = ["integer", "string"]
     whole = isinstance(value, float) and value.is_integer() and "integer" in kinds
     if kinds and not whole and not any(has_type(value, kind) for kind in kinds):
-        found = next((kind for kind in PYTHON_TYPES if has_type(value, kind)), "null")
+        found = type_of(value)
         detail = f"{path} in body must be of type {','.join(kinds)}: {quote(found)}"
         yield bad_value(path, found, detail)._replace(reason="FieldValueTypeInvalid")
         return
@@ -166,7 +174,8 @@ def _broken_constraints(value: Any, schema: Schema) -> Iterator[str]:
             yield f"should have a size of at least {schema[f'min{size}']}"
         if len(value) > schema.get(f"max{size}", len(value)):
             yield f"should have a size of at most {schema[f'max{size}']}"
-    if isinstance(value, str) and "pattern" in schema and not re.search(schema["pattern"], value):
+    pattern = compile_pattern(schema.get("pattern", ""))
+    if isinstance(value, str) and pattern and not pattern.search(value):
         yield f"should match '{schema['pattern']}'"
 
     def passes(option: Schema) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Mapping
 
+from kcache.objects.errors import SelectorError
 from kcache.testing.apiserver.model import Model
 from kcache.testing.apiserver.refusals import Refusal
 from kcache.testing.apiserver.store import Change
@@ -73,7 +74,7 @@ class Simulation:
             self._current = controller, ref
             try:
                 controller.reconcile(resource, document)
-            except Refusal as refusal:
+            except (Refusal, SelectorError) as refusal:
                 # A real controller would report this in an Event, and carry on.
                 _log.warning("simulating %s %s: %s", resource, ref.name, refusal)
             self._model.extensions.settle()

@@ -96,7 +96,7 @@ class Kubelet:
         if node is None or not is_alive(node):
             return
         if is_deleting(pod):
-            grace = metadata.get("deletionGracePeriodSeconds")
+            grace = metadata.get("deletionGracePeriodSeconds", float("inf"))
             if grace and world.has_elapsed("stop", metadata["uid"], at_most=grace):
                 world.delete(PODS, pod, grace_period=0)
         elif dig(pod, "status", "phase") in (None, "Pending"):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
+from kcache.testing.apiserver.decoding import Decoder
 from kcache.testing.apiserver.messages import Document, clone, dig, encode
 from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.refusals import Refusal, not_modelled
 from kcache.testing.apiserver.resources import BUILT_IN, NODES, PODS, Resource
+from kcache.testing.apiserver.schemas import model_schema
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.tables import condition
 from kcache.testing.simulation.nodes import fits
@@ -61,9 +63,9 @@ class Workloads:
     def _deployment(self, deployment: Document, replica_sets: list[Document]) -> None:
         """A changed template replaces all pods at once, whatever the strategy."""
         spec, wanted = deployment["spec"], _replicas(deployment)
-        template = _without_hash(spec["template"])
+        template = _normalized(spec["template"])
         current = next(
-            (s for s in replica_sets if _without_hash(dig(s, "spec", "template")) == template), None
+            (s for s in replica_sets if _normalized(dig(s, "spec", "template")) == template), None
         )
         if current is None:
             label = {"pod-template-hash": _revision(deployment)}
@@ -179,7 +181,7 @@ def _is_ready(pod: Document) -> bool:
 
 
 def _revision(owner: Document) -> str:
-    return hashlib.sha256(encode(owner["spec"]["template"])).hexdigest()[:10]
+    return hashlib.sha256(encode(_normalized(owner["spec"]["template"]))).hexdigest()[:10]
 
 
 def _is_outdated(pod: Document, owner: Document) -> bool:
@@ -190,8 +192,10 @@ def _is_outdated(pod: Document, owner: Document) -> bool:
     return ours and automatic and revision != f"kcache-{_revision(owner)}"
 
 
-def _without_hash(template: Document | None) -> Document:
-    result: Document = clone(template or {})
+def _normalized(template: Document | None) -> Document:
+    """With its defaults, which a seeded template gains only when it is first written to."""
+    schema = model_schema("V1PodTemplateSpec")
+    result: Document = Decoder().built_in(clone(template), schema)
     result.setdefault("metadata", {}).setdefault("labels", {}).pop("pod-template-hash", None)
     return result
 
