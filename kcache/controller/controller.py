@@ -152,7 +152,7 @@ class Controller:
                         informers = await self._synced(stack, source, watches)
                         jobs.append(functools.partial(self._serve, None, informers))
                     else:
-                        join = functools.partial(self._serve_member, watches)
+                        join = functools.partial(self._serve_member, source)
                         jobs.append(functools.partial(source._run_per_cluster, join))
                 await self._run_together(jobs)
         finally:
@@ -222,14 +222,14 @@ class Controller:
                 raise error
         raise UsageError(f"the client or fleet of controller {self._name} was closed")
 
-    async def _serve_member(self, watches: list[Watch], cluster: str, api: ApiClient) -> None:
-        async with opened(api, watches) as informers:
+    async def _serve_member(self, fleet: Clusters, cluster: str, api: ApiClient) -> None:
+        async with opened(api, self._watches[fleet]) as informers:
             for informer in informers.values():
                 await eventually(informer.wait_synced)
             try:
                 await self._serve(cluster, informers)
             finally:
-                if self._primary not in informers:
+                if self._primary not in informers and cluster not in fleet:
                     self._note_departure(informers)
 
     def _note_departure(self, informers: _Informers) -> None:

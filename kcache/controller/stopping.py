@@ -11,6 +11,12 @@ from kcache.transport.log import get_logger
 _log = get_logger(__name__)
 
 
+def is_hurried() -> bool:
+    """Whether this task was cancelled twice. Two in one turn of the loop raise only once."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 1
+
+
 async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> None:
     """Cancel tasks, and outlast them whatever happens.
 
@@ -22,6 +28,8 @@ async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> N
     while pending := {task for task in pending if not task.done()}:
         for task in pending:
             task.cancel()
+            if is_hurried():
+                task.cancel()
         try:
             _, pending = await asyncio.wait(pending, timeout=again_after)
         except asyncio.CancelledError as error:

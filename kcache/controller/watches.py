@@ -41,6 +41,7 @@ class Scope(TypedDict, total=False):
 class Clusters(Protocol):
     """A `kcache.fleet.Fleet`, which lies in the layer above."""
 
+    def __contains__(self, cluster: object, /) -> bool: ...
     async def _run_per_cluster(self, work: ClusterWork) -> None: ...
 
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from kcache.controller.keys import Key, Requeue
 from kcache.controller.queue import WorkQueue
-from kcache.controller.stopping import Term, current_term, stop
+from kcache.controller.stopping import Term, current_term, is_hurried, stop
 from kcache.informers.waiting import Signal
 from kcache.transport.log import get_logger
 
@@ -59,7 +59,8 @@ class Workers:
         finally:
             self.capacity -= self._count
             try:
-                await self._allow_grace(running, signal, term)
+                if not is_hurried():
+                    await self._allow_grace(running, signal, term)
             finally:
                 await stop(*running, again_after=_CLEANUP)
 

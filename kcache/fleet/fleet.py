@@ -180,16 +180,22 @@ class Fleet(Mapping[str, ApiClient]):
     async def close(self) -> None:
         """Let every cluster leave. Safe to call again."""
         self._closed = True
-        for name in self._members:
-            self._send_away(name)
+        members, interruption = list(self._members.values()), None
+        for member in members:
+            self._send_away(member.name)
         self._changed.notify()
-        try:
-            for informer in list(self._informers):
-                await informer.close()
-            if self._leaving:
+        while self._leaving:
+            try:
                 await asyncio.wait(self._leaving.values())
-        finally:
-            await stop(*self._leaving.values())
+            except asyncio.CancelledError as error:
+                # Cancelling the departures themselves would leave their clients open.
+                interruption = error
+                for member in members:
+                    member.interrupt()
+        for informer in list(self._informers):
+            await informer.close()
+        if interruption is not None:
+            raise interruption
 
     async def __aenter__(self) -> Self:
         self._check_open()

@@ -41,6 +41,11 @@ class Member:
         task.add_done_callback(self._forget)
         return task
 
+    def interrupt(self) -> None:
+        """While it closes: end the grace period of its work."""
+        for task in self._tasks:
+            task.cancel()
+
     async def close(self) -> None:
         try:
             await stop(*self._tasks)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from time import monotonic
 
 from kcache.controller.checks import check_seconds
 from kcache.fleet.shares import spread, whole_weights
@@ -66,7 +66,7 @@ class Spreader:
         weighted = whole_weights(weights)
         for name, count in ready.items():
             check_count(f"the ready replicas of {name!r}", count, least=0)
-        now = time.monotonic()
+        now = monotonic()
         self._clusters = {name: self._clusters.get(name) or _Cluster() for name in weighted}
         healthy = {name: cluster for name, cluster in self._clusters.items() if name in ready}
         for name in weighted.keys() - healthy.keys():
