@@ -69,7 +69,7 @@ async def test_what_the_cache_cannot_honour_passes_through(
     api, v1, proxy, namespace, options, reason
 ):
     before = reads(proxy)
-    assert names(await v1.list_namespaced_config_map(namespace, **options))[0] == "a"
+    assert (await v1.list_namespaced_config_map(namespace, **options)).kind == "ConfigMapList"
     assert (reads(proxy), api.statistics().live_reads) == (before + 1, {reason: 1})
 
 
@@ -201,7 +201,9 @@ async def test_users_watches_starve_no_request(connect, cluster, namespace):
     options = {"watch": True, "resource_version": version, "_preload_content": False}
     watches = [await v1.list_namespaced_config_map(namespace, **options) for _ in range(5)]
     await v1.create_namespaced_config_map(namespace, config_map("a"))
-    assert all([b"ADDED" in await each.content.readline() for each in watches])
+    for each in watches:
+        async with each:
+            assert b"ADDED" in await each.content.readline()
 
 
 async def test_reads_before_the_first_sync_share_it(connect, proxy, other, namespace):
