@@ -134,7 +134,8 @@ class FakeApiServer:
         """Run the controllers named in `parts`, by default all, in place of those that ran.
 
         `delays` says how long each of "start", "stop", "budget", "detach" and "attach" takes.
-        What takes no time has happened by the time the write that caused it returns.
+        What takes no time has happened by the time the write that caused it returns. The delay
+        "disruption" is how long a budget waits for an evicted pod's deletion to begin.
         """
         simulation = self._machinery.simulation
         self._machinery.runner.call(lambda: simulation.configure(parts, delays))

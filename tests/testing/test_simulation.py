@@ -98,6 +98,32 @@ def test_a_budget_holds_until_the_replacement_runs(objects, wire):
     assert placement(objects) == [("n2", "Running")] * 2
 
 
+def test_a_budget_follows_its_pods_labels_and_their_owners_scale(objects):
+    def counts():
+        status = objects.get("pdb", "a")["status"]
+        return status["currentHealthy"], status["expectedPods"]
+
+    objects.create(budget(maxUnavailable="50%"))
+    objects.create(workload(replicas=2))
+    assert counts() == (2, 2)
+    objects.patch("deploy", "a", body={"spec": {"replicas": 3}})
+    assert counts() == (3, 3)
+    name = objects.list("pods")[0]["metadata"]["name"]
+    objects.patch("pod", name, body={"metadata": {"labels": None}})
+    assert counts() == (2, 3)
+
+
+@pytest.mark.parametrize(("options", "code"), [({}, 201), ({"preconditions": {"uid": "x"}}, 409)])
+async def test_a_lagging_budget_recovers_from_an_eviction(
+    fake_apiserver, objects, wire, options, code
+):
+    objects.create(workload("StatefulSet"))
+    objects.create(budget(maxUnavailable=1))
+    fake_apiserver.simulate(delays={"budget": 0.01, "disruption": 0.02 if options else 3600})
+    assert wire.post("pods/a-0/eviction", eviction("a-0", **options)).status == code
+    await objects.wait_for("pdb", "a", until=lambda it: it["status"]["disruptionsAllowed"])
+
+
 async def test_delays_leave_steps_pending_and_then_complete_them(fake_apiserver, objects):
     fake_apiserver.simulate(delays={"start": 3600, "budget": 3600})
     objects.create(pod(meta={"labels": {"app": "a"}}))

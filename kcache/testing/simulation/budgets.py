@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from kcache.testing.apiserver.messages import Document, clone, dig
@@ -16,11 +17,23 @@ from kcache.testing.simulation.world import Ref, World, controller_of, is_deleti
 class Budgets:
     def __init__(self, world: World) -> None:
         self._world = world
+        self._settled: defaultdict[str, set[str]] = defaultdict(set)
+        """By budget, the names in its `disruptedPods` that need no longer be there."""
 
     def affected(self, change: Change) -> Iterator[Ref]:
         if change.resource is BUDGETS:
             yield Ref.to(BUDGETS, change.record)
-        elif change.resource is PODS or "scale" in change.resource.subresources:
+        elif change.resource is PODS:
+            sides = [each.labels for each in (change.record, change.previous) if each]
+            for budget in self._world.store.records(BUDGETS, change.record.namespace):
+                document = budget.read(BUDGETS)
+                # Noted now, as a namesake may have taken the pod's place by the next count.
+                disrupted = dig(document, "status", "disruptedPods") or ()
+                if change.record.deleting and change.record.name in disrupted:
+                    self._settled[budget.uid].add(change.record.name)
+                if any(map(coverage(document), sides)):
+                    yield Ref.to(BUDGETS, budget)
+        elif "scale" in change.resource.subresources and _changes_spec(change):
             yield from self._world.refs(BUDGETS, change.record.namespace)
 
     def reconcile(self, resource: Resource, budget: Document) -> None:
@@ -28,6 +41,7 @@ class Budgets:
         records = world.store.records(PODS, budget["metadata"]["namespace"])
         self._count(budget, [each.read(PODS) for each in records if covers(each.labels)])
         if budget != before and world.has_elapsed("budget", budget["metadata"]["uid"]):
+            self._settled.pop(budget["metadata"]["uid"], None)
             world.save(BUDGETS, budget)
 
     def _count(self, budget: Document, pods: list[Document]) -> None:
@@ -49,7 +63,13 @@ class Budgets:
         else:
             expected = desired = 0
         living = {pod["metadata"]["name"]: pod for pod in pods if not is_deleting(pod)}
-        disrupted = {k: v for k, v in status.pop("disruptedPods", {}).items() if k in living}
+        uid, disrupted = budget["metadata"]["uid"], {}
+        for name, since in status.pop("disruptedPods", {}).items():
+            if name in living and name not in self._settled[uid]:
+                if self._world.has_elapsed("disruption", uid, name, since):
+                    self._settled[uid].add(name)
+                else:
+                    disrupted[name] = since
         healthy = sum(
             condition(living[name], "Ready") == "True" for name in living.keys() - disrupted
         )
@@ -78,6 +98,13 @@ class Budgets:
             if resource and document and "scale" in resource.subresources:
                 return resource, document
         return None
+
+
+def _changes_spec(change: Change) -> bool:
+    if change.type != "MODIFIED" or change.previous is None:
+        return True
+    old, new = (each.read(change.resource) for each in (change.previous, change.record))
+    return old.get("spec") != new.get("spec")
 
 
 def _amount(value: int | str, total: int) -> int:

@@ -26,7 +26,8 @@ _PARTS: dict[str, Callable[[World], Controller]] = {
     "cleanup": Cleanup,
     "budgets": Budgets,
 }
-_DELAYS = ("start", "stop", "budget", "detach", "attach")
+_DELAYS: dict[str, float] = dict.fromkeys(["start", "stop", "budget", "detach", "attach"], 0)
+_DELAYS["disruption"] = 120  # As in the real disruption controller.
 _log = logging.getLogger("kcache.testing")
 
 
@@ -45,7 +46,7 @@ class Simulation:
         for given, known, what in ((chosen, _PARTS, "part"), (delays or {}, _DELAYS, "delay")):
             if wrong := set(given) - set(known):
                 raise ValueError(f"there is no {what} {min(wrong)!r}, only {', '.join(known)}")
-        self._world.parts, self._world.delays = chosen, dict(delays or {})
+        self._world.parts, self._world.delays = chosen, _DELAYS | dict(delays or {})
         self.reload()
 
     def reload(self) -> None:
