@@ -22,9 +22,9 @@ except ModuleNotFoundError as error:
 from kcache.client.api_client import ApiClient
 from kcache.client.statistics import Statistics
 from kcache.controller import Controller, LeaderElection, QueueStatistics, WorkQueue
-from kcache.controller.statistics import Durations
 from kcache.informers.statistics import InformerStatistics
-from kcache.transport.options import check_count
+from kcache.objects.checks import check_count
+from kcache.transport.durations import Durations
 
 __all__ = ["Collector"]
 
@@ -34,6 +34,8 @@ _OTHER = "(other)"
 _INFORMER_TOTALS = ("lists", "watches", "events", "errors", "callback_errors")
 _HELP = {
     "rest_client_requests_total": "HTTP requests, retries included.",
+    "rest_client_request_duration_seconds": "How long requests took, streams excepted.",
+    "rest_client_rate_limiter_duration_seconds": "How long they first waited in the client.",
     "rest_client_request_retries_total": "Requests that were sent again.",
     "kcache_retries_exhausted_total": "Requests that failed with no retries left.",
     "kcache_cache_hits_total": "Gets and lists that a cache answered.",
@@ -79,6 +81,8 @@ _HELP = {
     "kcache_leader_election_terms_total": "Times that this replica began to lead.",
 }
 _HISTOGRAMS = {
+    "rest_client_request_duration_seconds",
+    "rest_client_rate_limiter_duration_seconds",
     "workqueue_queue_duration_seconds",
     "workqueue_work_duration_seconds",
     "controller_runtime_reconcile_time_seconds",
@@ -239,6 +243,12 @@ def _collect_requests(scrape: _Scrape, now: Statistics, labels: dict[str, str]) 
         for status, count in by_status.items():
             outcome = {"code": str(status or "<error>"), "method": method}
             scrape.put("rest_client_requests_total", labels | outcome, count)
+    for name, by_method in (
+        ("rest_client_request_duration_seconds", now.requests.latency),
+        ("rest_client_rate_limiter_duration_seconds", now.requests.held_back),
+    ):
+        for method, durations in by_method.items():
+            scrape.put_durations(name, labels | {"verb": method}, durations)
     for reason, count in now.retries.by_reason.items():
         scrape.put("rest_client_request_retries_total", labels | {"reason": reason}, count)
     for reason, count in now.live_reads.items():

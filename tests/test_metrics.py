@@ -56,6 +56,26 @@ async def test_a_client_s_reads_writes_and_caches(fake_apiserver, kcache_client)
     assert scrape("kcache_informers_stale") == [0]
 
 
+async def test_latency_and_waiting_are_told_apart(fake_apiserver):
+    budgets = [kcache.WriteBudget(writes_per_second=4, burst=1)]
+    async with kcache.ApiClient(fake_apiserver.configuration, write_budgets=budgets) as api:
+        scrape, core = Scraper(api), client.CoreV1Api(api)
+        creates = (core.create_namespaced_config_map("default", manifest(name)) for name in "ab")
+        await asyncio.gather(*creates)
+        fake_apiserver.faults.delay(0.3, verb="delete")
+        await core.delete_namespaced_config_map("a", "default")
+        await api.lister(client.V1ConfigMap)
+        watches = len(fake_apiserver.requests.matching(verb="watch"))
+        gets = len(fake_apiserver.requests.matching(method="GET"))
+
+        latency, held = "rest_client_request_duration_seconds", "rest_client_rate_limiter_duration"
+        assert scrape(f"{latency}_count", verb="POST") == [2]
+        assert scrape(f"{latency}_count", verb="GET") == [gets - watches]
+        # Lower bounds only, which no load on the machine can break.
+        assert scrape(f"{latency}_bucket", verb="DELETE", le="0.25") == [0]
+        assert scrape(f"{held}_seconds_sum", verb="POST")[0] > 0.2
+
+
 async def test_scopes_are_no_labels_and_counters_survive_their_informers(kcache_client):
     scrape = Scraper(kcache_client)
     listers = [await kcache_client.lister("cm", label_selector=f"job={n}") for n in range(5)]

@@ -7,21 +7,22 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from types import EllipsisType, MappingProxyType
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from kubernetes_asyncio.client import Configuration
 
 from kcache.client.dispatcher import Dispatcher
-from kcache.client.options import CacheEntry, check_positive, parse_cache_option
+from kcache.client.options import CacheEntry, parse_cache_option
 from kcache.client.seam import Seam
 from kcache.client.statistics import Statistics
 from kcache.discovery.discovery import Discovery
 from kcache.discovery.disk import default_folder
-from kcache.informers.holding import Holding, parse_scopes
+from kcache.informers.holding import Holding, ScopeOptions, parse_scopes
 from kcache.informers.informer import Informer
 from kcache.informers.intake import Transform
 from kcache.informers.lister import Lister
 from kcache.informers.registry import Registry
+from kcache.objects.checks import check_count, check_function, check_seconds
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.tasks import Tasks
 from kcache.transport.throttle import Throttle
@@ -30,14 +31,6 @@ from kcache.transport.transport import Transport
 T = TypeVar("T")
 
 _ADAPTIVE = Throttle()
-
-
-class _Scope(TypedDict, total=False):
-    namespace: str | Iterable[str] | None
-    label_selector: str | None
-    field_selector: str | None
-    metadata_only: bool
-    transform: Transform | None
 
 
 class ApiClient(Seam):
@@ -77,12 +70,11 @@ class ApiClient(Seam):
     ) -> None:
         # All is checked before the stock constructor opens a session that nobody could close.
         cached, auto = parse_cache_option(cache)
-        check_positive("max_staleness", max_staleness)
-        check_positive("sync_timeout", sync_timeout)
+        check_seconds("max_staleness", max_staleness, endless=True)
+        check_seconds("sync_timeout", sync_timeout, endless=True)
         if request_timeout is not None:
-            check_positive("request_timeout", request_timeout)
-        if not isinstance(retries, int) or retries < 0:
-            raise ValueError(f"retries must be a whole number from 0 up, not {retries!r}")
+            check_seconds("request_timeout", request_timeout)
+        check_count("retries", retries, least=0)
         if not isinstance(throttle, Throttle | None):
             raise TypeError(f"throttle must be a kcache.Throttle or None, not {throttle!r}")
         write_budgets = tuple(write_budgets)
@@ -112,15 +104,15 @@ class ApiClient(Seam):
 
     @overload
     def informer(
-        self, resource: type[T], *, raw: Literal[False] = False, **scope: Unpack[_Scope]
+        self, resource: type[T], *, raw: Literal[False] = False, **scope: Unpack[ScopeOptions]
     ) -> Informer[T]: ...
     @overload
     def informer(
-        self, resource: str | type, *, raw: Literal[True], **scope: Unpack[_Scope]
+        self, resource: str | type, *, raw: Literal[True], **scope: Unpack[ScopeOptions]
     ) -> Informer[dict[str, Any]]: ...
     @overload
     def informer(
-        self, resource: str | type, *, raw: bool = False, **scope: Unpack[_Scope]
+        self, resource: str | type, *, raw: bool = False, **scope: Unpack[ScopeOptions]
     ) -> Informer[Any]: ...
     def informer(
         self,
@@ -141,8 +133,8 @@ class ApiClient(Seam):
         :param metadata_only: fetch and keep nothing but `metadata`.
         :param transform: takes each object as a dict and returns the dict to store.
         """
-        if not (transform is None or callable(transform)):
-            raise TypeError(f"transform must be a function, not {type(transform).__name__}")
+        if transform is not None:
+            check_function("transform", transform)
         scopes = parse_scopes(namespace, label_selector, field_selector)
         holding = Holding(
             self._registry, resource, scopes, metadata_only=metadata_only, transform=transform
@@ -151,18 +143,18 @@ class ApiClient(Seam):
 
     @overload
     async def lister(
-        self, resource: type[T], *, raw: Literal[False] = False, **scope: Unpack[_Scope]
+        self, resource: type[T], *, raw: Literal[False] = False, **scope: Unpack[ScopeOptions]
     ) -> Lister[T]: ...
     @overload
     async def lister(
-        self, resource: str | type, *, raw: Literal[True], **scope: Unpack[_Scope]
+        self, resource: str | type, *, raw: Literal[True], **scope: Unpack[ScopeOptions]
     ) -> Lister[dict[str, Any]]: ...
     @overload
     async def lister(
-        self, resource: str | type, *, raw: bool = False, **scope: Unpack[_Scope]
+        self, resource: str | type, *, raw: bool = False, **scope: Unpack[ScopeOptions]
     ) -> Lister[Any]: ...
     async def lister(
-        self, resource: str | type, *, raw: bool = False, **scope: Unpack[_Scope]
+        self, resource: str | type, *, raw: bool = False, **scope: Unpack[ScopeOptions]
     ) -> Lister[Any]:
         """A synced view of a resource. Takes the arguments of `informer`, and shares its watch."""
         return await self.informer(resource, raw=raw, **scope).__aenter__()

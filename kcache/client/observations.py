@@ -15,10 +15,8 @@ from kcache.informers.source import decode_page
 from kcache.objects.packing import key_of
 from kcache.objects.paths import Target
 from kcache.objects.versions import ordinal
-from kcache.transport.messages import Reply, Request, status_of
+from kcache.transport.messages import Reply, Request, dig, status_of
 
-# Requests to these change nothing that is stored.
-_NOT_STORED = frozenset(["attach", "exec", "log", "portforward", "proxy", "token"])
 # One collection under two names, with different fields.
 _TWINS = {("", "events"): "events.k8s.io", ("events.k8s.io", "events"): ""}
 
@@ -91,10 +89,10 @@ class WriteObservation(_Observation):
     @classmethod
     def of(cls, registry: Registry, request: Request, target: Target) -> WriteObservation | None:
         """None if the request cannot change a stored object."""
-        if (target.subresource or "").partition("/")[0] in _NOT_STORED or _is_dry_run(request):
+        if not request.may_store:
             return None
         if target.name is None and request.method == "POST":
-            name = _dig(request.body, "metadata", "name")
+            name = dig(request.body, "metadata", "name")
             target = target._replace(name=name if isinstance(name, str) and name else None)
             if (target.group, target.plural) == ("", "bindings"):
                 target = target._replace(plural="pods", subresource="binding")
@@ -141,7 +139,7 @@ class WriteObservation(_Observation):
             self._deleted_collection(gates, msgspec.json.decode(body))
         elif method == "DELETE" and (gone := status_of(body)):
             for gate in gates:
-                self._reach(gate, self._key, Gone, _dig(gone, "details", "uid"))
+                self._reach(gate, self._key, Gone, dig(gone, "details", "uid"))
         else:
             self._written(gates, status, body)
 
@@ -172,19 +170,19 @@ class WriteObservation(_Observation):
         for gate in gates:
             scope = gate.cache.source.scope
             if subresource == "eviction":
-                uid = _dig(body, "deleteOptions", "preconditions", "uid")
-                grace = _dig(body, "deleteOptions", "gracePeriodSeconds")
+                uid = dig(body, "deleteOptions", "preconditions", "uid")
+                grace = dig(body, "deleteOptions", "gracePeriodSeconds")
                 self._reach(gate, self._key, Terminating, uid, grace=grace)
             elif scope.fields and gate not in self._held and self._key:
                 gate.cache.fences.add(self._key, Unknown())  # It may be about to enter.
             else:
-                self._reach(gate, self._key, Bound, _dig(body, "metadata", "uid"))
+                self._reach(gate, self._key, Bound, dig(body, "metadata", "uid"))
 
     def _deleted_collection(self, gates: list[Gate], document: dict[str, Any]) -> None:
         """The reply lists the objects as they were before."""
         request = self._request
         options = dict(request.query) if request.body is None else request.body
-        grace = _dig(options, "gracePeriodSeconds")
+        grace = dig(options, "gracePeriodSeconds")
         for item in document["items"] or ():
             metadata = item["metadata"]
             key = key_of(metadata["name"], metadata.get("namespace"))
@@ -207,21 +205,6 @@ class WriteObservation(_Observation):
         cache.fences.add(key, claim, asked=self._asked if kind is Gone else 0, seen=seen)
 
 
-def _is_dry_run(request: Request) -> bool:
-    # The server takes a delete's options from its body if it has one, and else from the query.
-    if request.method == "DELETE" and request.body is not None:
-        return bool(_dig(request.body, "dryRun"))
-    in_query = any(name == "dryRun" and value for name, value in request.query)
-    evicting = request.target is not None and request.target.subresource == "eviction"
-    return in_query or (evicting and bool(_dig(request.body, "deleteOptions", "dryRun")))
-
-
 def _is_about(body: bytes, name: str) -> bool:
     """Whether a 404 is for this object, and not for its resource or from a proxy."""
-    return bool(_dig(status_of(body), "details", "name") == name)
-
-
-def _dig(document: Any, *path: str) -> Any:
-    for step in path:
-        document = document.get(step) if isinstance(document, dict) else None
-    return document
+    return bool(dig(status_of(body), "details", "name") == name)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 
 from kcache.informers.holding import name_of, parse_scopes
+from kcache.objects.checks import check_count, check_seconds
 from kcache.objects.queries import Query
 
 bypassing = ContextVar("kcache.live", default=False)
@@ -52,8 +53,9 @@ class Auto:
     """The most objects that a watch is started for."""
 
     def __post_init__(self) -> None:
-        for name in ("after_reads", "idle_timeout", "max_objects"):
-            check_positive(name, getattr(self, name))
+        check_count("after_reads", self.after_reads)
+        check_seconds("idle_timeout", self.idle_timeout, endless=True)
+        check_count("max_objects", self.max_objects)
 
 
 CacheEntry = str | type | Cached | Auto
@@ -75,8 +77,3 @@ def parse_cache_option(
         else:
             explicit.append(entry if isinstance(entry, Cached) else Cached(entry))
     return explicit, auto
-
-
-def check_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-        raise ValueError(f"{name} must be a positive number, not {value!r}")

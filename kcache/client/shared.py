@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import math
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
@@ -12,6 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from kubernetes_asyncio.client import ApiClient
 
+from kcache.objects.checks import check_function, check_seconds
 from kcache.objects.errors import UsageError
 from kcache.transport.log import get_logger
 
@@ -40,10 +40,8 @@ def shared(
         hash(key)
     except TypeError as error:
         raise TypeError(f"key must be hashable, such as a string or a tuple: {error}") from None
-    if not callable(factory):
-        raise TypeError(f"factory must be a function, not {type(factory).__name__}")
-    if not 0 <= linger <= math.inf:
-        raise ValueError(f"linger must be zero or more seconds, not {linger!r}")
+    check_function("factory", factory)
+    check_seconds("linger", linger, zero=True, endless=True)
     return _Loan(key, factory, linger)
 
 

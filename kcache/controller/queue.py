@@ -8,9 +8,9 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from kcache.controller.checks import check_seconds, check_text
 from kcache.controller.statistics import QueueStatistics, Tally
 from kcache.informers.waiting import Signal
+from kcache.objects.checks import check_seconds, check_text
 from kcache.objects.errors import UsageError
 
 K = TypeVar("K", bound=Hashable)

@@ -6,16 +6,17 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from kcache.client.api_client import ApiClient
 from kcache.client.options import Cached
-from kcache.controller.checks import check_function
 from kcache.controller.filters import read
 from kcache.controller.keys import Key
+from kcache.informers.holding import ScopeOptions
 from kcache.informers.informer import Informer
 from kcache.informers.subscriptions import Event
 from kcache.informers.waiting import FIRST_DELAY, LONGEST_DELAY
+from kcache.objects.checks import check_function
 from kcache.objects.errors import Error
 from kcache.transport.log import get_logger
 
@@ -26,15 +27,10 @@ ClusterWork = Callable[[str, ApiClient], Coroutine[Any, Any, None]]
 _log = get_logger(__name__)
 
 
-class Scope(TypedDict, total=False):
-    """The options of `ApiClient.informer`."""
+class Scope(ScopeOptions, total=False):
+    """All the options of `ApiClient.informer`."""
 
-    namespace: str | Iterable[str] | None
-    label_selector: str | None
-    field_selector: str | None
     raw: bool
-    metadata_only: bool
-    transform: Callable[[dict[str, Any]], dict[str, Any]] | None
 
 
 @runtime_checkable

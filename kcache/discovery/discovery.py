@@ -37,8 +37,6 @@ class Discovery:
     def __init__(
         self, transport: Transport, *, cache_folder: str | os.PathLike[str] | None
     ) -> None:
-        if not isinstance(cache_folder, str | os.PathLike | None):
-            raise TypeError(f"discovery_cache must be a folder or None, not {cache_folder!r}")
         self._transport = transport
         self._folder = (
             None if cache_folder is None else Path(os.path.expanduser(cache_folder)).absolute()

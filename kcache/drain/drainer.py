@@ -12,6 +12,7 @@ from kcache.drain.progress import EventHandler, Progress
 from kcache.drain.reports import DrainError, DrainResult, ErrorCode, Failure, RefusedDrainError
 from kcache.drain.run import Run
 from kcache.drain.server import Server, is_forbidden
+from kcache.objects.checks import check_function
 from kcache.objects.errors import ApiError, Error, UsageError
 from kcache.objects.labels import parse_label_selector
 
@@ -145,9 +146,10 @@ class Drainer:
 
 
 def _handlers(on_event: EventHandler | None) -> list[EventHandler]:
-    if not (on_event is None or callable(on_event)):
-        raise TypeError(f"on_event must be a function, not {type(on_event).__name__}")
-    return [] if on_event is None else [on_event]
+    if on_event is None:
+        return []
+    check_function("on_event", on_event)
+    return [on_event]
 
 
 def _as_drain_error(cause: Exception, result: DrainResult) -> DrainError:

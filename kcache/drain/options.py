@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kcache.objects.checks import check_seconds
 from kcache.objects.labels import LabelSelector
 
 _SWITCHES = (
@@ -39,22 +40,14 @@ class Options:
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         for name in ("timeout", "retry_interval"):
-            self._check_seconds(name, may_be_zero=False)
+            check_seconds(name, getattr(self, name), endless=True)
         for name in ("detach_timeout", "reattach_timeout", "unhealthy_after"):
-            self._check_seconds(name, may_be_zero=True)
-        if self.skip_terminating_after is not None:
-            self._check_seconds("skip_terminating_after", may_be_zero=True)
+            check_seconds(name, getattr(self, name), zero=True, endless=True)
+        if (patience := self.skip_terminating_after) is not None:
+            check_seconds("skip_terminating_after", patience, zero=True, endless=True)
         grace = self.grace_period
         if grace is not None and (type(grace) is not int or grace < 0):
             raise ValueError(
                 "grace_period must be a whole number of seconds from 0 up, or None for each pod's"
                 f" own, not {grace!r}"
             )
-
-    def _check_seconds(self, name: str, *, may_be_zero: bool) -> None:
-        value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise TypeError(f"{name} must be a number of seconds, not {value!r}")
-        if not (value > 0 or (may_be_zero and value == 0)):
-            least = "0 or more" if may_be_zero else "more than 0"
-            raise ValueError(f"{name} must be {least} seconds, not {value!r}")

@@ -14,6 +14,7 @@ from kcache.client.options import live
 from kcache.drain.nodes import Node
 from kcache.drain.pods import Pod
 from kcache.objects.errors import ApiError, Error, SyncError, UsageError
+from kcache.transport.messages import status_of
 
 # The server gives up on a request after 60 s, so a longer silence means the connection is dead.
 _REQUEST_TIMEOUT = 65
@@ -176,7 +177,7 @@ def _explain(error: ApiError, uid: str) -> Answer:
     return Answer("lost" if status >= 500 else "failed", message)
 
 
-def _decode(body: bytes | str) -> dict[str, Any]:
+def _decode(body: bytes) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError):
@@ -184,7 +185,7 @@ def _decode(body: bytes | str) -> dict[str, Any]:
 
 
 def _details(error: ApiError) -> dict[str, Any]:
-    details = _decode(error.body).get("details")
+    details = status_of(error.body).get("details")
     return details if isinstance(details, dict) else {}
 
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from kcache.client.api_client import ApiClient
 from kcache.client.options import Cached
-from kcache.controller.checks import check_function, check_seconds
 from kcache.controller.stopping import stop
 from kcache.controller.watches import Scope, checked_scope, eventually
 from kcache.fleet.answers import Answers, ClusterUnavailableError
@@ -21,6 +20,7 @@ from kcache.informers.informer import Informer
 from kcache.informers.lister import Lister
 from kcache.informers.subscriptions import Event
 from kcache.informers.waiting import Signal
+from kcache.objects.checks import check_function, check_seconds
 from kcache.objects.errors import Error, UsageError
 
 if TYPE_CHECKING:

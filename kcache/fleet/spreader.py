@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
 
-from kcache.controller.checks import check_seconds
 from kcache.fleet.shares import spread, whole_weights
-from kcache.transport.options import check_count
+from kcache.objects.checks import check_count, check_seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

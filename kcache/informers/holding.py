@@ -6,7 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from kcache.informers.cache import Cache
 from kcache.informers.intake import Transform
@@ -27,6 +27,16 @@ class Dependent(Protocol):
     def _attach(self, caches: list[Cache]) -> None: ...
     def _push_error(self, error: Error) -> None: ...
     async def close(self) -> None: ...
+
+
+class ScopeOptions(TypedDict, total=False):
+    """The options of `ApiClient.informer` that say what is watched and kept."""
+
+    namespace: str | Iterable[str] | None
+    label_selector: str | None
+    field_selector: str | None
+    metadata_only: bool
+    transform: Transform | None
 
 
 def parse_scopes(

@@ -9,6 +9,7 @@ from kcache.informers.backlog import ChangeType
 from kcache.informers.fences import tick
 from kcache.informers.lister import Lister
 from kcache.informers.subscriptions import ErrorHandler, Events, Subscription
+from kcache.objects.checks import check_function
 from kcache.objects.queries import Query
 
 T = TypeVar("T")
@@ -38,8 +39,8 @@ class Informer(Lister[T]):
         object to `on_update` that often, from the cache.
         """
         for handler in (on_add, on_update, on_delete, on_error):
-            if not (handler is None or callable(handler)):
-                raise TypeError(f"a handler must be a function, not {type(handler).__name__}")
+            if handler is not None:
+                check_function("a handler", handler)
         self._holding.keep_running()
         handlers: dict[ChangeType, Callable[..., object] | None]
         handlers = {"ADDED": on_add, "MODIFIED": on_update, "DELETED": on_delete}

@@ -12,6 +12,7 @@ from kcache.informers.cache import Cache
 from kcache.informers.holding import Holding
 from kcache.informers.statistics import InformerStatistics
 from kcache.informers.store import BUILT_IN_INDEXES
+from kcache.objects.checks import check_function
 from kcache.objects.errors import UsageError
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.queries import Query
@@ -69,8 +70,7 @@ class Lister(Generic[T]):
         """File each object under the strings that `function` gives, for all who share the watch."""
         holding = self._holding
         holding.keep_running()
-        if not callable(function):
-            raise TypeError(f"index {name!r} needs a function, not {type(function).__name__}")
+        check_function(f"index {name!r}", function)
 
         def add() -> None:
             for cache in holding.caches:

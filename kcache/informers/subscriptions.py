@@ -13,6 +13,7 @@ from kcache.informers.backlog import Backlog, Change, ChangeType
 from kcache.informers.cache import Cache
 from kcache.informers.holding import Holding
 from kcache.informers.waiting import Pacer, Signal
+from kcache.objects.checks import check_seconds
 from kcache.objects.errors import Error, SelectorError, SyncTimeoutError
 from kcache.objects.queries import Query
 from kcache.transport.log import get_logger
@@ -55,8 +56,8 @@ class Subscription:
         resync: float | None,
     ) -> None:
         """With no `handlers`, changes wait for an Events to take them."""
-        if resync is not None and not resync > 0:
-            raise ValueError(f"resync must be a positive number of seconds, not {resync!r}")
+        if resync is not None:
+            check_seconds("resync", resync)
         for cache in holding.caches:
             cache.check_fields(query)
         self._holding = holding

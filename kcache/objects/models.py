@@ -110,7 +110,8 @@ class _LazyMetadata(_LazyField):
         source = None if instance is None else instance._kcache_source
         if type(source) is not _Unopened or not source.as_sent:
             return super().__get__(instance, owner)
-        packed, metadata = source.packed, _new(_lazy_class(models.V1ObjectMeta))
+        packed = source.packed
+        metadata: Any = _new(_lazy_class(models.V1ObjectMeta))
         metadata.__dict__ = {
             _SOURCE: source.metadata_parts,
             "_name": packed.name,

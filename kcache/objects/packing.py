@@ -111,7 +111,7 @@ class Packer:
     def typed(self, item: bytes | msgspec.Raw) -> bytes:
         """A list item of a built-in kind, which lacks `kind` and `apiVersion`, with them."""
         view = memoryview(item)
-        if view[:12] == b'{"metadata":':
+        if view[:12].tobytes() == b'{"metadata":':
             return self._prefix + view[1:]
         return msgspec.json.encode(_split(item) | self._type)
 
@@ -160,7 +160,7 @@ def _header_reader(paths: tuple[tuple[str, ...], ...]) -> Callable[[Any], Sequen
     def read(document: Any) -> Sequence[Any]:
         found = decode(document)
         try:
-            return pick(found) if paths else (found.metadata,)  # type: ignore[no-any-return]
+            return pick(found) if paths else (found.metadata,)
         except AttributeError:  # Something on the way to a value is null or absent.
             return [found.metadata, *(functools.reduce(_member, path, found) for path in paths)]
 

@@ -68,7 +68,8 @@ def model_for(group: str, version: str, kind: str) -> type | None:
 def stock_model(model: type) -> type:
     """The generated class that `model` is, or derives from."""
     for base in model.__mro__:
-        if getattr(client.models, base.__name__, None) is base:
+        generated: type | None = getattr(client.models, base.__name__, None)
+        if generated is base:
             return base
     raise TypeError(
         f"{model.__name__} is not a kubernetes-asyncio model; name a resource by a model class"

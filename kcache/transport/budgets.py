@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import KW_ONLY, dataclass
 
+from kcache.objects.checks import check_burst, check_count, check_rate
 from kcache.objects.errors import Error
+from kcache.objects.queries import is_namespace
 from kcache.objects.resources import version_and_kind
-from kcache.transport.options import check_burst, check_count, check_rate
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class WriteBudgetError(Error):
@@ -49,7 +47,7 @@ class WriteBudget:
         if self.resource == "":
             raise ValueError("a write budget's resource cannot be empty; None means all")
         if self.namespace is not None and not (
-            isinstance(self.namespace, str) and _NAMESPACE.fullmatch(self.namespace)
+            isinstance(self.namespace, str) and is_namespace(self.namespace)
         ):
             raise ValueError(f"{self.namespace!r} cannot name a namespace; None means all")
         check_rate("writes_per_second", self.writes_per_second)

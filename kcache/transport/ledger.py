@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kcache.transport.accounts import Budgets
+from kcache.transport.durations import Histogram
 from kcache.transport.messages import Reply, Request
 from kcache.transport.statistics import (
     RequestStatistics,
@@ -17,32 +18,16 @@ from kcache.transport.statistics import (
 # Beyond this many resources or namespaces, the rest share a name that none can have.
 _MAX_NAMES = 1000
 _OTHER = "(other)"
-_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
-# These take a POST, answer a question and store nothing.
-_REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 
 
 def stored_size(request: Request) -> int | None:
     """The size of a write's body; None for a request that stores nothing."""
-    target, body = request.target, request.body
-    if request.is_read or request.is_relayed or _is_dry_run(request):
+    if not request.may_store:
         return None
-    if target and (target.group in _REVIEW_GROUPS or target.subresource == "token"):
-        return None
+    body = request.body
     if body is None:
         return 0
     return len(body if isinstance(body, bytes) else json.dumps(body))
-
-
-def _is_dry_run(request: Request) -> bool:
-    options = None
-    if request.method == "DELETE" and request.body is not None:
-        options = request.body  # With a body, the server does not read the query.
-    elif any(name == "dryRun" and value for name, value in request.query or ()):
-        return True
-    elif request.target and request.target.subresource == "eviction":
-        options = request.body.get("deleteOptions") if isinstance(request.body, dict) else None
-    return isinstance(options, dict) and bool(options.get("dryRun"))
 
 
 class Ledger:
@@ -51,12 +36,19 @@ class Ledger:
         self.exhausted = 0
         self.seconds_before_retries = 0.0
         self._attempts: Counter[tuple[str, int]] = Counter()
+        self._latency: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self._held_back: defaultdict[str, Histogram] = defaultdict(Histogram)
         self._total = [0, 0, 0]
         self._by_resource: dict[str, list[int]] = {}
         self._by_namespace: dict[str, list[int]] = {}
 
-    def note_attempt(self, request: Request, status: int) -> None:
-        self._attempts[request.method if request.method in _METHODS else _OTHER, status] += 1
+    def note_wait(self, request: Request, seconds: float) -> None:
+        self._held_back[request.method].note(seconds)
+
+    def note_attempt(self, request: Request, status: int, seconds: float) -> None:
+        self._attempts[request.method, status] += 1
+        if not request.streaming:
+            self._latency[request.method].note(seconds)
 
     def note_write(self, request: Request, size: int, reply: Reply) -> None:
         resource = namespace = _OTHER
@@ -78,7 +70,12 @@ class Ledger:
         by_method: dict[str, dict[int, int]] = {}
         for (method, status), count in sorted(attempts.items()):
             by_method.setdefault(method, {})[status] = count
-        return RequestStatistics(total=sum(attempts.values()), by_method=by_method)
+        return RequestStatistics(
+            total=sum(attempts.values()),
+            by_method=by_method,
+            latency={method: each.snapshot() for method, each in dict(self._latency).items()},
+            held_back={method: each.snapshot() for method, each in dict(self._held_back).items()},
+        )
 
     def retry_statistics(self) -> RetryStatistics:
         retries = dict(self.retries)

@@ -16,6 +16,8 @@ from kcache.objects.paths import Target
 # The most of a reply's text that an error message quotes.
 _QUOTED_CHARACTERS = 500
 _RELAYED = ("proxy", "exec", "attach", "portforward")
+# These take a POST, answer a question and store nothing.
+_REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 
 
 @dataclass(slots=True, kw_only=True, repr=False)  # No repr: headers and body hold secrets.
@@ -53,6 +55,22 @@ class Request:
         subresource = self.target and self.target.subresource
         return bool(subresource and subresource.partition("/")[0] in _RELAYED)
 
+    @property
+    def may_store(self) -> bool:
+        """Whether it can change what etcd holds."""
+        target = self.target
+        if target and (target.group in _REVIEW_GROUPS or target.subresource == "token"):
+            return False
+        return not (self.is_read or self.is_relayed or self._is_dry_run())
+
+    def _is_dry_run(self) -> bool:
+        # The server takes a delete's options from its body if it has one, and else from the query.
+        if self.method == "DELETE" and self.body is not None:
+            return bool(dig(self.body, "dryRun"))
+        in_query = any(name == "dryRun" and value for name, value in self.query)
+        evicting = self.target is not None and self.target.subresource == "eviction"
+        return in_query or (evicting and bool(dig(self.body, "deleteOptions", "dryRun")))
+
     def __str__(self) -> str:
         """For messages. The query and the host are left out, as they may hold secrets."""
         return f"{self.method} {urlsplit(self.url).path}"
@@ -84,6 +102,13 @@ def refusal(
     cause = status_of(body).get("message") or " ".join(text.split())
     message = f"cannot {doing}: the server answered {status}: {cause[:_QUOTED_CHARACTERS]}"
     return ApiError(message, status=status, body=text, headers=headers)
+
+
+def dig(document: Any, *path: str) -> Any:
+    """The value at a path in a body, which may have any shape; None if there is none."""
+    for step in path:
+        document = document.get(step) if isinstance(document, dict) else None
+    return document
 
 
 def status_of(body: bytes | str | None) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from kcache.transport.durations import Durations
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RequestStatistics:
@@ -12,6 +14,10 @@ class RequestStatistics:
     """Attempts made, retries included."""
     by_method: Mapping[str, Mapping[int, int]]
     """Attempts by method, then by status. Status 0 means that no reply came."""
+    latency: Mapping[str, Durations]
+    """By method, the time from sending each attempt to its reply. Streams are left out."""
+    held_back: Mapping[str, Durations]
+    """By method, the time that each attempt first waited for budgets and the throttle."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from aiolimiter import AsyncLimiter
 
+from kcache.objects.checks import check_burst, check_rate
 from kcache.transport.congestion import Congestion, Slot
 from kcache.transport.messages import Reply, Request
-from kcache.transport.options import check_burst, check_rate
 from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
 from kcache.transport.waits import Cause, WaitLog

@@ -21,7 +21,6 @@ from kcache.transport.connections import Connections
 from kcache.transport.credentials import credential_headers, renew_rejected, tls_identity
 from kcache.transport.ledger import Ledger, stored_size
 from kcache.transport.messages import Reply, Request
-from kcache.transport.options import check_count
 from kcache.transport.retries import Reason, delay_before, reason_in_error, reason_in_reply
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.tasks import Tasks
@@ -62,9 +61,6 @@ class Transport:
         throttle: Throttle | None = None,
         write_budgets: Sequence[WriteBudget] = (),
     ) -> None:
-        check_count("retries", retries, least=0)
-        if not isinstance(throttle, Throttle | None):
-            raise TypeError(f"throttle must be a kcache.Throttle or None, not {throttle!r}")
         self.connections = connections
         self.tasks = tasks
         self.resolve: Resolve | None = None
@@ -137,7 +133,9 @@ class Transport:
         allowed = self._retries if request.retries is None else min(request.retries, self._retries)
         retries, may_renew = 0, request.own_credentials
         while True:
+            arrived = self.tasks.loop.time()
             slot = await self._wait_for_turn(call)
+            self._ledger.note_wait(request, self.tasks.loop.time() - arrived)
             outcome, reason = await self._attempt(call, slot)
             if may_renew and isinstance(outcome, Reply) and outcome.status == 401:
                 may_renew, call.doing = False, "renewing its credentials"
@@ -197,6 +195,7 @@ class Transport:
             call.identity = tls_identity(configuration)
             call.doing = "waiting for the server's reply"
             call.attempts += 1
+            began = self.tasks.loop.time()
             try:
                 headers = {**request.headers, **call.credentials}
                 sent = self._with_time_left(call)
@@ -209,7 +208,8 @@ class Transport:
             except aiohttp.ClientError as error:
                 return error, reason_in_error(request, error)
             finally:
-                self._ledger.note_attempt(request, reply.status if reply else 0)
+                seconds = self.tasks.loop.time() - began
+                self._ledger.note_attempt(request, reply.status if reply else 0, seconds)
         finally:
             if slot is not None and self._gate is not None:
                 self._gate.leave(slot, reply, is_overload=reason == "overload")
