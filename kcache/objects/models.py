@@ -59,8 +59,8 @@ class _Unopened:
             self._parts = _split(self.packed.json())
         return self._parts
 
-    def metadata_parts(self) -> dict[str, msgspec.Raw]:
-        return _split(self()["metadata"])
+    def parts_of(self, key: str) -> dict[str, msgspec.Raw]:
+        return _split(self()[key])
 
 
 def decode_model(type_name: str, document: bytes | str) -> Any | None:
@@ -101,25 +101,46 @@ class _LazyField:
         return state.setdefault(self.attribute, None if raw is None else self.decode(raw))
 
 
-class _LazyMetadata(_LazyField):
-    """Names and versions are what programs read most, and the store has them decoded."""
+class _LazySection(_LazyField):
+    """`metadata`, `spec` or `status`, which start out with what the store holds decoded.
 
-    __slots__ = ()
+    Those are the fields that programs read most: names, labels, versions, nodes and phases.
+    """
+
+    __slots__ = ("model", "texts")
+
+    def __init__(self, attribute: str, key: str, model: Any) -> None:
+        super().__init__(attribute, key, _decoder(model.__name__))
+        self.model = model
+        self.texts = {
+            model.attribute_map[name]: _attribute(model, name)
+            for name, type_name in model.openapi_types.items()
+            if type_name == "str"
+        }
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         source = None if instance is None else instance._kcache_source
         if type(source) is not _Unopened or not source.as_sent:
             return super().__get__(instance, owner)
-        packed = source.packed
-        metadata: Any = _new(_lazy_class(models.V1ObjectMeta))
-        metadata.__dict__ = {
-            _SOURCE: source.metadata_parts,
-            "_name": packed.name,
-            "_namespace": packed.namespace or None,
-            "_uid": packed.uid or None,
-            "_resource_version": packed.version or None,
-        }
-        return instance.__dict__.setdefault(self.attribute, metadata)
+        # With nothing known, it may be absent altogether.
+        if not (state := self._known(source.packed)):
+            return super().__get__(instance, owner)
+        state[_SOURCE] = functools.partial(source.parts_of, self.key)
+        section: Any = _new(_lazy_class(self.model))
+        section.__dict__ = state
+        return instance.__dict__.setdefault(self.attribute, section)
+
+    def _known(self, packed: Packed) -> dict[str, Any]:
+        known: dict[str, Any] = {}
+        if self.key == "metadata":
+            known["_name"], known["_namespace"] = packed.name, packed.namespace or None
+            known["_uid"], known["_resource_version"] = packed.uid or None, packed.version or None
+            if packed.labels:  # The store cannot tell empty from absent.
+                known["_labels"] = dict(packed.labels)
+        for member, place in packed.layout.members.get(self.key, {}).items():
+            if type(value := packed.values[place]) is str and member in self.texts:
+                known[self.texts[member]] = value
+        return known
 
 
 class _Validation:
@@ -185,11 +206,11 @@ def _lazy_class(model: Any) -> type:
     fields = []
     members: dict[str, Any] = {}
     for name, type_name in model.openapi_types.items():
-        # `_continue` is stored as `__continue`, which Python mangles.
-        attribute = f"_{model.__name__}_{name}" if name.startswith("_") else f"_{name}"
-        key = model.attribute_map[name]
-        kind = _LazyMetadata if (key, type_name) == ("metadata", "V1ObjectMeta") else _LazyField
-        members[attribute] = kind(attribute, key, _decoder(type_name))
+        attribute, key = _attribute(model, name), model.attribute_map[name]
+        if _is_section(key, type_name):
+            members[attribute] = _LazySection(attribute, key, getattr(models, type_name))
+        else:
+            members[attribute] = _LazyField(attribute, key, _decoder(type_name))
         fields.append((name, key, attribute))
     members |= {
         "_kcache_fields": tuple(fields),
@@ -201,6 +222,17 @@ def _lazy_class(model: Any) -> type:
         "__doc__": model.__doc__,
     }
     return type(model.__name__, (model,), members)
+
+
+def _attribute(model: type, name: str) -> str:
+    # `_continue` is stored as `__continue`, which Python mangles.
+    return f"_{model.__name__}_{name}" if name.startswith("_") else f"_{name}"
+
+
+def _is_section(key: str, type_name: str) -> bool:
+    if key == "metadata":
+        return type_name == "V1ObjectMeta"
+    return key in ("spec", "status") and hasattr(models, type_name)
 
 
 @functools.cache

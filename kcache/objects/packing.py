@@ -17,6 +17,23 @@ from kcache.objects.resources import Resource
 _NO_LABELS: Mapping[str, str] = {}
 
 
+class Layout(dict[str, tuple[Field, slice]]):
+    """Each selectable field of a resource, and its part of an object's `values`."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self.paths: tuple[tuple[str, ...], ...] = ()
+        """Where in an object each of `values` is from."""
+        for name, field in fields.items():
+            if not name.startswith("metadata."):
+                self[name] = field, slice(len(self.paths), len(self.paths) + len(field.paths))
+                self.paths += field.paths
+        self.members: dict[str, dict[str, int]] = {}
+        """The same by parent, such as `status`: its members, and their places in `values`."""
+        for place, (parent, *member) in enumerate(self.paths):
+            if len(member) == 1:
+                self.members.setdefault(parent, {})[member[0]] = place
+
+
 class Header(msgspec.Struct, gc=False):
     """What identifies an object and what selectors can ask of it."""
 
@@ -28,8 +45,8 @@ class Header(msgspec.Struct, gc=False):
     labels: Mapping[str, str]
     owners: tuple[str, ...]
     values: tuple[object, ...]
-    layout: Mapping[str, tuple[Field, slice]]
-    """Each selectable field, and its part of `values`. Shared by all objects of a resource."""
+    layout: Layout
+    """Shared by all objects of a resource."""
 
     @property
     def name(self) -> str:
@@ -79,13 +96,8 @@ class Packer:
             and (path != "metadata.namespace" or resource.namespaced)
         }
         """The fields that can be selected on among the packed objects."""
-        self._layout: dict[str, tuple[Field, slice]] = {}
-        paths: tuple[tuple[str, ...], ...] = ()
-        for name, field in self.fields.items():
-            if not name.startswith("metadata."):
-                self._layout[name] = field, slice(len(paths), len(paths) + len(field.paths))
-                paths += field.paths
-        self._read = _header_reader(paths)
+        self._layout = Layout(self.fields)
+        self._read = _header_reader(self._layout.paths)
         self._type = {"kind": resource.kind, "apiVersion": resource.api_version}
         self._prefix = msgspec.json.encode(self._type)[:-1] + b","
         self._compressor = compressor

@@ -47,7 +47,7 @@ def targets(holding, reads, events):
     yield "Peak of a relist", "2x what is held", f"{again:.2f}x", again <= 2
     for name, measure, target in (
         ("list", "List one node's pods, read name and phase", 75),
-        ("get", "Get a pod, read three fields", 25),
+        ("get", "Get a pod, read name, phase and image", 25),
         ("to_dict", "`to_dict()` of one node's pods", 1),
     ):
         times, text = ratio(reads[name])
@@ -70,9 +70,8 @@ def report(pods, holding, reads, events, growth, mixed):
         ["Measure", "Target", "Measured", ""],
         [[*row, "met" if met else "**missed**"] for *row, met in targets(holding, reads, events)],
     )
-    print(
-        "\nThe same list with no cache, for the models alone:", ratio(reads["list"], "uncached")[1]
-    )
+    print("\nThe list with no cache, for the models alone:", ratio(reads["list"], "uncached")[1])
+    print("The list, reading a label and an image:", ratio(reads["deep_list"])[1])
     table(
         ["Pods", *columns, "One node's pods"],
         [[f"{size:,}", *costs(run), duration(run["read"])] for size, run in growth.items()],

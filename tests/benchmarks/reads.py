@@ -45,6 +45,14 @@ async def compare(kubeconfig):
 
             return call
 
+        def deep_lists(v1, **options):
+            async def call(number):
+                pods = (await on_node(v1, number, **options)).items
+                return [(pod.metadata.labels["app"], pod.spec.containers[0].image) for pod in pods]
+
+            return call
+
+        assert await deep_lists(cached)(0) == await deep_lists(stock)(0)
         assert await lists(cached)(0) == await lists(stock)(0) != []
         some = [pod.metadata for pod in (await on_node(stock, 0)).items]
 
@@ -52,7 +60,7 @@ async def compare(kubeconfig):
             async def call(number):
                 wanted = some[number % len(some)]
                 pod = await v1.read_namespaced_pod(wanted.name, wanted.namespace)
-                return pod.metadata.name, pod.spec.node_name, pod.status.phase
+                return pod.metadata.name, pod.status.phase, pod.spec.containers[0].image
 
             return call
 
@@ -70,6 +78,10 @@ async def compare(kubeconfig):
                 stock=(lists(stock, resource_version="0"), 1),
                 uncached=(lists(uncached, resource_version="0"), 3),
                 kcache=(lists(cached), 50),
+            ),
+            "deep_list": await _median_seconds(
+                stock=(deep_lists(stock, resource_version="0"), 1),
+                kcache=(deep_lists(cached), 30),
             ),
             "get": await _median_seconds(stock=(gets(stock), 30), kcache=(gets(cached), 500)),
             "to_dict": await _median_seconds(stock=(stock_dicts, 1), kcache=(cached_dicts, 3)),
