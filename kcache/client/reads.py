@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -55,7 +56,7 @@ def parse_read(request: Request, target: Target) -> Read:
     version, token = parameters.pop("resourceVersion", ""), parameters.pop("continue", "")
     query: Query | None
     if target.name is not None:
-        query = Query(target.namespace).named(target.name)
+        query = _one_object(target.namespace, target.name)
         if parameters or "/" in target.name or "%" in target.name:
             obstacle = "parameter"
     else:
@@ -83,6 +84,11 @@ def parse_read(request: Request, target: Target) -> Read:
     # The server ignores `limit` when it answers from its own cache.
     size = 0 if version == "0" else int(limit)
     return Read(target, query, size, not (version or token), bool(token), obstacle)
+
+
+@functools.lru_cache(maxsize=1024)
+def _one_object(namespace: str | None, name: str) -> Query:
+    return Query(namespace).named(name)
 
 
 def has_plain_headers(headers: Mapping[str, str]) -> bool:

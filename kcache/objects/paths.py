@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -18,6 +19,7 @@ class Target(NamedTuple):
     """All that follows the name, such as `status` or `proxy/healthz`."""
 
 
+@functools.lru_cache(maxsize=1024)
 def parse_path(path: str) -> Target | None:
     """Read a path such as `/apis/apps/v1/namespaces/a/deployments/b/scale`.
 

@@ -82,6 +82,37 @@ async def test_equal_both_ways_and_as_dicts(document, expected):
     assert type(lazy).__name__ == "V1Pod"
 
 
+def test_the_most_read_fields_need_no_decompression(document, expected):
+    packed = pack(document)
+    packed.data = b"not zstd"
+    lazy = unpack(client.V1Pod, packed, as_sent=True)
+
+    def read(pod):
+        return pod.metadata.name, pod.metadata.labels, pod.spec.node_name, pod.status.phase
+
+    assert read(lazy) == read(expected)
+    lazy.metadata.labels.clear()
+    assert packed.labels == expected.metadata.labels
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"status": None},
+        {"status": {}},
+        {"status": {"phase": "", "podIP": None}},
+        {"status": {"phase": 3, "podIP": "a"}},
+        {"spec": {"containers": [], "hostNetwork": True, "nodeName": "a"}},
+        {"metadata": {"name": "a", "labels": {}}},
+        {"metadata": {"name": "a", "labels": {"empty": ""}}},
+    ],
+)
+async def test_fields_that_the_store_holds_are_as_the_stock_ones(stock, document, change):
+    document |= change
+    wanted = stock.deserialize(SimpleNamespace(data=json.dumps(document)), "V1Pod")
+    assert unpack(client.V1Pod, pack(document), as_sent=True).to_dict() == wanted.to_dict()
+
+
 async def test_edits_are_private_and_are_sent(stock, document):
     packed = pack(document)
     edited = unpack(client.V1Pod, packed, as_sent=True)
