@@ -109,7 +109,7 @@ async def kopf_index(kubeconfig, pods):
     async def login(**_):
         token = configuration.api_key["BearerToken"].removeprefix("Bearer ")
         return kopf.ConnectionInfo(
-            configuration.host, ca_path=configuration.ssl_ca_cert, token=token
+            server=configuration.host, ca_path=configuration.ssl_ca_cert, token=token
         )
 
     @kopf.index("", "v1", "pods", registry=registry)

@@ -1,6 +1,6 @@
 """kcache beside its peers, on one real apiserver in one run. Prints the tables of the docs.
 
-python -m tests.benchmarks.peers [--pods 10000] [--chart docs/performance.svg]
+python -m tests.benchmarks.peers [--pods 10000] [--without-kopf] [--chart docs/performance.svg]
 """
 
 import argparse
@@ -62,7 +62,7 @@ def hold(plane, contestant, count, *resource):
     return in_own_process("contestants", contestant, plane.kubeconfig, count, *resource)
 
 
-def uniform(pods, recording):
+def uniform(pods, recording, peers):
     with ControlPlane() as plane:
         empty = client_go(plane)
         sizes = {"nodes": pods // replay.PODS_PER_NODE, "pods": pods, "namespaces": NAMESPACES}
@@ -75,7 +75,7 @@ def uniform(pods, recording):
             for _ in range(ROUNDS)
         ]
         holding = median(rounds)
-        holding |= {name: hold(plane, function, pods) for name, function in PEERS.items()}
+        holding |= {name: hold(plane, function, pods) for name, function in peers.items()}
         holding["client-go"] = {key: value - empty[key] for key, value in client_go(plane).items()}
         return holding, in_own_process("reads", "compare", plane.kubeconfig)
 
@@ -126,10 +126,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=10_000, help="at least 5000")
     parser.add_argument("--chart", type=Path, help="where to draw the first table")
+    parser.add_argument("--without-kopf", action="store_true", help="which takes the longest")
     arguments = parser.parse_args()
+    peers = {n: f for n, f in PEERS.items() if not (arguments.without_kopf and "kopf" in n)}
     with tempfile.TemporaryDirectory() as folder:
         recording = Path(folder, "pods.json")
-        holding, reads = uniform(arguments.pods, recording)
+        holding, reads = uniform(arguments.pods, recording, peers)
         events, growth = replayed(arguments.pods, recording)
     report(arguments.pods, holding, reads, events, growth, mixed(arguments.pods // 2))
     if arguments.chart:
