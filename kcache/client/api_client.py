@@ -77,8 +77,8 @@ class ApiClient(Seam):
         check_count("retries", retries, least=0)
         if not isinstance(throttle, Throttle | None):
             raise TypeError(f"throttle must be a kcache.Throttle or None, not {throttle!r}")
-        write_budgets = tuple(write_budgets)
-        if not all(isinstance(budget, WriteBudget) for budget in write_budgets):
+        budgets = tuple(write_budgets) if isinstance(write_budgets, Iterable) else None
+        if budgets is None or not all(isinstance(budget, WriteBudget) for budget in budgets):
             raise TypeError("write_budgets must be a list of kcache.WriteBudget")
         folder = default_folder() if discovery_cache is ... else discovery_cache
         if not isinstance(folder, str | os.PathLike | None):
@@ -93,7 +93,7 @@ class ApiClient(Seam):
             self.default_headers,
             retries=retries,
             throttle=throttle,
-            write_budgets=write_budgets,
+            write_budgets=budgets,
         )
         self.discovery = Discovery(self._transport, cache_folder=folder)
         self._transport.resolve = self.discovery.resolve

@@ -151,13 +151,7 @@ class _Lane:
 
 class Budgets:
     def __init__(self, budgets: Iterable[WriteBudget], log: WaitLog) -> None:
-        if not isinstance(budgets, Iterable) or isinstance(budgets, str):
-            raise TypeError(f"write_budgets must be a list of WriteBudget, not {budgets!r}")
-        self.accounts = []
-        for budget in budgets:
-            if not isinstance(budget, WriteBudget):
-                raise TypeError(f"write_budgets must hold only WriteBudget, not {budget!r}")
-            self.accounts.append(Account(budget))
+        self.accounts = [Account(budget) for budget in budgets]
         self.queued = self.delayed = self.rejected = 0
         self.seconds_waited = 0.0
         self._loop = asyncio.get_running_loop()

@@ -54,4 +54,4 @@ def in_own_process(module, function, *arguments):
         "print(json.dumps(run(f(*json.loads(sys.argv[1])))), flush=True); os._exit(0)"
     )
     command = [sys.executable, "-c", script, json.dumps(arguments, default=str)]
-    return json.loads(subprocess.check_output(command, timeout=1800).splitlines()[-1])
+    return json.loads(subprocess.check_output(command, timeout=3600).splitlines()[-1])

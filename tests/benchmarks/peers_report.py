@@ -17,7 +17,8 @@ def duration(seconds):
     if seconds is None:
         return ""
     unit, scale = ("s", 1) if seconds >= 0.3 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.3g} {unit}"
+    value = seconds * scale
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
 def costs(run):
@@ -101,7 +102,12 @@ def draw(pods, holding, path):
     for axes, (key, title, text) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         values = [holding[name][key] for name in names]
         colours = ["#1f6feb" if name == "kcache" else "#afb8c1" for name in names]
-        axes.bar_label(axes.barh(names, values, color=colours), [*map(text, values)], padding=3)
-        axes.set(title=title, xticks=[], xlim=(0, max(values) * 1.25))
+        # A bar that would dwarf all others is cut short, and hatched.
+        longest = min(max(values), sorted(values)[-2] * 2)
+        bars = axes.barh(names, [min(value, longest) for value in values], color=colours)
+        for bar, value in zip(bars, values, strict=True):
+            bar.set(hatch="//" if value > longest else "", edgecolor="white")
+        axes.bar_label(bars, [*map(text, values)], padding=3)
+        axes.set(title=title, xticks=[], xlim=(0, longest * 1.3))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path)

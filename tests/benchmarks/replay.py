@@ -17,7 +17,7 @@ import msgspec
 from aiohttp import web
 from kubernetes_asyncio import client, watch
 
-import kcache
+from kcache import ApiClient  # Now, or the first measurement would include its import.
 from tests.benchmarks.meters import measuring, memory
 
 PODS_PER_NODE = 100
@@ -110,7 +110,7 @@ def serving(recording):
 
 def _client(url, pods, changes=0):
     configuration = client.Configuration(host=f"{url}/{pods}/{changes}")
-    return kcache.ApiClient(configuration, max_staleness=3600, discovery_cache=None)
+    return ApiClient(configuration, max_staleness=3600, discovery_cache=None)
 
 
 async def stock_events(url, pods, changes):

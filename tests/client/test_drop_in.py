@@ -322,6 +322,7 @@ async def test_closing(connect, proxy, namespace):
         ({"retries": -1}, "retries must be"),
         ({"throttle": 5}, "throttle must be"),
         ({"write_budgets": [5]}, "write_budgets must be"),
+        ({"write_budgets": kcache.WriteBudget(writes_per_second=1)}, "write_budgets must be"),
         ({"discovery_cache": False}, "discovery_cache must be"),
     ],
 )

@@ -1,5 +1,8 @@
 """What differs between releases, and restarts: each real release beside the fake acting as it."""
 
+import os
+import shutil
+
 import pytest
 
 from kcache.testing import ControlPlane, FakeApiServer
@@ -20,6 +23,8 @@ def release(request):
 @pytest.fixture(scope="module", params=["fake", pytest.param("real", marks=pytest.mark.real)])
 def cluster(request, release):
     if request.param == "real":
+        if os.environ.get("KUBEBUILDER_ASSETS") and not shutil.which("micromamba"):
+            pytest.skip("KUBEBUILDER_ASSETS holds one release, and others need micromamba")
         server = ControlPlane(version=release)
     else:
         # conda-forge's etcd is too old to report progress.
