@@ -14,6 +14,7 @@ from kubernetes_asyncio.client import ApiClient
 from kcache.objects.checks import check_function, check_seconds
 from kcache.objects.errors import UsageError
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 Client = TypeVar("Client", bound=ApiClient)
 
@@ -92,7 +93,7 @@ class _Share:
         self._guard: AsyncGenerator[None, None] | None = None
         self._closing: asyncio.Task[None] | None = None
         # A task of its own, so that it outlives a first borrower who is cancelled.
-        self.opening = self._loop.create_task(self._open(factory), name="kcache shared open")
+        self.opening = start(self._open(factory), "shared open")
         self.opening.add_done_callback(self._forget_failure)
 
     @property
@@ -116,7 +117,7 @@ class _Share:
     def retire(self) -> asyncio.Task[None]:
         self._withdraw()
         self.opening.cancel()  # A factory that hangs, and that nobody waits for any more.
-        self._closing = self._loop.create_task(self._finish(), name="kcache shared close")
+        self._closing = start(self._finish(), "shared close")
         return self._closing
 
     async def _open(self, factory: Callable[[], Any]) -> ApiClient:

@@ -29,6 +29,7 @@ from kcache.informers.informer import Informer
 from kcache.objects.checks import check_count, check_function, check_seconds, check_text
 from kcache.objects.errors import UsageError
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 _Informers = dict[Watch, Informer[Any]]
 _Job = Callable[[], Coroutine[Any, Any, None]]
@@ -169,7 +170,7 @@ class Controller:
                     await self._synced(stack, source, watches)
                 else:
                     holding = source._run_per_cluster(functools.partial(_hold, watches))
-                    task = asyncio.create_task(holding, name=f"kcache {self._name} warm caches")
+                    task = start(holding, f"{self._name} warm caches")
                     stack.push_async_callback(stop, task)
             self._warm = stack.pop_all()
         return self
@@ -211,7 +212,7 @@ class Controller:
 
     async def _run_together(self, jobs: list[_Job]) -> None:
         """No job ends by itself unless something is wrong, and then they all do."""
-        tasks = [asyncio.create_task(job(), name=f"kcache {self._name}") for job in jobs]
+        tasks = [start(job(), self._name) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:

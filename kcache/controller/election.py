@@ -20,6 +20,7 @@ from kcache.controller.stopping import Term, current_term, stop
 from kcache.objects.checks import check_function, check_seconds, check_text
 from kcache.objects.errors import ApiError, UsageError
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 T = TypeVar("T")
 
@@ -166,9 +167,9 @@ class LeaderElection:
 
         context = contextvars.copy_context()
         context.run(current_term.set, term)
-        working = asyncio.create_task(call(), name=f"kcache {self._path} leader", context=context)
+        working = start(call(), f"{self._path} leader", context)
         term.ended.add_done_callback(interrupt)
-        keeping = asyncio.create_task(self._keep(term, working), name=f"kcache {self._path} renew")
+        keeping = start(self._keep(term, working), f"{self._path} renew")
         try:
             await asyncio.wait([working])
         finally:

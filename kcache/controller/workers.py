@@ -13,6 +13,7 @@ from kcache.controller.queue import WorkQueue
 from kcache.controller.stopping import Term, current_term, is_hurried, stop
 from kcache.informers.waiting import Signal
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 Reconcile = Callable[[Key], Awaitable[Requeue | None]]
 
@@ -52,8 +53,7 @@ class Workers:
                 if term is not None and not term.held:
                     await signal.until(lambda: False, math.inf)  # Cancellation is on its way.
                 # A task each, so that no context variable or cancellation passes to the next key.
-                name = f"kcache {self._name} reconcile {key}"
-                task = asyncio.create_task(self._work_on(key, queue), name=name)
+                task = start(self._work_on(key, queue), f"{self._name} reconcile {key}")
                 running.add(task)
                 task.add_done_callback(finished)
         finally:

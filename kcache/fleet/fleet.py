@@ -24,6 +24,7 @@ from kcache.objects.checks import check_function, check_seconds, check_text
 from kcache.objects.errors import UsageError
 from kcache.transport.configuration import kubeconfig_contexts, load_configuration
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 T = TypeVar("T")
 
@@ -229,7 +230,7 @@ class Fleet(Mapping[str, ApiClient]):
         member = self._members[name]
         self._members = {other: kept for other, kept in self._members.items() if other != name}
         # A task, since the caller may be a reconcile that this very departure will cancel.
-        task = asyncio.create_task(member.close(), name=f"kcache cluster {name} leaving")
+        task = start(member.close(), f"cluster {name} leaving")
         self._leaving[name] = task
         task.add_done_callback(lambda _: self._leaving.pop(name))
         self._changed.notify()

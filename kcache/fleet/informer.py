@@ -22,6 +22,7 @@ from kcache.informers.subscriptions import Event
 from kcache.informers.waiting import Signal
 from kcache.objects.checks import check_function, check_seconds
 from kcache.objects.errors import Error, UsageError
+from kcache.transport.tasks import start
 
 if TYPE_CHECKING:
     from kcache.fleet.fleet import Fleet
@@ -183,7 +184,7 @@ class FleetInformer(Generic[T]):
         await self.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work, name="kcache fleet informer")
+        task = start(work, "fleet informer")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

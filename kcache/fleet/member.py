@@ -14,6 +14,7 @@ from kcache.controller.election import describe
 from kcache.controller.stopping import stop
 from kcache.informers.waiting import Signal
 from kcache.transport.log import get_logger
+from kcache.transport.tasks import start
 
 # One failed probe may be one replica of the apiserver restarting.
 _FAILURES = 2
@@ -36,7 +37,7 @@ class Member:
     def spawn(
         self, work: Coroutine[Any, Any, None], context: contextvars.Context
     ) -> asyncio.Task[None]:
-        task = asyncio.create_task(work, name=f"kcache cluster {self.name}", context=context)
+        task = start(work, f"cluster {self.name}", context)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task

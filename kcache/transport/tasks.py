@@ -15,6 +15,17 @@ T = TypeVar("T")
 _log = get_logger(__name__)
 
 
+def start(
+    work: Coroutine[Any, Any, T], name: str, context: contextvars.Context | None = None
+) -> asyncio.Task[T]:
+    """A task that first runs on a later turn of the loop, once its caller has recorded it.
+
+    Not `create_task`, which under an eager task factory would run it at once.
+    """
+    loop = asyncio.get_running_loop()
+    return asyncio.Task(work, loop=loop, name=f"kcache {name}", context=context)
+
+
 class Tasks:
     def __init__(self) -> None:
         try:
@@ -49,7 +60,7 @@ class Tasks:
             work.close()
             raise
         # A fresh context, or the task would inherit its first caller's `kcache.live()`.
-        task = self.loop.create_task(work, name=f"kcache {name}", context=contextvars.Context())
+        task = start(work, name, contextvars.Context())
         self._running.add(task)
         task.add_done_callback(self._forget)
         return task

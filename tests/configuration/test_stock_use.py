@@ -8,7 +8,6 @@ import logging
 import os
 import pickle
 import stat
-import sys
 import tempfile
 from pathlib import Path
 
@@ -92,8 +91,8 @@ async def test_keys_are_private_and_go_with_the_configuration(
 ):
     if not in_memory:
         monkeypatch.delattr(os, "memfd_create", raising=False)
-    elif sys.platform != "linux":
-        pytest.skip("only Linux has files in memory")
+    elif not hasattr(os, "memfd_create"):
+        pytest.skip("this build of Python has no files in memory")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     loaded = await load_configuration(kubeconfig(user=inline_pair))
     path = Path(loaded.key_file[:])

@@ -318,6 +318,23 @@ async def test_an_event_of_ten_megabytes(follow, proxy, namespace, monkeypatch):
     assert any(isinstance(error, kcache.EventTooLargeError) for error in it.replay.errors)
 
 
+async def test_an_eager_task_factory_starts_none_of_our_tasks(fake_apiserver):
+    loop, made, seen = asyncio.get_running_loop(), [], []
+
+    def factory(loop, work, **options):
+        made.append(asyncio.Task(work, loop=loop, **options))
+        return made[-1]
+
+    loop.set_task_factory(factory)
+    try:
+        async with kcache.ApiClient(fake_apiserver.configuration, discovery_cache=None) as api:
+            await api.informer("namespaces").add_handler(on_add=seen.append).wait_idle()
+    finally:
+        loop.set_task_factory(None)
+    assert seen
+    assert not [task for task in made if task.get_name().startswith("kcache")]
+
+
 async def test_a_program_that_cancels_every_task(connect, other, namespace):
     api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace)])
     informer = api.informer(V1ConfigMap, namespace=namespace)
