@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from kubernetes_asyncio import client
 
 from kcache.testing import ControlPlane
-from kcache.testing.programs import install_root
+from kcache.testing.programs import DEFAULT_VERSION, install_root
 
 settings.register_profile(
     "kcache",
@@ -21,15 +21,21 @@ settings.register_profile(
 )
 settings.load_profile("kcache")
 
+_COMPARED_WITH_THE_FAKE = ("tests/conformance/", "tests/testing/test_clients.py")
+
 # Settled before any test moves XDG_CACHE_HOME, so that installed control planes are still found.
 os.environ["KCACHE_CONTROL_PLANE_DIR"] = str(install_root())
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    release = os.environ.get("KCACHE_K8S_VERSION") or DEFAULT_VERSION
     for item in items:
         if "control_plane" in item.fixturenames:
             item.add_marker(pytest.mark.real)
+        is_about_the_fake = item.nodeid.startswith(_COMPARED_WITH_THE_FAKE)
+        if release != DEFAULT_VERSION and is_about_the_fake and item.get_closest_marker("real"):
+            item.add_marker(pytest.mark.skip(f"the fake is compared with {DEFAULT_VERSION}"))
 
 
 @pytest.fixture(scope="session")
