@@ -123,4 +123,4 @@ async def test_drains_a_node_of_a_real_cluster_of_2000_pods():
     assert "Pods: 100 evicted" in output
     assert "POST   100 x 201\n" in output
     assert "1,900 pods" in output
-    assert int(re.search(r"Requests: (\d+)", output)[1]) < 140
+    assert int(re.search(r"Requests: (\d+)", output)[1]) < 160

@@ -34,8 +34,14 @@ def pytest_collection_modifyitems(items):
         if "control_plane" in item.fixturenames:
             item.add_marker(pytest.mark.real)
         is_about_the_fake = item.nodeid.startswith(_COMPARED_WITH_THE_FAKE)
-        if release != DEFAULT_VERSION and is_about_the_fake and item.get_closest_marker("real"):
+        if release == DEFAULT_VERSION or not item.get_closest_marker("real"):
+            continue
+        if is_about_the_fake:
             item.add_marker(pytest.mark.skip(f"the fake is compared with {DEFAULT_VERSION}"))
+        for mark in item.iter_markers("since"):
+            minor, what = mark.args
+            if int(release.split(".")[1]) < minor:
+                item.add_marker(pytest.mark.skip(f"{release} lacks {what}"))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from kcache.transport.sockets import Sockets
+
 _HOP_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "accept-encoding"}
 
 
@@ -59,6 +61,8 @@ class Proxy:
             timeout=aiohttp.ClientTimeout(),
             read_bufsize=2**24,
         )
+        self._sockets = Sockets()
+        self._sockets.follow(self._http)
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
@@ -71,6 +75,8 @@ class Proxy:
         self.cut_watches()
         await self._runner.cleanup()
         await self._http.close()
+        self._sockets.abort()
+        await asyncio.sleep(0)
 
     def route(self, configuration):
         """A copy of a configuration that goes through the proxy."""

@@ -31,7 +31,6 @@ class Backlog:
         self._latest: dict[str, int] = {}
         """For each object whose last waiting change is an add or update, where that is."""
         self._serial = 0
-        self.coalesced = 0
 
     def __len__(self) -> int:
         return len(self._changes)
@@ -46,7 +45,6 @@ class Backlog:
         if serial is None or len(self._changes) < COALESCE_ABOVE:
             serial = self._serial = self._serial + 1
         else:
-            self.coalesced += 1
             waiting = self._changes[serial]
             if change.type != "DELETED":
                 change = Change(waiting.type, change.packed, waiting.old)

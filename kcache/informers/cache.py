@@ -205,7 +205,7 @@ class Cache:
             raise UsageError(f"the informer for {self.source} was closed before it could {goal}")
         if not condition():
             cause = self.attempts.error or "the server has not finished answering"
-            raise SyncTimeoutError(f"{self.source} did not {goal} in {timeout:.3g} s: {cause}")
+            raise SyncTimeoutError(f"{self.source} did not {goal} in time: {cause}")
 
     # For the reflector.
 

@@ -87,7 +87,7 @@ class Gate:
                     self.heal()
                 return
         cause = cache.attempts.error or "its watch is behind"
-        raise SyncTimeoutError(f"{cache.source} did not catch up in {timeout:.3g} s: {cause}")
+        raise SyncTimeoutError(f"{cache.source} did not catch up in time: {cause}")
 
     async def close(self) -> None:
         await cancel(self._asking)

@@ -129,7 +129,7 @@ class Holding:
         self.keep_running()
         if not self.caches:
             cause = self.attempts.error or "the server has not answered discovery"
-            raise SyncTimeoutError(f"{self} did not sync in {timeout:.3g} s: {cause}")
+            raise SyncTimeoutError(f"{self} did not sync in time: {cause}")
 
     async def wait_synced(self, timeout: float | None = None) -> None:
         timeout = self.registry.sync_timeout if timeout is None else timeout

@@ -99,8 +99,7 @@ class Subscription:
             raise self._fatal.copy()
         if self.backlog:
             raise SyncTimeoutError(
-                f"handlers of {self._holding} still have {self.backlog} changes to go"
-                f" after {timeout:.3g} s"
+                f"handlers of {self._holding} did not finish in time: {self.backlog} changes to go"
             )
 
     def cancel(self) -> None:

@@ -16,6 +16,7 @@ from kcache.transport.configuration.pem import authority_problem, key_pair_probl
 from kcache.transport.credentials import impersonation_headers, tls_identity
 from kcache.transport.log import get_logger
 from kcache.transport.messages import Request
+from kcache.transport.sockets import Sockets
 
 _log = get_logger(__name__)
 
@@ -32,6 +33,7 @@ class Connections:
         self._unusable: Hashable = None
         self._retired: list[RESTClientObject] = []
         self._opening: Counter[RESTClientObject] = Counter()
+        self._sockets = Sockets()
         self._closed = False
 
     async def open(self, request: Request, headers: dict[str, str]) -> aiohttp.ClientResponse:
@@ -41,6 +43,7 @@ class Connections:
         pool = self._pool_for(request)
         # aiohttp replays a PUT or DELETE whose connection drops, though it may have been applied.
         pool.pool_manager._retry_connection = False
+        self._sockets.follow(pool.pool_manager)
         self._opening[pool] += 1
         try:
             # Never preloaded, because the stock client logs each preloaded body, Secrets included.
@@ -63,6 +66,7 @@ class Connections:
         for pool in (self.requests, self._streams, *self._retired):
             if pool is not None:
                 await pool.close()
+        self._sockets.abort()
 
     def _pool_for(self, request: Request) -> RESTClientObject:
         if self._closed:  # A new pool would never be closed; this one refuses as the stock does.

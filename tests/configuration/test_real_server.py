@@ -51,6 +51,7 @@ async def kubectl(plane, *arguments):
     "case",
     ["token", "file", "token+file", "files", "data", "exec", "exec-pair", "exec+token", "as"],
 )
+@pytest.mark.since(28, "SelfSubjectReview")
 async def test_same_identity_as_kubectl(
     plane, cluster_entry, authority, plugin, tmp_path, monkeypatch, case
 ):
@@ -98,6 +99,7 @@ async def test_same_identity_as_kubectl(
     assert loaded.namespace == view["contexts"][0]["context"]["namespace"]
 
 
+@pytest.mark.since(28, "SelfSubjectReview")
 async def test_an_informer_and_discovery_outlive_rotation_behind_a_proxy(
     plane, cluster_entry, authority, tmp_path
 ):
@@ -121,6 +123,7 @@ async def test_an_informer_and_discovery_outlive_rotation_behind_a_proxy(
             await until(lambda: maps.get("after", "default"))
 
 
+@pytest.mark.since(28, "SelfSubjectReview")
 async def test_a_refused_certificate_or_token_is_replaced(
     plane, cluster_entry, authority, plugin, tmp_path
 ):

@@ -1,6 +1,12 @@
 """Proxies, server names and impersonation, on requests and watches alike."""
 
+import asyncio
 import base64
+import gc
+import socket
+import ssl
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
@@ -18,6 +24,36 @@ async def watcher(api):
     )
     response.close()
     return response.status
+
+
+def test_no_socket_outlives_a_client_whose_server_has_gone_silent(authority):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(*authority.issue("server", hosts="IP:127.0.0.1"))
+
+    def accept():
+        connection = tls.wrap_socket(listener.accept()[0], server_side=True)
+        connection.recv(1)  # The request has begun. Nothing more is read, and nothing answered.
+        return connection
+
+    async def abandon_a_request():
+        configuration = client.Configuration(host=f"https://127.0.0.1:{listener.getsockname()[1]}")
+        configuration.ssl_ca_cert = str(authority.certificate)
+        async with ApiClient(configuration) as api:
+            request = asyncio.create_task(whoami(api))
+            connection = await asyncio.wrap_future(threads.submit(accept))
+            request.cancel()
+            await asyncio.wait([request])
+        return connection
+
+    gc.collect()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        ThreadPoolExecutor() as threads,
+        warnings.catch_warnings(record=True, action="always") as caught,
+        asyncio.run(abandon_a_request()),
+    ):
+        gc.collect()
+    assert [str(each.message) for each in caught] == []
 
 
 async def test_proxy_with_a_password(witness):

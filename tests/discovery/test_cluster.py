@@ -59,6 +59,7 @@ async def install(api, group, kind):
     await client.ApiextensionsV1Api(api).create_custom_resource_definition(definition(group, kind))
 
 
+@pytest.mark.since(27, "aggregated discovery")
 async def test_documents_equal_the_servers(api, stock, group):
     def comparable(document):
         for each in document["resources"]:
@@ -84,6 +85,7 @@ async def test_documents_equal_the_servers(api, stock, group):
     assert ours == {path: comparable(await get(stock, path)) for path in ours}
 
 
+@pytest.mark.since(27, "aggregated discovery")
 async def test_every_model_resolves_to_its_resource(api):
     resources = await api.discovery.resources()
     models = {model_for(r.group, r.version, r.kind): r for r in resources}
@@ -94,6 +96,7 @@ async def test_every_model_resolves_to_its_resource(api):
     assert api.statistics().requests.by_method == {"GET": {200: 2}}
 
 
+@pytest.mark.since(27, "aggregated discovery")
 async def test_a_second_client_starts_from_the_disk(api, cluster):
     expected = await api.discovery.resolve("deploy")
     async with kcache.ApiClient(cluster.configuration) as second:
@@ -103,6 +106,7 @@ async def test_a_second_client_starts_from_the_disk(api, cluster):
         assert second.statistics().requests.by_method["GET"][304] >= 1
 
 
+@pytest.mark.since(27, "aggregated discovery")
 async def test_a_dynamic_client_follows_the_crds_of_others(api, stock, group, tmp_path):
     dynamic = await DynamicClient(api, cache_file=str(tmp_path / "dynamic.json"))
     assert (await dynamic.resources.get(api_version="v1", kind="Pod")).namespaced

@@ -13,7 +13,7 @@ from kubernetes_asyncio.client import ApiException
 
 from kcache.drain import Drainer, DrainError
 from tests.benchmarks.population import send
-from tests.support import MERGE, until
+from tests.support import MERGE, pod, until
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 DRIVER = "disk.example.com"
@@ -162,7 +162,14 @@ class Scene:
         name = f"{self.namespace}-{value}"
         body = {"metadata": {"name": name}, "value": value}
         await self.create("/apis/scheduling.k8s.io/v1/priorityclasses", body)
-        return {"priorityClassName": name, "priority": value}
+        fields = {"priorityClassName": name, "priority": value}
+
+        async def is_admitted():  # Admission learns of the class a moment later.
+            with contextlib.suppress(ApiException):
+                return await self.create(f"{self.pods}?dryRun=All", pod("probe", **fields))
+
+        await until(is_admitted)
+        return fields
 
     async def budget(self, name="web", *, app="web", spec=None, status=True, **counts):
         spec = {"selector": {"matchLabels": {"app": app}}} | (spec or {})

@@ -110,6 +110,7 @@ async def test_a_dry_run_foresees_what_the_server_answers(scene):
     assert set(scene.evictions) == {201}
 
 
+@pytest.mark.since(29, "an eviction API that heeds empty selectors")
 async def test_an_empty_selector_covers_the_namespace(scene):
     await scene.pod("a")
     await scene.budget(spec={"selector": {}})

@@ -11,6 +11,7 @@ from tests.transport.overload import FOUR_SEAT_FLAGS, allow_alice, four_seats
 
 
 @pytest.mark.real
+@pytest.mark.since(29, "flowcontrol v1")
 async def test_a_batch_gets_through_four_seats():
     async def failures(api, prefix):
         create = client.CoreV1Api(api).create_namespaced_config_map
