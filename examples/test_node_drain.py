@@ -115,6 +115,7 @@ async def test_interrupted_then_uncordoned(server, stop):
 
 
 @pytest.mark.real
+@pytest.mark.since(27, "aggregated discovery")
 async def test_drains_a_node_of_a_real_cluster_of_2000_pods():
     async with ControlPlane() as plane:
         await populate(plane.configuration, nodes=20, pods=2000, namespaces=20)
@@ -123,4 +124,4 @@ async def test_drains_a_node_of_a_real_cluster_of_2000_pods():
     assert "Pods: 100 evicted" in output
     assert "POST   100 x 201\n" in output
     assert "1,900 pods" in output
-    assert int(re.search(r"Requests: (\d+)", output)[1]) < 160
+    assert int(re.search(r"Requests: (\d+)", output)[1]) < 140
