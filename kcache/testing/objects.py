@@ -11,9 +11,10 @@ from urllib.parse import quote
 
 import msgspec
 
+from kcache.objects.documents import dig
 from kcache.objects.errors import ApiError
 from kcache.testing.apiserver.bodies import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
-from kcache.testing.apiserver.messages import JSON, Document, decode, dig
+from kcache.testing.apiserver.messages import JSON, Document, decode
 from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, Resource
 from kcache.testing.machinery import Machinery
 from kcache.testing.manifests import load_manifests

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
+from kcache.objects.documents import dig
 from kcache.objects.errors import ApiError
 from kcache.objects.paths import Target
 
@@ -102,13 +103,6 @@ def refusal(
     cause = status_of(body).get("message") or " ".join(text.split())
     message = f"cannot {doing}: the server answered {status}: {cause[:_QUOTED_CHARACTERS]}"
     return ApiError(message, status=status, body=text, headers=headers)
-
-
-def dig(document: Any, *path: str) -> Any:
-    """The value at a path in a body, which may have any shape; None if there is none."""
-    for step in path:
-        document = document.get(step) if isinstance(document, dict) else None
-    return document
 
 
 def status_of(body: bytes | str | None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 from kubernetes_asyncio import client
 
 import kcache
+from tests.support import until
 
 
 class Counted(kcache.ApiClient):
@@ -55,12 +56,6 @@ async def turns():
         await asyncio.sleep(0)
 
 
-async def eventually(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
-
-
 async def test_one_key_shares_and_different_keys_do_not(factory):
     clients = await asyncio.gather(*(borrow(("key", n % 2), factory) for n in range(100)))
     assert clients == factory.made * 50
@@ -72,7 +67,7 @@ async def test_one_key_shares_and_different_keys_do_not(factory):
 async def test_a_client_is_closed_after_its_linger_and_then_made_anew(factory):
     first = await borrow("key", factory, linger=0.01)
     assert first.closes == 0
-    await eventually(lambda: first.closes)
+    await until(lambda: first.closes)
     second = await borrow("key", factory, linger=0)
     assert (second is first, first.closes, second.closes) == (False, 1, 1)
 
@@ -128,7 +123,7 @@ async def test_a_hung_factory_is_dropped_once_nobody_has_waited_for_a_linger(fac
     waiter = asyncio.create_task(borrow("key", factory, linger=0.01))
     await turns()
     waiter.cancel()
-    await eventually(lambda: asyncio.all_tasks() == before)
+    await until(lambda: asyncio.all_tasks() == before)
     assert await borrow("key", factory.plain) is factory.made[0]
 
 
@@ -273,7 +268,7 @@ async def test_a_thousand_borrowers_that_poll_their_own_pods_end_up_on_one_watch
                 break
         assert after.hits - before.hits == len(names)
         assert after.live_reads == before.live_reads
-        await eventually(lambda: len(api.statistics().informers) == 1)
+        await until(lambda: len(api.statistics().informers) == 1)
         # The real cluster serves the whole suite.
         response = await client.CoreV1Api(api).delete_collection_namespaced_pod(
             namespace, _preload_content=False

@@ -48,12 +48,6 @@ def whole_report(error):
     return "\n".join(parts)
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
-
-
 async def whoami(api, **options):
     """What `Witness` saw of one request through any kind of client."""
     response = await api.call_api(

@@ -18,11 +18,11 @@ from tests.configuration.support import (
     SERVER,
     encoded,
     kubeconfig,
-    until,
     whoami,
     whole_report,
     write,
 )
+from tests.support import until
 
 
 async def token(configuration):

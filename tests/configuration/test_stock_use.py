@@ -17,7 +17,8 @@ from kubernetes_asyncio.stream import WsApiClient
 
 from kcache import ConfigurationError, load_configuration
 from kcache.transport.credentials import credential_headers
-from tests.configuration.support import SECRET, encoded, kubeconfig, until, whoami, write
+from tests.configuration.support import SECRET, encoded, kubeconfig, whoami, write
+from tests.support import until
 
 
 @pytest.fixture(autouse=True)

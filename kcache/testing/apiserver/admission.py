@@ -6,7 +6,8 @@ import ipaddress
 from collections.abc import Iterator
 from typing import Any
 
-from kcache.testing.apiserver.messages import Document, clone, dig, timestamp
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
 from kcache.testing.apiserver.schemas import model_schema

@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kcache.objects.documents import dig
 from kcache.testing.access import ADMIN, USERS
-from kcache.testing.apiserver.messages import Document, Request, dig, selected_name, timestamp
+from kcache.testing.apiserver.messages import Document, Request, selected_name, timestamp
 from kcache.testing.apiserver.refusals import Refusal, forbidden, quote
 from kcache.testing.apiserver.resources import BUILT_IN
 from kcache.testing.apiserver.store import Store

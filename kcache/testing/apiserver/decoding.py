@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from decimal import ROUND_UP, Decimal
 from typing import Any
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.defaults import apply_defaults
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.refusals import quote
 from kcache.testing.apiserver.schemas import (
     ANYTHING,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable
 
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document, clone
 
 _RBAC = "rbac.authorization.k8s.io"
 _CONTAINER = {

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from kcache.testing.apiserver.messages import Document, clone, dig, timestamp
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.refusals import (
     Refusal,
     bad_value,

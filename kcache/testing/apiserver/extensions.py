@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import CLEANUP_FINALIZER, DeleteOptions, delete
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.resources import API_SERVICES, BUILT_IN, DEFINITIONS, defined_by
 from kcache.testing.apiserver.store import Change

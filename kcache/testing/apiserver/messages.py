@@ -37,13 +37,6 @@ def clone(value: Any) -> Any:
     return decode(msgspec.json.encode(value))
 
 
-def dig(value: Any, *path: str) -> Any:
-    """The value at a path of keys, or None where the path ends early."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def timestamp(offset: float = 0) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + offset))
 

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from kcache.objects.documents import dig
 from kcache.objects.paths import Target, parse_path
 from kcache.testing.apiserver import bodies, patches
 from kcache.testing.apiserver.authorization import Action, Authority
@@ -28,7 +29,6 @@ from kcache.testing.apiserver.messages import (
     Request,
     Stream,
     clone,
-    dig,
     encode,
     flag,
     timestamp,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kcache.testing.apiserver.messages import Document, dig, encode, timestamp
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document, encode, timestamp
 from kcache.testing.apiserver.refusals import Refusal, quote
 from kcache.testing.apiserver.schemas import (
     ANYTHING,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.refusals import Refusal, not_modelled, quote
 from kcache.testing.apiserver.schemas import ANYTHING, MERGE_KEY, Schema, child
 

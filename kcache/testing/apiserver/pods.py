@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from kcache.objects.documents import dig
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.admission import check_namespace
 from kcache.testing.apiserver.deletion import (
@@ -12,7 +13,7 @@ from kcache.testing.apiserver.deletion import (
     delete,
     read_delete_options,
 )
-from kcache.testing.apiserver.messages import Document, dig, timestamp
+from kcache.testing.apiserver.messages import Document, timestamp
 from kcache.testing.apiserver.refusals import Refusal, conflict, forbidden, quote, success
 from kcache.testing.apiserver.resources import BUDGETS, PODS
 from kcache.testing.apiserver.tables import condition

@@ -6,10 +6,11 @@ import base64
 import re
 from collections.abc import Callable, Iterator
 
+from kcache.objects.documents import dig
 from kcache.objects.errors import SelectorError
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import PYTHON_TYPES, Undecodable
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.refusals import (
     Cause,
     bad_value,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from kcache.objects.documents import dig
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import has_type
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.patches import merge_patch
 from kcache.testing.apiserver.refusals import Refusal, bad_value, invalid
 from kcache.testing.apiserver.resources import Resource

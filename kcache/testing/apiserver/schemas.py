@@ -13,7 +13,8 @@ from typing import Any
 
 from kubernetes_asyncio import client
 
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.resources import Resource
 
 Schema = Document

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.resources import Resource
 
 Column = Callable[[Document], Any]

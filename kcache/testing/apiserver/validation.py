@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import has_type, join, type_of
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.refusals import (
     Cause,
     bad_value,

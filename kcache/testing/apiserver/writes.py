@@ -7,9 +7,10 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver import admission
 from kcache.testing.apiserver.decoding import Decoder, Undecodable
-from kcache.testing.apiserver.messages import Document, clone, dig, encode, timestamp
+from kcache.testing.apiserver.messages import Document, clone, encode, timestamp
 from kcache.testing.apiserver.ownership import Manager, Ownership
 from kcache.testing.apiserver.refusals import (
     Refusal,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kcache.testing.apiserver.messages import Document, clone, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.pods import coverage, set_condition
 from kcache.testing.apiserver.resources import BUDGETS, PODS, Resource
 from kcache.testing.apiserver.scale import scale_of

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.admission import PROTECTIONS
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
 from kcache.testing.apiserver.store import Change
 from kcache.testing.simulation.world import (

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Iterator
 
+from kcache.objects.documents import dig
 from kcache.objects.labels import label_selector_from_spec
-from kcache.testing.apiserver.messages import Document, dig, timestamp
+from kcache.testing.apiserver.messages import Document, timestamp
 from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.resources import NODES, PODS, Resource
 from kcache.testing.apiserver.store import Change

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.objects.documents import dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.resources import BUILT_IN, NODES, PODS, Resource
 from kcache.testing.apiserver.store import Change
 from kcache.testing.simulation.world import (

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import Decoder
-from kcache.testing.apiserver.messages import Document, clone, dig, encode
+from kcache.testing.apiserver.messages import Document, clone, encode
 from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.refusals import Refusal, not_modelled
 from kcache.testing.apiserver.resources import BUILT_IN, NODES, PODS, Resource

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, Protocol
 
+from kcache.objects.documents import dig
 from kcache.testing.apiserver.deletion import DeleteOptions, delete
-from kcache.testing.apiserver.messages import Document, dig
+from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.model import Model
 from kcache.testing.apiserver.resources import BUILT_IN, PODS, Resource
 from kcache.testing.apiserver.store import Change, Record
