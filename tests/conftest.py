@@ -4,7 +4,9 @@ import asyncio
 import inspect
 import os
 import uuid
+import weakref
 
+import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 from kubernetes_asyncio import client
@@ -90,7 +92,21 @@ def _isolated(monkeypatch, tmp_path_factory, request):
 
 
 @pytest.fixture(autouse=True)
-def _guard_async_tests(request):
+def sessions(monkeypatch):
+    """The test's aiohttp sessions. Left to its warning, an open one would fail some later test."""
+    made, construct = weakref.WeakSet(), aiohttp.ClientSession.__init__
+
+    def noting(session, *arguments, **options):
+        construct(session, *arguments, **options)
+        made.add(session)
+
+    monkeypatch.setattr(aiohttp.ClientSession, "__init__", noting)
+    yield made
+    assert all(session.closed for session in made), "the test left an aiohttp session open"
+
+
+@pytest.fixture(autouse=True)
+def _guard_async_tests(request, sessions):
     if inspect.iscoroutinefunction(request.function):
         request.getfixturevalue("_no_leaked_tasks")
 

@@ -24,7 +24,7 @@ from kcache.informers.lister import Lister
 from kcache.informers.registry import Registry
 from kcache.objects.checks import check_count, check_function, check_seconds
 from kcache.transport.budgets import WriteBudget
-from kcache.transport.tasks import Tasks
+from kcache.transport.tasks import Tasks, clean_up
 from kcache.transport.throttle import Throttle
 from kcache.transport.transport import Transport
 
@@ -186,16 +186,11 @@ class ApiClient(Seam):
         )
 
     async def close(self) -> None:
-        """End every watch, task and connection. Safe to call again."""
+        """End every watch, task and connection, even if cancelled meanwhile. Safe to call again."""
         self._tasks.check_loop()
-        try:
-            await self._registry.close()
-        finally:
-            try:
-                await self._tasks.close()
-            finally:
-                await self._transport.close()
-        await super().close()
+        await clean_up(
+            self._registry.close, self._tasks.close, self._transport.close, super().close
+        )
         await asyncio.sleep(0)  # Aborted sockets close on the loop's next turn.
 
     async def __aenter__(self) -> Self:

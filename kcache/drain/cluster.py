@@ -17,6 +17,7 @@ from kcache.drain.volumes import Document, Volumes
 from kcache.informers.informer import Informer
 from kcache.informers.subscriptions import Subscription
 from kcache.objects.errors import Error, UsageError
+from kcache.transport.tasks import clean_up
 
 # So that nodes drained one after another share one list of the cluster's pods.
 _LINGER = 300.0
@@ -99,8 +100,7 @@ class Cluster:
         while not self._closed and (self._holders or not self._alarm.reached(self._idle_until)):
             await self._alarm.sleep()
         self._retire()
-        for informer in self._informers:
-            await informer.close()
+        await clean_up(*(informer.close for informer in self._informers))
 
     def _retire(self) -> None:
         self._closed = True

@@ -17,6 +17,7 @@ from kcache.drain.reports import DrainResult, Failure
 from kcache.drain.roster import Roster
 from kcache.drain.server import Server, is_passing
 from kcache.objects.errors import Error
+from kcache.transport.tasks import clean_up
 
 # Deletes take effect at once, so a stuck drain gets its timeout again, within these bounds.
 _TIME_TO_DELETE = (10.0, 60.0)
@@ -101,8 +102,7 @@ class Run:
         finally:
             subscription.cancel()
             del cluster.listeners[self]
-            await self._removals.abandon()
-            await self._confirmation.close()
+            await clean_up(self._removals.abandon, self._confirmation.close)
             roster.review()
 
     async def _prepare(self) -> Node | None:

@@ -24,7 +24,7 @@ from kcache.objects.checks import check_function, check_seconds, check_text
 from kcache.objects.errors import UsageError
 from kcache.transport.configuration import kubeconfig_contexts, load_configuration
 from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.transport.tasks import clean_up, start
 
 T = TypeVar("T")
 
@@ -193,8 +193,7 @@ class Fleet(Mapping[str, ApiClient]):
                 interruption = error
                 for member in members:
                     member.interrupt()
-        for informer in list(self._informers):
-            await informer.close()
+        await clean_up(*(informer.close for informer in self._informers))
         if interruption is not None:
             raise interruption
 

@@ -18,7 +18,7 @@ from kcache.objects.errors import Error, SyncTimeoutError, UnknownResourceError,
 from kcache.objects.queries import Query, is_namespace
 from kcache.objects.resources import Resource, version_and_kind
 from kcache.transport.log import get_logger
-from kcache.transport.tasks import cancel
+from kcache.transport.tasks import cancel, clean_up
 
 _log = get_logger(__name__)
 
@@ -26,6 +26,7 @@ _log = get_logger(__name__)
 class Dependent(Protocol):
     def _attach(self, caches: list[Cache]) -> None: ...
     def _push_error(self, error: Error) -> None: ...
+    def cancel(self) -> None: ...
     async def close(self) -> None: ...
 
 
@@ -147,9 +148,11 @@ class Holding:
         self._signal.notify()
         if self._task is not None:
             self._task.cancel()
+        dependents = list(self.dependents)
+        for dependent in dependents:
+            dependent.cancel()  # All at once, or one could run on and find its informer closed.
         try:
-            for dependent in list(self.dependents):
-                await dependent.close()
+            await clean_up(*(dependent.close for dependent in dependents))
         finally:
             caches, self.caches = self.caches, []
             await self.registry.release(*caches)

@@ -17,6 +17,7 @@ from kcache.objects.compression import Compressor
 from kcache.objects.errors import ApiError, Error, UnknownResourceError, UsageError
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
+from kcache.transport.tasks import clean_up
 from kcache.transport.transport import Transport
 
 
@@ -136,8 +137,7 @@ class Registry:
             await subscriber._wait_handled(max(deadline - time.monotonic(), 0))
 
     async def close(self) -> None:
-        for holder in list(self.holders):
-            await holder.close()
+        await clean_up(*(holder.close for holder in self.holders))
 
     def _forget(self, cache: Cache) -> Gate:
         gate = self._gates.pop(self._keys.pop(cache))

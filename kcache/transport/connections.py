@@ -17,6 +17,7 @@ from kcache.transport.credentials import impersonation_headers, tls_identity
 from kcache.transport.log import get_logger
 from kcache.transport.messages import Request
 from kcache.transport.sockets import Sockets
+from kcache.transport.tasks import clean_up
 
 _log = get_logger(__name__)
 
@@ -63,10 +64,11 @@ class Connections:
 
     async def close(self) -> None:
         self._closed = True
-        for pool in (self.requests, self._streams, *self._retired):
-            if pool is not None:
-                await pool.close()
-        self._sockets.abort()
+        pools = (self.requests, self._streams, *self._retired)
+        try:
+            await clean_up(*(pool.close for pool in pools if pool is not None))
+        finally:
+            self._sockets.abort()
 
     def _pool_for(self, request: Request) -> RESTClientObject:
         if self._closed:  # A new pool would never be closed; this one refuses as the stock does.

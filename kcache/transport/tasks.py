@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from kcache.objects.errors import UsageError
@@ -84,3 +85,13 @@ async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
             task.cancel()
         # Cancelled again and again, since handlers are users' code and may swallow it once.
         await asyncio.wait(others, timeout=5)
+
+
+async def clean_up(*steps: Callable[[], Awaitable[object]]) -> None:
+    """Await steps in order. A cancellation or error ends only its own step, and is raised last.
+
+    A step must therefore let go of what it holds before it first waits.
+    """
+    async with contextlib.AsyncExitStack() as stack:
+        for step in reversed(steps):
+            stack.push_async_callback(step)
