@@ -26,6 +26,7 @@ from tests.support import Replay, config_map, identities, is_watch, until
 
 SPACE = "default"
 NAMES = st.sampled_from("ab")
+ACTIONS = st.sampled_from(["on", "off", "delete", "deletecollection"])
 READ_SELECTORS = st.sampled_from([None, "on"])
 LAYOUTS = {
     "whole": [{"namespace": SPACE}],
@@ -121,11 +122,7 @@ class Cluster(RuleBasedStateMachine):
                 await self.write(self.other, name, action)
             self.record(name)
 
-    @rule(
-        name=NAMES,
-        action=st.sampled_from(["on", "off", "delete", "deletecollection"]),
-        lost=st.sampled_from([False, False, True]),
-    )
+    @rule(name=NAMES, action=ACTIONS, lost=st.sampled_from([False, False, True]))
     @on_loop
     async def own_write(self, name, action, lost):
         if lost:
@@ -204,6 +201,25 @@ class Cluster(RuleBasedStateMachine):
         self.break_watches(fault="silence")
         self.others_write(name=name, actions=["on"])
         self.deliver(events=2)
+
+    @rule(name=NAMES, action=ACTIONS)
+    def cached_object_changes(self, name, action):
+        """Once for each way that the news can come, with no earlier fence to cover for it."""
+        for news in ("reply", "lost reply", "get", "list", "relist"):
+            self.others_write(name=name, actions=["on"])
+            self.settle()
+            if news in ("reply", "lost reply"):
+                self.own_write(name=name, action=action, lost=news == "lost reply")
+                continue
+            self.others_write(name=name, actions=[action])
+            if news == "get":
+                self.read_one(name=name, live=True)
+            elif news == "list":
+                self.read_list(selector="on", live=True)
+            else:
+                self.break_watches(fault="compact")
+                self.settle()
+            self.read_list(selector="on", live=False)
 
     @rule(fault=st.sampled_from(["cut", "compact", "429", "502", "silence"]))
     @on_loop
