@@ -42,8 +42,16 @@ def eviction(name="a", **options):
     return make("policy/v1", "Eviction", name, deleteOptions=options)
 
 
+def secret(kind, data):
+    return make("v1", "Secret", "a", type=f"kubernetes.io/{kind}", stringData=data)
+
+
+def storage(size):
+    return {"resources": {"requests": {"storage": size}}}
+
+
 def claim(name="a", **spec):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, **spec}
+    spec = {"accessModes": ["ReadWriteOnce"], **storage("1Gi"), **spec}
     return make("v1", "PersistentVolumeClaim", name, spec=spec)
 
 

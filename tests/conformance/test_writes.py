@@ -10,11 +10,18 @@ from tests.conformance.samples import (
     config_map,
     job,
     make,
+    node,
+    owned_by,
     pod,
+    secret,
+    storage,
     workload,
 )
+from tests.conformance.wire import eventually
 
 SERVICE = make("v1", "Service", "a", spec={"ports": [{"port": 80}]})
+GREEDY = CONTAINERS[0] | {"resources": {"requests": {"cpu": "1.5"}, "limits": {"cpu": "900m"}}}
+TAINT = {"key": "k", "effect": "NoSchedule"}
 LEASE = make("coordination.k8s.io/v1", "Lease", "a", spec={"holderIdentity": "me"})
 
 
@@ -99,6 +106,16 @@ def test_refused_creates(api, path, body, status):
             pod(containers=[CONTAINERS[0] | {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}]),
             "spec.containers[0].volumeMounts[0].name",
         ),
+        ("pods", pod(containers=[GREEDY]), "spec.containers[0].resources.requests"),
+        (
+            "/api/v1/nodes",
+            node("a", taints=[TAINT | {"effect": "No"}]),
+            "metadata.taints[0].effect",
+        ),
+        ("/api/v1/nodes", node("a", taints=[TAINT, TAINT | {"value": "v"}]), "metadata.taints[1]"),
+        ("secrets", secret("tls", {"tls.crt": "c"}), "data[tls.key]"),
+        ("secrets", secret("ssh-auth", {}), "data[ssh-privatekey]"),
+        ("secrets", secret("dockerconfigjson", {}), "data[.dockerconfigjson]"),
         ("deployments", workload(replicas=-1), "spec.replicas"),
         (
             "deployments",
@@ -256,6 +273,49 @@ def test_generation_counts_changes_of_spec(api):
     assert generation({"metadata": {"annotations": {"a": "b"}}}) == 3
 
 
+def test_generation_is_never_the_clients_to_set(api):
+    assert api.post("configmaps", config_map()).ok
+    patched = api.patch("configmaps/a", {"metadata": {"generation": 7}})
+    assert "generation" not in patched.ok["metadata"]
+
+
+def test_what_a_status_write_may_change_in_metadata(api):
+    owner = api.post("configmaps", config_map()).ok
+    changes = {"labels": {"a": "b"}, "annotations": {"a": "b"}, **owned_by(owner)}
+    for path, body, fixed in [
+        ("pods", pod(), "ownerReferences"),
+        ("deployments", workload(), "labels"),
+    ]:
+        before = api.post(path, body).ok["metadata"]
+        after = api.patch(f"{path}/a/status", {"metadata": changes}).ok["metadata"]
+        assert {key: after.get(key) for key in changes} == changes | {fixed: None}
+        assert after["generation"] == before["generation"]
+
+
+def test_repeated_owners_are_dropped(api):
+    (owner,) = owned_by(api.post("configmaps", config_map()).ok)["ownerReferences"]
+    created = api.post("configmaps", config_map("b", ownerReferences=[owner, owner]))
+    assert created.ok["metadata"]["ownerReferences"] == [owner]
+
+
+def test_a_pod_is_replaced_with_its_own_manifest(api):
+    created = api.post("pods", pod()).ok
+    assert api.put("pods/a", pod()).ok["spec"] == created["spec"]
+    added = [*created["spec"]["tolerations"], TAINT]
+    assert api.patch("pods/a", {"spec": {"tolerations": added}}).ok["spec"]["tolerations"] == added
+
+
+def test_a_bound_claim_grows_if_its_class_allows(api, unique):
+    classes, path = "/apis/storage.k8s.io/v1/storageclasses", "persistentvolumeclaims/a"
+    assert api.post(classes, {"metadata": {"name": unique}, "provisioner": "example.com"}).ok
+    assert api.post("persistentvolumeclaims", claim()).ok
+    assert api.patch(path, {"spec": {"volumeName": "v", "storageClassName": unique}}).ok
+    assert api.patch(f"{path}/status", {"status": {"phase": "Bound"}}).ok
+    assert api.patch(path, {"spec": storage("2Gi")}).refusal == (403, "Forbidden")
+    assert api.patch(f"{classes}/{unique}", {"allowVolumeExpansion": True}).ok
+    eventually(lambda: api.patch(path, {"spec": storage("2Gi")}).status == 200)
+
+
 def test_spec_and_status_have_separate_endpoints(api):
     assert api.post("deployments", workload() | {"status": {"replicas": 9}})["status"] == {}
     both = {"spec": {"replicas": 2}, "status": {"replicas": 3}}
@@ -269,6 +329,16 @@ def test_spec_and_status_have_separate_endpoints(api):
     ("path", "body", "patch", "field"),
     [
         ("pods", pod(), {"spec": {"nodeName": "n"}}, "spec"),
+        ("pods", pod(tolerations=[TAINT]), {"spec": {"tolerations": None}}, "spec.tolerations"),
+        ("persistentvolumeclaims", claim(), {"spec": {"accessModes": ["ReadWriteMany"]}}, "spec"),
+        ("persistentvolumeclaims", claim(volumeName="a"), {"spec": {"volumeName": "b"}}, "spec"),
+        ("persistentvolumeclaims", claim(), {"spec": storage("2Gi")}, "spec"),
+        (
+            "deployments",
+            workload(),
+            {"spec": {"strategy": {"type": "Recreate"}}},
+            "spec.strategy.rollingUpdate",
+        ),
         ("statefulsets", workload("StatefulSet"), {"spec": {"serviceName": "s"}}, "spec"),
         ("secrets", make("v1", "Secret", "a"), {"type": "other"}, "type"),
         ("configmaps", config_map() | {"immutable": True}, {"data": {"k": "w"}}, "data"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kcache.objects.documents import dig
+from kcache.testing.apiserver.decoding import amount_of
 from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
@@ -15,6 +16,7 @@ from kcache.testing.apiserver.store import Store
 from kcache.testing.apiserver.validation import compile_pattern
 
 _PRIORITY_CLASSES = BUILT_IN["priorityclasses.scheduling.k8s.io"]
+_STORAGE_CLASSES = BUILT_IN["storageclasses.storage.k8s.io"]
 _SERVICE_RANGE = ipaddress.ip_network("10.96.0.0/16")
 _TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 PROTECTIONS = {
@@ -86,6 +88,10 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
         new["spec"] = old.get("spec", {}) if old else initial
     elif resource.kind == "Service":
         _allocate(store, resource, new.setdefault("spec", {}), dig(old, "spec") or {})
+    elif resource.kind == "Pod" and old is not None:
+        _readmit_pod(new["spec"], old.get("spec", {}))
+    elif resource.kind == "PersistentVolumeClaim" and dig(old, "status", "phase") == "Bound":
+        _check_growth(store, resource, new, old or {})
     if old is not None:
         return
     if "status" in resource.subresources:
@@ -114,8 +120,33 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
             new["status"]["storedVersions"] = [v.get("name") for v in versions if v["storage"]]
 
 
+def _check_growth(store: Store, claims: Resource, new: Document, old: Document) -> None:
+    wanted, held = (dig(each, "spec", "resources", "requests", "storage") for each in (new, old))
+    chosen = store.get(_STORAGE_CLASSES, None, dig(old, "spec", "storageClassName") or "")
+    if held and amount_of(wanted) > amount_of(held) and not dig(chosen, "allowVolumeExpansion"):
+        problem = (
+            "only dynamically provisioned pvc can be resized and the storageclass that provisions"
+            " the pvc must support resize"
+        )
+        raise forbidden(claims.group, claims.plural, new["metadata"]["name"], problem)
+
+
 def _admit_pod(store: Store, pod: Document) -> None:
-    spec = pod["spec"]
+    _tolerate_lost_nodes(pod["spec"])
+    _set_priority(store, pod)
+    pod["status"] = {"phase": "Pending", "qosClass": _quality_of_service(pod["spec"])}
+
+
+def _readmit_pod(spec: Document, old: Document) -> None:
+    """Lets a pod be replaced with the manifest that it was made from."""
+    if "tolerations" in old:  # A seeded pod may have none, and gaining them would be a change.
+        _tolerate_lost_nodes(spec)
+    for key in ("priority", "preemptionPolicy"):
+        if key in old:
+            spec.setdefault(key, old[key])
+
+
+def _tolerate_lost_nodes(spec: Document) -> None:
     tolerations = spec.setdefault("tolerations", [])
     for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
         if not any(
@@ -124,8 +155,6 @@ def _admit_pod(store: Store, pod: Document) -> None:
         ):
             toleration = {"key": key, "operator": "Exists", "effect": "NoExecute"}
             tolerations.append(toleration | {"tolerationSeconds": 300})
-    _set_priority(store, pod)
-    pod["status"] = {"phase": "Pending", "qosClass": _quality_of_service(spec)}
 
 
 def _set_priority(store: Store, pod: Document) -> None:

@@ -201,14 +201,26 @@ def _canonical_time(text: str, path: str) -> str:
     return utc.isoformat(timespec="microseconds" if precise else "seconds") + "Z"
 
 
-def _canonical_quantity(value: Any, path: str) -> str:
+def amount_of(quantity: Any) -> Decimal:
+    return _amount(_match_quantity(quantity, repr(quantity)))
+
+
+def _match_quantity(value: Any, path: str) -> re.Match[str]:
     found = _QUANTITY.fullmatch(str(value or 0).strip())
     if found is None or len(found[0]) > 40:
         raise Undecodable(f"{path}: quantities must match the regular expression of a quantity")
+    return found
+
+
+def _amount(found: re.Match[str]) -> Decimal:
+    return Decimal(found[1]) * (_BINARY | _DECIMAL)[found[2]]
+
+
+def _canonical_quantity(value: Any, path: str) -> str:
+    found = _match_quantity(value, path)
     if "e" in found[1].lower():
         return found[0]
-    amount = Decimal(found[1]) * (_BINARY | _DECIMAL)[found[2]]
-    nanos = int((amount * 10**9).to_integral_value(ROUND_UP))
+    nanos = int((_amount(found) * 10**9).to_integral_value(ROUND_UP))
     whole = nanos % 10**9 == 0
     units = {"": Decimal(1)} | _BINARY if found[2] in _BINARY and whole else _DECIMAL
     sizes = {unit: int(size * 10**9) for unit, size in units.items()}

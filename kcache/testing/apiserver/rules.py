@@ -4,29 +4,38 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from kcache.objects.documents import dig
-from kcache.objects.errors import SelectorError
-from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import PYTHON_TYPES, Undecodable
-from kcache.testing.apiserver.messages import Document, clone
+from kcache.testing.apiserver.messages import Document
+from kcache.testing.apiserver.pod_rules import (
+    Causes,
+    check_job,
+    check_pod,
+    check_port,
+    check_selector,
+    check_workload,
+    without,
+)
 from kcache.testing.apiserver.refusals import (
-    Cause,
     bad_value,
     duplicate,
     not_allowed,
-    quote,
     required,
     unsupported,
 )
 from kcache.testing.apiserver.resources import Resource
-from kcache.testing.apiserver.validation import check_labels, check_name, too_long
-
-Causes = Iterator[Cause]
+from kcache.testing.apiserver.validation import check_name, too_long
 
 _MAX_DATA = 1024 * 1024
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
+_TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_SECRET_KEYS = {
+    "kubernetes.io/tls": ("tls.crt", "tls.key"),
+    "kubernetes.io/ssh-auth": ("ssh-privatekey",),
+    "kubernetes.io/dockerconfigjson": (".dockerconfigjson",),
+}
 _IMMUTABLE = {
     "deployments.apps": ["spec.selector"],
     "replicasets.apps": ["spec.selector"],
@@ -40,11 +49,6 @@ _IMMUTABLE = {
     "priorityclasses.scheduling.k8s.io": ["value"],
     "customresourcedefinitions.apiextensions.k8s.io": ["spec.scope", "spec.names.kind"],
 }
-_MUTABLE_IN_POD = ("activeDeadlineSeconds", "tolerations", "schedulingGates")
-_MUTABLE_IN_STATEFUL_SET = (
-    *("replicas", "ordinals", "template", "updateStrategy", "revisionHistoryLimit"),
-    *("persistentVolumeClaimRetentionPolicy", "minReadySeconds"),
-)
 
 
 def check_built_in(resource: Resource, new: Document, old: Document | None) -> Causes:
@@ -57,94 +61,6 @@ def check_built_in(resource: Resource, new: Document, old: Document | None) -> C
             yield bad_value(path, value, "field is immutable")
     if resource.kind in _CHECKS:
         yield from _CHECKS[resource.kind](new, old)
-
-
-def _pod_spec(spec: Document, path: str, policies: tuple[str, ...]) -> Causes:
-    if not spec.get("containers"):
-        yield required(f"{path}.containers")
-    volumes = [volume.get("name") for volume in spec.get("volumes", ())]
-    names = []
-    for group in ("containers", "initContainers"):
-        for index, container in enumerate(spec.get(group, ())):
-            here = f"{path}.{group}[{index}]"
-            if "name" in container:
-                yield from check_name(f"{here}.name", container["name"], "label")
-                if container["name"] in names:
-                    yield duplicate(f"{here}.name", container["name"])
-                names.append(container["name"])
-            if not container.get("image"):
-                yield required(f"{here}.image")
-            for n, mount in enumerate(container.get("volumeMounts", ())):
-                if mount.get("name") not in volumes:
-                    message = f"Not found: {quote(mount.get('name'))}"
-                    yield Cause(f"{here}.volumeMounts[{n}].name", message, "FieldValueNotFound")
-            for n, port in enumerate(container.get("ports", ())):
-                yield from _port(f"{here}.ports[{n}].containerPort", port["containerPort"])
-    if spec.get("restartPolicy", "Always") not in policies:
-        yield unsupported(f"{path}.restartPolicy", spec.get("restartPolicy"), policies)
-
-
-def _port(path: str, number: int) -> Causes:
-    if not 0 < number < 65536:
-        yield bad_value(path, number, "must be between 1 and 65535, inclusive")
-
-
-def _pod(new: Document, old: Document | None) -> Causes:
-    yield from _pod_spec(new["spec"], "spec", ("Always", "OnFailure", "Never"))
-    if old is not None and _fixed_part(new["spec"]) != _fixed_part(old["spec"]):
-        detail = (
-            "pod updates may not change fields other than `spec.containers[*].image`,"
-            "`spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,`spec.tolerations`"
-            " (only additions to existing tolerations),`spec.terminationGracePeriodSeconds`"
-        )
-        yield not_allowed("spec", detail)
-
-
-def _fixed_part(pod_spec: Document) -> Document:
-    fixed = _without(clone(pod_spec), _MUTABLE_IN_POD)
-    for container in (*fixed.get("containers", ()), *fixed.get("initContainers", ())):
-        container.pop("image", None)
-    return fixed
-
-
-def _without(document: Document, keys: tuple[str, ...]) -> Document:
-    return {key: value for key, value in document.items() if key not in keys}
-
-
-def _workload(new: Document, old: Document | None) -> Causes:
-    spec = new.get("spec", {})
-    if spec.get("replicas", 0) < 0:
-        yield bad_value("spec.replicas", spec["replicas"], "must be greater than or equal to 0")
-    labels = dig(spec, "template", "metadata", "labels") or {}
-    yield from check_labels("spec.template.labels", labels)
-    if "selector" not in spec:
-        yield required("spec.selector")
-    elif causes := list(_selector(spec["selector"])):
-        yield from causes
-    elif not (selector := label_selector_from_spec(spec["selector"])):
-        yield bad_value("spec.selector", spec["selector"], "empty selector is invalid")
-    elif not selector.matches(labels):
-        detail = "`selector` does not match template `labels`"
-        yield bad_value("spec.template.metadata.labels", labels, detail)
-    yield from _pod_spec(dig(spec, "template", "spec") or {}, "spec.template.spec", ("Always",))
-    if old is not None and new["kind"] == "StatefulSet":
-        mutable = _MUTABLE_IN_STATEFUL_SET
-        if _without(spec, mutable) != _without(old["spec"], mutable):
-            fields = ", ".join(f"'{key}'" for key in mutable)
-            detail = f"updates to statefulset spec for fields other than {fields} are forbidden"
-            yield not_allowed("spec", detail)
-
-
-def _selector(selector: Document) -> Causes:
-    try:
-        label_selector_from_spec(selector)
-    except (SelectorError, KeyError):
-        yield bad_value("spec.selector", selector, "invalid label selector")
-
-
-def _job(new: Document, _: Document | None) -> Causes:
-    spec = dig(new, "spec", "template", "spec") or {}
-    yield from _pod_spec(spec, "spec.template.spec", ("OnFailure", "Never"))
 
 
 def _data(new: Document, old: Document | None) -> Causes:
@@ -175,6 +91,13 @@ def _data(new: Document, old: Document | None) -> Causes:
             yield not_allowed(field, "field is immutable when `immutable` is set")
 
 
+def _secret(new: Document, old: Document | None) -> Causes:
+    yield from _data(new, old)
+    for key in _SECRET_KEYS.get(new["type"], ()):
+        if key not in new.get("data", ()):
+            yield required(f"data[{key}]")
+
+
 def _service(new: Document, old: Document | None) -> Causes:
     spec = new.get("spec", {})
     ports = spec.get("ports", ())
@@ -183,7 +106,7 @@ def _service(new: Document, old: Document | None) -> Causes:
     for index, port in enumerate(ports):
         if len(ports) > 1 and "name" not in port:
             yield required(f"spec.ports[{index}].name")
-        yield from _port(f"spec.ports[{index}].port", port["port"])
+        yield from check_port(f"spec.ports[{index}].port", port["port"])
     before, after = dig(old, "spec", "clusterIP"), spec.get("clusterIP")
     if before and after and before != after:
         yield bad_value("spec.clusterIPs[0]", [after], "may not change once set")
@@ -197,14 +120,34 @@ def _budget(new: Document, _: Document | None) -> Causes:
         value = spec.get(key, 0)
         if not re.fullmatch(r"\d+" if isinstance(value, int) else r"(100|\d?\d)%", str(value)):
             yield bad_value(f"spec.{key}", value, "must be a count, or a percentage up to 100%")
-    yield from _selector(spec.get("selector", {}))
+    yield from check_selector(spec.get("selector", {}))
 
 
-def _claim(new: Document, _: Document | None) -> Causes:
+def _claim(new: Document, old: Document | None) -> Causes:
     if not dig(new, "spec", "accessModes"):
         yield required("spec.accessModes", "at least 1 access mode is required")
     if not dig(new, "spec", "resources", "requests", "storage"):
         yield required("spec.resources[storage]")
+    if old is None:
+        return
+    before = old.get("spec", {})
+    mutable = tuple(key for key in ("volumeName", "storageClassName") if key not in before)
+    if dig(old, "status", "phase") == "Bound":
+        mutable += ("resources", "volumeAttributesClassName")
+    if without(new.get("spec", {}), mutable) != without(before, mutable):
+        detail = "spec is immutable after creation except resources.requests for bound claims"
+        yield not_allowed("spec", detail)
+
+
+def _node(new: Document, _: Document | None) -> Causes:
+    seen = set()
+    for index, taint in enumerate(new["spec"].get("taints", ())):
+        path, key, effect = f"metadata.taints[{index}]", taint.get("key"), taint.get("effect")
+        if effect and effect not in _TAINT_EFFECTS:
+            yield unsupported(f"{path}.effect", effect, _TAINT_EFFECTS)
+        if (key, effect) in seen:
+            yield duplicate(path, taint)
+        seen.add((key, effect))
 
 
 def _lease(new: Document, _: Document | None) -> Causes:
@@ -261,11 +204,12 @@ def _structural(schema: Document, path: str) -> Causes:
 
 
 _CHECKS: dict[str, Callable[[Document, Document | None], Causes]] = {
-    "Pod": _pod,
-    **dict.fromkeys(["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], _workload),
-    "Job": _job,
+    "Pod": check_pod,
+    **dict.fromkeys(["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], check_workload),
+    "Job": check_job,
     "ConfigMap": _data,
-    "Secret": _data,
+    "Secret": _secret,
+    "Node": _node,
     "Service": _service,
     "PodDisruptionBudget": _budget,
     "PersistentVolumeClaim": _claim,

@@ -34,6 +34,7 @@ _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _STALE = (
     "the object has been modified; please apply your changes to the latest version and try again"
 )
+_FIXED_UNDER_STATUS = {"Pod": ["ownerReferences"], "Deployment": ["labels"]}
 # Its own generator, so that a test's `random.seed` neither fixes names nor is disturbed by them.
 _random = random.Random()
 
@@ -110,6 +111,7 @@ class Writer:
         entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
         new = _confine(write, new, base)
         metadata = new["metadata"]
+        metadata.pop("generation", None)
         for key in ("resourceVersion", "creationTimestamp", "generation", "deletionTimestamp"):
             if key in old["metadata"]:
                 metadata[key] = old["metadata"][key]
@@ -123,7 +125,8 @@ class Writer:
             if any(entries):
                 ownership.update(Manager(write.manager, "Update", write.subresource), base, new)
         ownership.write(new)
-        if self._counts_generations(resource) and _spec(resource, new) != _spec(resource, base):
+        counts = write.subresource != "status" and self._counts_generations(resource)
+        if counts and _spec(resource, new) != _spec(resource, base):
             metadata["generation"] = metadata.get("generation", 0) + 1
         self._validate(write, new, base)
         if encode(new) == encode(base):
@@ -195,6 +198,8 @@ class Writer:
         if write.validation == "Warn":
             write.warnings += unknown
         _locate(write, new.setdefault("metadata", {}))
+        if owners := new["metadata"].get("ownerReferences"):
+            owners[:] = [each for n, each in enumerate(owners) if each not in owners[:n]]
         return new
 
     def _with_defaults(self, resource: Resource, stored: Document) -> Document:
@@ -300,13 +305,18 @@ def _confine(write: Write, new: Document, old: Document) -> Document:
         new, source, keys = clone(old), new, ["status"]
     elif write.subresource == "status":
         source, keys = old, ["spec"]
+        _copy(_FIXED_UNDER_STATUS.get(write.resource.kind, []), old["metadata"], new["metadata"])
     else:
         source, keys = old, ["status"] if "status" in write.resource.subresources else []
-    for key in keys:
-        new.pop(key, None)
-        if key in source:
-            new[key] = source[key]
+    _copy(keys, source, new)
     return new
+
+
+def _copy(keys: list[str], source: Document, target: Document) -> None:
+    for key in keys:
+        target.pop(key, None)
+        if key in source:
+            target[key] = source[key]
 
 
 def _spec(resource: Resource, document: Document) -> Document:
