@@ -36,6 +36,9 @@ class _Fence:
     version: float
     """Infinite while none is known."""
     tick: int
+    """When the client learned it. Only a list or request that began later knows better."""
+    since: int
+    """Reads that began after this wait for it. Before `tick` if it stands in for older fences."""
     made: float = field(default_factory=time.monotonic)
     seen: bool = False
     """For a claim about one UID: whether the cache has held that UID."""
@@ -60,8 +63,8 @@ class Fences:
         """Includes every key whose fences disagree with the store."""
         self._horizons: dict[Query, _Fence] = {}
         """Lists seen ahead of the cache: what they lacked must not turn up from the past."""
-        self._blankets: dict[str | None, int] = {}
-        """Namespaces in which anything may have changed, with the tick of that news."""
+        self._blankets: dict[str | None, _Fence] = {}
+        """Namespaces in which anything may have changed."""
 
     def __bool__(self) -> bool:
         return bool(self._blocked or self._blankets)
@@ -116,7 +119,8 @@ class Fences:
             self._add_horizon(local, version)
 
     def doubt_namespace(self, namespace: str | None) -> None:
-        self._blankets[namespace] = tick()
+        old = self._blankets.get(namespace)
+        self._blankets[namespace] = self._succeed([old] if old else [], Unknown(), math.inf)
 
     def add(
         self,
@@ -129,22 +133,20 @@ class Fences:
     ) -> None:
         if version and version <= self.position and key not in self._fences:
             return
-        new = _Fence(claim, version or math.inf, tick(), seen=seen)
-        kept = []
+        until = version or math.inf
+        kept: list[_Fence] = []
+        replaced: list[_Fence] = []
         for old in self._fences.get(key, ()):
             same = old.claim == claim and claim != _CHANGED and bool(version)
-            if (old.tick < asked and old.claim != _CHANGED) or (
-                same and old.version <= new.version
-            ):
-                # A read that waits for the old fence now waits for this one.
-                new.tick = min(new.tick, old.tick) if old.tick > self._listed else new.tick
-            else:
-                kept.append(old)
+            answered = old.tick < asked and old.claim != _CHANGED
+            (replaced if answered or (same and old.version <= until) else kept).append(old)
         if len(kept) >= _MOST_PER_KEY:
-            last = kept.pop()
+            replaced.append(last := kept.pop())
             if not last.claim == claim == _CHANGED:
-                new.claim = Unknown()
-            new.version = max(new.version, last.version)
+                claim = Unknown()
+            until = max(until, last.version)
+        new = self._succeed(replaced, claim, until)
+        new.seen = seen
         self._fences[key] = [*kept, new]
         self._review(key)
         if len(self._fences) > MOST_KEYS:
@@ -161,7 +163,7 @@ class Fences:
 
     def listed(self, store: Store, position: int, started: int, changed: Iterable[str]) -> None:
         self.store, self.position, self._listed = store, position, started
-        self._blankets = {where: when for where, when in self._blankets.items() if when > started}
+        self._blankets = {where: b for where, b in self._blankets.items() if b.tick > started}
         if self._horizons:
             for key in changed:
                 self._check_horizons(key)
@@ -182,8 +184,8 @@ class Fences:
     def blanket(self, namespace: str | None, before: float = math.inf) -> bool:
         """Whether only a relist can make this namespace readable."""
         return any(
-            when < before and (where is None or namespace in (None, where))
-            for where, when in self._blankets.items()
+            blanket.since < before and (where is None or namespace in (None, where))
+            for where, blanket in self._blankets.items()
         )
 
     def blocking(self, query: Query, before: float = math.inf) -> Iterator[tuple[str, bool]]:
@@ -198,7 +200,7 @@ class Fences:
             if query.namespace not in (None, namespace) or name not in (None, own_name):
                 continue
             held = self.store.objects.get(key)
-            claims = [fence.claim for fence in self._review(key) if fence.tick < before]
+            claims = [fence.claim for fence in self._review(key) if fence.since < before]
             if claims:
                 yield key, any(claim.needs_asking(held) for claim in claims)
 
@@ -223,6 +225,12 @@ class Fences:
         (self._blocked.add if blocking else self._blocked.discard)(key)
         return blocking
 
+    def _succeed(self, replaced: Iterable[_Fence], claim: Claim, version: float) -> _Fence:
+        """A new fence. Reads that wait for those it replaces now wait for this one."""
+        now = tick()
+        since = min((old.since for old in replaced if not self._has_fallen(old)), default=now)
+        return _Fence(claim, version, now, since)
+
     def _has_fallen(self, fence: _Fence) -> bool:
         return fence.version <= self.position or fence.tick < self._listed
 
@@ -240,12 +248,11 @@ class Fences:
                 self._review(key)
 
     def _add_horizon(self, query: Query, version: float) -> None:
-        if len(self._horizons) >= _MOST_HORIZONS and query not in self._horizons:
-            version = max(version, *(horizon.version for horizon in self._horizons.values()))
-            query, self._horizons = Query(), {}
-        if (old := self._horizons.get(query)) is not None and not self._has_fallen(old):
-            version = max(version, old.version)
-        self._horizons[query] = _Fence(Outside(query, dated=False), version, tick())
+        replaced = [self._horizons[query]] if query in self._horizons else []
+        if len(self._horizons) >= _MOST_HORIZONS and not replaced:
+            replaced, query, self._horizons = list(self._horizons.values()), Query(), {}
+        version = max([version, *(old.version for old in replaced if not self._has_fallen(old))])
+        self._horizons[query] = self._succeed(replaced, Outside(query, dated=False), version)
 
     def _check_horizons(self, key: str) -> None:
         held = self.store.objects.get(key)
@@ -256,7 +263,7 @@ class Fences:
             if self._has_fallen(horizon):
                 del self._horizons[query]
             elif not was_listed and not horizon.agrees(held):
-                fence = _Fence(horizon.claim, horizon.version, horizon.tick)
+                fence = _Fence(horizon.claim, horizon.version, horizon.tick, horizon.since)
                 self._fences.setdefault(key, []).append(fence)
 
     def _shed(self) -> None:
@@ -265,4 +272,4 @@ class Fences:
             self._review(key)
         if len(self._fences) > MOST_KEYS // 2:
             self._fences, self._blocked, self._horizons = {}, set(), {}
-            self.doubt_namespace(None)
+            self._blankets[None] = _Fence(Unknown(), math.inf, tick(), since=0)
