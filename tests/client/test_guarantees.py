@@ -20,6 +20,7 @@ from kubernetes_asyncio.client import ApiException, V1ConfigMap
 
 import kcache
 from kcache.client.options import bypassing
+from kcache.informers.reflector import PAGE_SIZE
 from kcache.testing import FakeApiServer
 from tests.proxy import Proxy
 from tests.support import Replay, config_map, identities, is_watch, until
@@ -49,6 +50,10 @@ def state_of(item):
     return item and (item.metadata.resource_version, "on" in (item.metadata.labels or {}))
 
 
+def is_relist(request):
+    return request.query.get("limit") == str(PAGE_SIZE)
+
+
 class Cluster(RuleBasedStateMachine):
     clock = SimpleNamespace(ahead=0)
 
@@ -60,6 +65,7 @@ class Cluster(RuleBasedStateMachine):
         self.floor = dict.fromkeys("ab", 0)
         self.past = {name: set() for name in "ab"}
         self.writes = 0
+        self.held_relist = None
 
     @initialize(
         layout=st.sampled_from(sorted(LAYOUTS)), streaming=st.booleans(), trusting=st.booleans()
@@ -221,6 +227,39 @@ class Cluster(RuleBasedStateMachine):
                 self.settle()
             self.read_list(selector="on", live=False)
 
+    @rule()
+    @on_loop
+    async def relist_begins(self):
+        """Its content is fixed now, and arrives at `relist_ends` or `settle`."""
+        await self.release_relist()
+        release = asyncio.Event()
+        held = self.proxy.hold_reply(lambda each: is_relist(each) and not release.is_set(), release)
+        self.proxy.answer(lambda each: "sendInitialEvents" in each.query, 503, b"no")
+        relisting = asyncio.ensure_future(self.informer.relist())
+        self.held_relist = release, relisting
+        await until(lambda: held or relisting.done())
+
+    @rule()
+    @on_loop
+    async def relist_ends(self):
+        await self.release_relist()
+        await self.look(None if self.whole else "on")
+
+    async def release_relist(self):
+        if self.held_relist is not None:
+            (release, relisting), self.held_relist = self.held_relist, None
+            release.set()
+            await relisting
+
+    @rule(name=NAMES)
+    def relist_is_overtaken(self, name):
+        self.others_write(name=name, actions=["on", "delete"])
+        self.read_one(name=name, live=True)
+        self.relist_begins()
+        self.others_write(name=name, actions=["on"])
+        self.read_one(name=name, live=True)
+        self.relist_ends()
+
     @rule(fault=st.sampled_from(["cut", "compact", "429", "502", "silence"]))
     @on_loop
     async def break_watches(self, fault):
@@ -237,6 +276,7 @@ class Cluster(RuleBasedStateMachine):
     async def settle(self):
         self.proxy.cut_watches()
         self.proxy.release_watches()
+        await self.release_relist()
         expected = await self.other.list_namespaced_config_map(SPACE, label_selector="on")
 
         async def is_same_from_the_cache():  # Guarantee 1.
@@ -271,6 +311,8 @@ def test_the_guarantees_hold(monkeypatch):
     monkeypatch.setattr("kcache.informers.cache.time", clock)
     monkeypatch.setattr("kcache.informers.gate.PATIENCE", 0.002)
     monkeypatch.setattr("kcache.informers.gate.STUCK_AFTER", 0.2)
+    # A list that ends while the clock is ahead seems so slow that the next would be put off.
+    monkeypatch.setattr("kcache.informers.gate._RELIST_SPACING", 0)
     monkeypatch.setattr("kcache.informers.reflector.STALL", 0.05)
     # No shrinking: it takes minutes, and sockets make a run only roughly repeatable.
     brief = settings(max_examples=40, stateful_step_count=20, phases=[Phase.generate])
