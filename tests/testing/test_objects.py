@@ -4,7 +4,7 @@ import pytest
 from kubernetes_asyncio import client
 
 from kcache.testing import ManifestError, load_manifests
-from tests.conformance.samples import READY, config_map, definition, make, node, pod
+from tests.conformance.samples import READY, claim, config_map, definition, make, node, pod, storage
 
 TEXT = """\
 apiVersion: v1
@@ -115,6 +115,12 @@ def test_seed_keeps_what_it_is_given_and_later_writes_do_too(objects):
     patched = objects.patch("po", "a", "shop", body={"metadata": {"labels": {"a": "b"}}})
     assert (patched["spec"]["future"], patched["metadata"]["generation"]) == (1, 1)
     assert "resourceVersion" not in given["metadata"]
+
+
+def test_a_seeded_claim_with_an_unreadable_size_can_be_mended(objects):
+    objects.seed(claim(volumeMode="Filesystem", **storage("lots")) | {"status": {"phase": "Bound"}})
+    mended = objects.patch("pvc", "a", "default", body={"spec": storage("1Gi")})
+    assert mended["spec"]["resources"] == storage("1Gi")["resources"]
 
 
 def test_seeding_a_new_uid_is_a_delete_and_an_add(objects, wire):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kcache.objects.documents import dig
-from kcache.testing.apiserver.decoding import amount_of
+from kcache.testing.apiserver.decoding import Undecodable, amount_of
 from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
@@ -122,8 +122,12 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
 
 def _check_growth(store: Store, claims: Resource, new: Document, old: Document) -> None:
     wanted, held = (dig(each, "spec", "resources", "requests", "storage") for each in (new, old))
+    try:
+        grows = held and amount_of(wanted) > amount_of(held)
+    except Undecodable:
+        return  # A seeded claim's size may be anything.
     chosen = store.get(_STORAGE_CLASSES, None, dig(old, "spec", "storageClassName") or "")
-    if held and amount_of(wanted) > amount_of(held) and not dig(chosen, "allowVolumeExpansion"):
+    if grows and not dig(chosen, "allowVolumeExpansion"):
         problem = (
             "only dynamically provisioned pvc can be resized and the storageclass that provisions"
             " the pvc must support resize"
