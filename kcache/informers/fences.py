@@ -120,7 +120,7 @@ class Fences:
 
     def doubt_namespace(self, namespace: str | None) -> None:
         old = self._blankets.get(namespace)
-        self._blankets[namespace] = self._succeed([old] if old else [], Unknown(), math.inf)
+        self._blankets[namespace] = self._successor([old] if old else [], Unknown(), math.inf)
 
     def add(
         self,
@@ -145,7 +145,7 @@ class Fences:
             if not last.claim == claim == _CHANGED:
                 claim = Unknown()
             until = max(until, last.version)
-        new = self._succeed(replaced, claim, until)
+        new = self._successor(replaced, claim, until)
         new.seen = seen
         self._fences[key] = [*kept, new]
         self._review(key)
@@ -225,7 +225,7 @@ class Fences:
         (self._blocked.add if blocking else self._blocked.discard)(key)
         return blocking
 
-    def _succeed(self, replaced: Iterable[_Fence], claim: Claim, version: float) -> _Fence:
+    def _successor(self, replaced: Iterable[_Fence], claim: Claim, version: float) -> _Fence:
         """A new fence. Reads that wait for those it replaces now wait for this one."""
         now = tick()
         since = min((old.since for old in replaced if not self._has_fallen(old)), default=now)
@@ -252,7 +252,7 @@ class Fences:
         if len(self._horizons) >= _MOST_HORIZONS and not replaced:
             replaced, query, self._horizons = list(self._horizons.values()), Query(), {}
         version = max([version, *(old.version for old in replaced if not self._has_fallen(old))])
-        self._horizons[query] = self._succeed(replaced, Outside(query, dated=False), version)
+        self._horizons[query] = self._successor(replaced, Outside(query, dated=False), version)
 
     def _check_horizons(self, key: str) -> None:
         held = self.store.objects.get(key)

@@ -33,6 +33,10 @@ def decode(data: bytes) -> Any:
     return msgspec.json.decode(data)
 
 
+def without(document: Document, keys: tuple[str, ...]) -> Document:
+    return {key: value for key, value in document.items() if key not in keys}
+
+
 def clone(value: Any) -> Any:
     return decode(msgspec.json.encode(value))
 

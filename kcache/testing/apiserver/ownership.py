@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kcache.objects.documents import dig
-from kcache.testing.apiserver.messages import Document, encode, timestamp
+from kcache.testing.apiserver.messages import Document, encode, timestamp, without
 from kcache.testing.apiserver.refusals import Refusal, quote
 from kcache.testing.apiserver.schemas import (
     ANYTHING,
@@ -110,7 +110,7 @@ class Ownership:
 
     def _values(self, document: Document) -> dict[Path, Any]:
         metadata = document.get("metadata") or {}
-        ownable = {k: v for k, v in document.items() if k not in ("apiVersion", "kind")}
+        ownable = without(document, ("apiVersion", "kind"))
         ownable["metadata"] = {k: v for k, v in metadata.items() if k in _OWNED_METADATA}
         values = dict(_walk(ownable, self._schema, ()))
         del values["f:metadata",]

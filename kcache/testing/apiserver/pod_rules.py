@@ -8,7 +8,7 @@ from kcache.objects.documents import dig
 from kcache.objects.errors import SelectorError
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import amount_of
-from kcache.testing.apiserver.messages import Document, clone
+from kcache.testing.apiserver.messages import Document, clone, without
 from kcache.testing.apiserver.refusals import (
     Cause,
     bad_value,
@@ -70,14 +70,17 @@ def check_port(path: str, number: int) -> Causes:
 
 def check_pod(new: Document, old: Document | None) -> Causes:
     yield from _pod_spec(new["spec"], "spec", ("Always", "OnFailure", "Never"))
-    if old is not None and _fixed_part(new["spec"]) != _fixed_part(old["spec"]):
+    if old is None:
+        return
+    if _fixed_part(new["spec"]) != _fixed_part(old["spec"]):
         detail = (
             "pod updates may not change fields other than `spec.containers[*].image`,"
             "`spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,`spec.tolerations`"
             " (only additions to existing tolerations),`spec.terminationGracePeriodSeconds`"
         )
         yield not_allowed("spec", detail)
-    if old is not None and any(each not in _tolerated(new) for each in _tolerated(old)):
+    tolerated = _tolerated(new)
+    if any(each not in tolerated for each in _tolerated(old)):
         detail = "existing toleration can not be modified except its tolerationSeconds"
         yield not_allowed("spec.tolerations", detail)
 
@@ -91,10 +94,6 @@ def _fixed_part(pod_spec: Document) -> Document:
     for container in (*fixed.get("containers", ()), *fixed.get("initContainers", ())):
         container.pop("image", None)
     return fixed
-
-
-def without(document: Document, keys: tuple[str, ...]) -> Document:
-    return {key: value for key, value in document.items() if key not in keys}
 
 
 def check_workload(new: Document, old: Document | None) -> Causes:

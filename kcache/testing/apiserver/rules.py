@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import PYTHON_TYPES, Undecodable
-from kcache.testing.apiserver.messages import Document
+from kcache.testing.apiserver.messages import Document, without
 from kcache.testing.apiserver.pod_rules import (
     Causes,
     check_job,
@@ -16,7 +16,6 @@ from kcache.testing.apiserver.pod_rules import (
     check_port,
     check_selector,
     check_workload,
-    without,
 )
 from kcache.testing.apiserver.refusals import (
     bad_value,

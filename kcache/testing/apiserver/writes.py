@@ -10,7 +10,7 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.testing.apiserver import admission
 from kcache.testing.apiserver.decoding import Decoder, Undecodable
-from kcache.testing.apiserver.messages import Document, clone, encode, timestamp
+from kcache.testing.apiserver.messages import Document, clone, encode, timestamp, without
 from kcache.testing.apiserver.ownership import Manager, Ownership
 from kcache.testing.apiserver.refusals import (
     Refusal,
@@ -111,8 +111,8 @@ class Writer:
         entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
         new = _confine(write, new, base)
         metadata = new["metadata"]
-        metadata.pop("generation", None)
-        for key in ("resourceVersion", "creationTimestamp", "generation", "deletionTimestamp"):
+        _copy(["generation"], old["metadata"], metadata)
+        for key in ("resourceVersion", "creationTimestamp", "deletionTimestamp"):
             if key in old["metadata"]:
                 metadata[key] = old["metadata"][key]
         for key in ("uid", "deletionGracePeriodSeconds"):
@@ -322,7 +322,7 @@ def _copy(keys: list[str], source: Document, target: Document) -> None:
 def _spec(resource: Resource, document: Document) -> Document:
     """The part of an object whose changes `generation` counts."""
     ignored = ("metadata", "status") if "status" in resource.subresources else ("metadata",)
-    spec = {key: value for key, value in document.items() if key not in ignored}
+    spec = without(document, ignored)
     if str(resource) == "deployments.apps":
         spec["metadata"] = document["metadata"].get("annotations")
     return spec
