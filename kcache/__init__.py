@@ -10,11 +10,7 @@ if TYPE_CHECKING:
     from kcache.client.statistics import Statistics
     from kcache.discovery.discovery import Discovery
     from kcache.discovery.errors import UnavailableResourceError
-    from kcache.informers.informer import Informer
-    from kcache.informers.lister import Lister
-    from kcache.informers.statistics import InformerStatistics
-    from kcache.informers.subscriptions import Event, Events, Subscription
-    from kcache.objects.errors import (
+    from kcache.errors import (
         AmbiguousResourceError,
         ApiError,
         ConfigurationError,
@@ -26,6 +22,10 @@ if TYPE_CHECKING:
         UnknownResourceError,
         UsageError,
     )
+    from kcache.informers.informer import Informer
+    from kcache.informers.lister import Lister
+    from kcache.informers.statistics import InformerStatistics
+    from kcache.informers.subscriptions import Event, Events, Subscription
     from kcache.objects.resources import Resource
     from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
     from kcache.transport.configuration import load_configuration
@@ -92,7 +92,7 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
             return importlib.import_module(f"kcache.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'kcache' has no attribute {name!r}")
-        module = next((m for m, names in _MODULES.items() if name in names), "objects.errors")
+        module = next((m for m, names in _MODULES.items() if name in names), "errors")
         value = globals()[name] = getattr(importlib.import_module(f"kcache.{module}"), name)
         return value
 

@@ -19,12 +19,10 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from kcache.client.api_client import ApiClient
-from kcache.client.statistics import Statistics
+from kcache import ApiClient, InformerStatistics, Statistics
 from kcache.controller import Controller, LeaderElection, QueueStatistics, WorkQueue
-from kcache.informers.statistics import InformerStatistics
-from kcache.objects.checks import check_count
-from kcache.transport.durations import Durations
+from kcache.util.checks import check_count
+from kcache.util.durations import Durations
 
 __all__ = ["Collector"]
 

@@ -22,11 +22,12 @@ from kcache.informers.informer import Informer
 from kcache.informers.intake import Transform
 from kcache.informers.lister import Lister
 from kcache.informers.registry import Registry
-from kcache.objects.checks import check_count, check_function, check_seconds
 from kcache.transport.budgets import WriteBudget
-from kcache.transport.tasks import Tasks, clean_up
 from kcache.transport.throttle import Throttle
 from kcache.transport.transport import Transport
+from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.util.checks import check_count, check_function, check_seconds
+from kcache.util.tasks import clean_up
 
 T = TypeVar("T")
 
@@ -83,7 +84,7 @@ class ApiClient(Seam):
         folder = default_folder() if discovery_cache is ... else discovery_cache
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"discovery_cache must be a folder's path or None, not {folder!r}")
-        self._tasks = Tasks()
+        self._tasks = AsyncioRuntime()
         super().__init__(configuration, header_name, header_value, cookie, pool_threads)
         assert self._connections is not None
         self._request_timeout = request_timeout
@@ -187,7 +188,7 @@ class ApiClient(Seam):
 
     async def close(self) -> None:
         """End every watch, task and connection, even if cancelled meanwhile. Safe to call again."""
-        self._tasks.check_loop()
+        self._tasks.check_caller()
         await clean_up(
             self._registry.close, self._tasks.close, self._transport.close, super().close
         )

@@ -13,15 +13,15 @@ from cachetools import TTLCache
 
 from kcache.client.options import Auto
 from kcache.client.reads import Read, Reason
+from kcache.errors import ApiError, Error
 from kcache.informers.cache import Cache
 from kcache.informers.registry import Registry
 from kcache.informers.source import Source, decode_page, explain, is_refusal
-from kcache.objects.errors import ApiError, Error
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
-from kcache.transport.log import get_logger
 from kcache.transport.messages import Reply
+from kcache.util.log import get_logger
 
 # Secrets should not sit in memory unasked, a Lease is read to learn who holds it now, and
 # Events change far more often than anyone reads them.

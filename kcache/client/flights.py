@@ -10,7 +10,7 @@ from typing import Any
 
 from kcache.objects.paths import Target
 from kcache.transport.messages import Reply, Request
-from kcache.transport.tasks import Tasks
+from kcache.util.asyncio_runtime import AsyncioRuntime
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class _Flight:
 
 
 class Flights:
-    def __init__(self, tasks: Tasks, max_staleness: float) -> None:
+    def __init__(self, tasks: AsyncioRuntime, max_staleness: float) -> None:
         self._tasks = tasks
         self._max_staleness = max_staleness
         self._boarding: dict[str, dict[Hashable, _Flight]] = {}

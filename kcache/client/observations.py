@@ -12,11 +12,11 @@ from kcache.informers.fences import tick
 from kcache.informers.gate import Gate
 from kcache.informers.registry import Registry
 from kcache.informers.source import decode_page
-from kcache.objects.documents import dig
+from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import key_of
 from kcache.objects.paths import Target
 from kcache.objects.versions import ordinal
-from kcache.transport.messages import Reply, Request, status_of
+from kcache.transport.messages import Reply, Request
 
 # One collection under two names, with different fields.
 _TWINS = {("", "events"): "events.k8s.io", ("events.k8s.io", "events"): ""}

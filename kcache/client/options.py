@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 
 from kcache.informers.holding import name_of, parse_scopes
-from kcache.objects.checks import check_count, check_seconds
 from kcache.objects.queries import Query
+from kcache.util.checks import check_count, check_seconds
 
 bypassing = ContextVar("kcache.live", default=False)
 

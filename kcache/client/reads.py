@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
-from kcache.objects.errors import SelectorError
+from kcache.errors import SelectorError
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query, is_namespace
 from kcache.transport.messages import Request

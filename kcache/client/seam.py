@@ -19,13 +19,13 @@ from kubernetes_asyncio.client.rest import RESTClientObject, RESTResponse
 from kcache.client.dispatcher import Dispatcher, Shared
 from kcache.client.reads import is_stream
 from kcache.client.responses import CachedResponse, Done, MemoryResponse
-from kcache.objects.errors import ApiError
+from kcache.errors import ApiError
 from kcache.objects.models import decode_model
 from kcache.objects.paths import parse_path
 from kcache.transport.connections import Connections
 from kcache.transport.credentials import credential_headers
 from kcache.transport.messages import Reply, Request
-from kcache.transport.tasks import Tasks
+from kcache.util.asyncio_runtime import AsyncioRuntime
 
 _METHODS = frozenset(["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"])
 # Never sent. It tells `request` to leave credentials to the transport, which takes them afresh
@@ -43,7 +43,7 @@ class _AuthHeaders(list[str]):
 
 
 class Seam(client.ApiClient):
-    _tasks: Tasks
+    _tasks: AsyncioRuntime
     _dispatcher: Dispatcher
     _request_timeout: Any
     _connections: Connections | None = None

@@ -11,10 +11,10 @@ from typing import Any, Generic, TypeVar, cast
 
 from kubernetes_asyncio.client import ApiClient
 
-from kcache.objects.checks import check_function, check_seconds
-from kcache.objects.errors import UsageError
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.errors import UsageError
+from kcache.util.checks import check_function, check_seconds
+from kcache.util.log import get_logger
+from kcache.util.tasks import start
 
 Client = TypeVar("Client", bound=ApiClient)
 

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self, Unpack
 
-from kcache.client.api_client import ApiClient
+from kcache import ApiClient, Informer, UsageError
 from kcache.controller.keys import Key
 from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, WorkQueue, check_backoff, summarize
 from kcache.controller.statistics import ControllerStatistics, Tally
@@ -25,11 +25,9 @@ from kcache.controller.watches import (
     owners_of,
 )
 from kcache.controller.workers import Reconcile, Workers
-from kcache.informers.informer import Informer
-from kcache.objects.checks import check_count, check_function, check_seconds, check_text
-from kcache.objects.errors import UsageError
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.util.checks import check_count, check_function, check_seconds, check_text
+from kcache.util.log import get_logger
+from kcache.util.tasks import start
 
 _Informers = dict[Watch, Informer[Any]]
 _Job = Callable[[], Coroutine[Any, Any, None]]

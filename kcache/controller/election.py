@@ -14,13 +14,13 @@ from typing import TypeVar
 from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
+from kcache import ApiError, UsageError
 from kcache.controller.lease import Lease
 from kcache.controller.statistics import ElectionStatistics
 from kcache.controller.stopping import Term, current_term, stop
-from kcache.objects.checks import check_function, check_seconds, check_text
-from kcache.objects.errors import ApiError, UsageError
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.util.checks import check_function, check_seconds, check_text
+from kcache.util.log import get_logger
+from kcache.util.tasks import start
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
-from kcache.objects.checks import check_seconds, check_text
+from kcache.util.checks import check_seconds, check_text
 
 
 @dataclass(frozen=True, slots=True)

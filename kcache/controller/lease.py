@@ -9,7 +9,7 @@ from typing import Any
 from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
-from kcache.client.options import live
+from kcache import live
 
 _Document = dict[str, Any]
 

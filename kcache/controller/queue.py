@@ -8,10 +8,10 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from kcache import UsageError
 from kcache.controller.statistics import QueueStatistics, Tally
-from kcache.informers.waiting import Signal
-from kcache.objects.checks import check_seconds, check_text
-from kcache.objects.errors import UsageError
+from kcache.util.checks import check_seconds, check_text
+from kcache.util.tasks import Signal
 
 K = TypeVar("K", bound=Hashable)
 

@@ -6,7 +6,7 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 

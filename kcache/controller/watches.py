@@ -8,17 +8,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from kcache.client.api_client import ApiClient
-from kcache.client.options import Cached
+from kcache import ApiClient, Cached, Error, Event, Informer
 from kcache.controller.filters import read
 from kcache.controller.keys import Key
 from kcache.informers.holding import ScopeOptions
-from kcache.informers.informer import Informer
-from kcache.informers.subscriptions import Event
 from kcache.informers.waiting import FIRST_DELAY, LONGEST_DELAY
-from kcache.objects.checks import check_function
-from kcache.objects.errors import Error
-from kcache.transport.log import get_logger
+from kcache.util.checks import check_function
+from kcache.util.log import get_logger
 
 UpdateFilter = Callable[[Any, Any], object]
 KeysFunction = Callable[[Any], Key | Iterable[Key] | None]

@@ -11,9 +11,8 @@ from collections.abc import Awaitable, Callable
 from kcache.controller.keys import Key, Requeue
 from kcache.controller.queue import WorkQueue
 from kcache.controller.stopping import Term, current_term, is_hurried, stop
-from kcache.informers.waiting import Signal
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, start
 
 Reconcile = Callable[[Key], Awaitable[Requeue | None]]
 

@@ -16,10 +16,10 @@ import msgspec
 from kcache.discovery import disk
 from kcache.discovery.documents import GroupVersion, Root, read_entries, read_root
 from kcache.discovery.errors import UnavailableResourceError
-from kcache.objects.errors import ApiError, Error
-from kcache.transport.log import get_logger
+from kcache.errors import ApiError, Error
 from kcache.transport.messages import Reply
 from kcache.transport.transport import Transport
+from kcache.util.log import get_logger
 
 # Bounds how long a deleted resource still resolves. New ones are found by the miss they cause.
 LIFETIME = 600.0

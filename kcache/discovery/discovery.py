@@ -14,10 +14,10 @@ from kcache.discovery.catalog import LIFETIME, Catalog
 from kcache.discovery.documents import GroupVersion, legacy_groups, legacy_resources
 from kcache.discovery.errors import UnavailableResourceError
 from kcache.discovery.names import Match, Query
-from kcache.objects.errors import AmbiguousResourceError, ApiError, UnknownResourceError
+from kcache.errors import AmbiguousResourceError, ApiError, UnknownResourceError
 from kcache.objects.resources import Resource
-from kcache.transport.log import get_logger
 from kcache.transport.transport import Transport
+from kcache.util.log import get_logger
 
 # Misses may refresh three times at once, then once a second.
 _MISS_INTERVAL = 1.0

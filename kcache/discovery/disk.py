@@ -17,7 +17,7 @@ import msgspec
 from kubernetes_asyncio.client import Configuration
 
 from kcache.discovery.documents import Root
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 _FORMAT = 1
 # Over a hundred times what 1,423 CRDs take.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kcache.objects.errors import ApiError
+from kcache.errors import ApiError
 
 
 class UnavailableResourceError(ApiError):

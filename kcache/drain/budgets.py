@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from kcache import SelectorError
 from kcache.drain.alarm import Alarm
 from kcache.drain.pods import Pod
 from kcache.drain.reports import Reason, ReasonCode
 from kcache.drain.server import Answer
-from kcache.objects.errors import SelectorError
 from kcache.objects.labels import LabelSelector, label_selector_from_spec
 
 # An accepted eviction shows in its budget within milliseconds, unless it cost the budget nothing.

@@ -9,15 +9,12 @@ from typing import Protocol
 
 from kubernetes_asyncio import client
 
-from kcache.client.api_client import ApiClient
+from kcache import ApiClient, Error, Informer, Subscription, UsageError
 from kcache.drain.alarm import Alarm
 from kcache.drain.budgets import Ledger
 from kcache.drain.nodes import Node
 from kcache.drain.volumes import Document, Volumes
-from kcache.informers.informer import Informer
-from kcache.informers.subscriptions import Subscription
-from kcache.objects.errors import Error, UsageError
-from kcache.transport.tasks import clean_up
+from kcache.util.tasks import clean_up
 
 # So that nodes drained one after another share one list of the cluster's pods.
 _LINGER = 300.0

@@ -11,7 +11,7 @@ from kcache.drain.pods import Pod, why_skipped
 from kcache.drain.reports import Reason
 from kcache.drain.roster import Roster
 from kcache.drain.server import Server
-from kcache.transport.tasks import cancel
+from kcache.util.tasks import cancel
 
 _LISTED = Reason("queued", "the server lists it, though the drain's cache does not")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Self
 
-from kcache.client.api_client import ApiClient
+from kcache import ApiClient, ApiError, Error, UsageError
 from kcache.drain.cluster import Cluster
 from kcache.drain.nodes import check_node_name
 from kcache.drain.options import Options
@@ -12,9 +12,8 @@ from kcache.drain.progress import EventHandler, Progress
 from kcache.drain.reports import DrainError, DrainResult, ErrorCode, Failure, RefusedDrainError
 from kcache.drain.run import Run
 from kcache.drain.server import Server, is_forbidden
-from kcache.objects.checks import check_function
-from kcache.objects.errors import ApiError, Error, UsageError
 from kcache.objects.labels import parse_label_selector
+from kcache.util.checks import check_function
 
 
 class Drainer:

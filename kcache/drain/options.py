@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kcache.objects.checks import check_seconds
 from kcache.objects.labels import LabelSelector
+from kcache.util.checks import check_seconds
 
 _SWITCHES = (
     "delete_when_stuck",

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable
 
 from kcache.drain.reports import DrainEvent, EventType, Reason
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import Tasks, cancel
+from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.util.log import get_logger
+from kcache.util.tasks import cancel
 
 EventHandler = Callable[[DrainEvent], object]
 
@@ -22,7 +23,7 @@ _log = get_logger(__name__)
 
 
 class Progress:
-    def __init__(self, node: str, handlers: list[EventHandler], tasks: Tasks) -> None:
+    def __init__(self, node: str, handlers: list[EventHandler], tasks: AsyncioRuntime) -> None:
         self.remaining = 0
         self.warnings: dict[str, None] = {}
         self._node = node

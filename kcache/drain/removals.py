@@ -17,7 +17,7 @@ from kcache.drain.progress import Progress
 from kcache.drain.reports import Reason
 from kcache.drain.roster import Entry, Removal, Roster
 from kcache.drain.server import Answer, Server
-from kcache.transport.tasks import cancel
+from kcache.util.tasks import cancel
 
 # If an eviction's reply is lost, the watch shows this soon whether it was carried out.
 _DOUBT = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kcache.objects.errors import ApiError, Error
+from kcache import ApiError, Error
 
 ReasonCode = Literal[
     # Skipped.

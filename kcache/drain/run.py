@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 
+from kcache import Error
 from kcache.drain.alarm import Alarm, Pause
 from kcache.drain.cluster import Cluster
 from kcache.drain.confirmation import Confirmation
@@ -16,8 +17,7 @@ from kcache.drain.removals import Removals
 from kcache.drain.reports import DrainResult, Failure
 from kcache.drain.roster import Roster
 from kcache.drain.server import Server, is_passing
-from kcache.objects.errors import Error
-from kcache.transport.tasks import clean_up
+from kcache.util.tasks import clean_up
 
 # Deletes take effect at once, so a stuck drain gets its timeout again, within these bounds.
 _TIME_TO_DELETE = (10.0, 60.0)

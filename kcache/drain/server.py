@@ -10,11 +10,10 @@ import aiohttp
 import msgspec
 from kubernetes_asyncio import client
 
-from kcache.client.options import live
+from kcache import ApiError, Error, SyncError, UsageError, live
 from kcache.drain.nodes import Node
 from kcache.drain.pods import Pod
-from kcache.objects.errors import ApiError, Error, SyncError, UsageError
-from kcache.transport.messages import status_of
+from kcache.objects.documents import status_of
 
 # The server gives up on a request after 60 s, so a longer silence means the connection is dead.
 _REQUEST_TIMEOUT = 65

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kcache import Lister
 from kcache.drain.nodes import Node
 from kcache.drain.pods import Pod
-from kcache.informers.lister import Lister
 
 Document = dict[str, Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
-from kcache.objects.errors import Error
+from kcache import Error
 
 T = TypeVar("T")
 

@@ -12,19 +12,16 @@ from typing import Any, Self, TypeVar, Unpack
 
 from kubernetes_asyncio.client import Configuration
 
-from kcache.client.api_client import ApiClient
-from kcache.client.statistics import Statistics
+from kcache import ApiClient, Statistics, UsageError, load_configuration
 from kcache.controller.stopping import stop
 from kcache.controller.watches import ClusterWork, Scope
 from kcache.fleet.answers import Answers, ClusterUnavailableError
 from kcache.fleet.informer import SYNC_PATIENCE, FleetInformer
 from kcache.fleet.member import Member
-from kcache.informers.waiting import Signal
-from kcache.objects.checks import check_function, check_seconds, check_text
-from kcache.objects.errors import UsageError
-from kcache.transport.configuration import kubeconfig_contexts, load_configuration
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import clean_up, start
+from kcache.transport.configuration import kubeconfig_contexts
+from kcache.util.checks import check_function, check_seconds, check_text
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, clean_up, start
 
 T = TypeVar("T")
 

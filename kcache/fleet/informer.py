@@ -10,19 +10,13 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from kcache.client.api_client import ApiClient
-from kcache.client.options import Cached
+from kcache import ApiClient, Cached, Error, Event, Informer, Lister, UsageError
 from kcache.controller.stopping import stop
 from kcache.controller.watches import Scope, checked_scope, eventually
 from kcache.fleet.answers import Answers, ClusterUnavailableError
 from kcache.fleet.member import Member
-from kcache.informers.informer import Informer
-from kcache.informers.lister import Lister
-from kcache.informers.subscriptions import Event
-from kcache.informers.waiting import Signal
-from kcache.objects.checks import check_function, check_seconds
-from kcache.objects.errors import Error, UsageError
-from kcache.transport.tasks import start
+from kcache.util.checks import check_function, check_seconds
+from kcache.util.tasks import Signal, start
 
 if TYPE_CHECKING:
     from kcache.fleet.fleet import Fleet

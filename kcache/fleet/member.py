@@ -9,12 +9,11 @@ from typing import Any, cast
 
 from kubernetes_asyncio.client.exceptions import ApiException
 
-from kcache.client.api_client import ApiClient
+from kcache import ApiClient
 from kcache.controller.election import describe
 from kcache.controller.stopping import stop
-from kcache.informers.waiting import Signal
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import start
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, start
 
 # One failed probe may be one replica of the apiserver restarting.
 _FAILURES = 2

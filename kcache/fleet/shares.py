@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Mapping
 from fractions import Fraction
 
-from kcache.objects.checks import check_count
+from kcache.util.checks import check_count
 
 # Dealing this many replicas one by one takes some 10 ms of the event loop.
 _MOST_DEALT = 10_000

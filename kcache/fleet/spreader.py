@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from kcache.fleet.shares import spread, whole_weights
-from kcache.objects.checks import check_count, check_seconds
+from kcache.util.checks import check_count, check_seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from kcache.errors import ApiError, Error, SyncTimeoutError, UsageError
 from kcache.informers.backlog import Change
 from kcache.informers.fences import Fences
 from kcache.informers.intake import Filling, Intake, Transform, changes, difference
@@ -18,16 +19,15 @@ from kcache.informers.router import Router, Subscriber
 from kcache.informers.source import Page, Source
 from kcache.informers.statistics import InformerStatistics
 from kcache.informers.store import Indexer, Store
-from kcache.informers.waiting import Attempts, Pacer, Signal
+from kcache.informers.waiting import Attempts, Pacer
 from kcache.objects.compression import Compressor
-from kcache.objects.errors import ApiError, Error, SyncTimeoutError, UsageError
 from kcache.objects.models import unpack
 from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
 from kcache.objects.versions import ordinal
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import cancel
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, cancel
 
 IndexFunction = Callable[[Any], str | Iterable[str] | None]
 

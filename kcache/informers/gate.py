@@ -8,12 +8,12 @@ import math
 import time
 from dataclasses import replace
 
+from kcache.errors import SyncTimeoutError
 from kcache.informers.cache import Cache
 from kcache.informers.fences import tick
-from kcache.objects.errors import SyncTimeoutError
 from kcache.objects.queries import Query
 from kcache.objects.versions import ordinal
-from kcache.transport.tasks import cancel
+from kcache.util.tasks import cancel
 
 # An event normally follows its write within milliseconds. Past this, a live read is quicker.
 PATIENCE = 0.5

@@ -8,17 +8,17 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol, TypedDict
 
+from kcache.errors import Error, SyncTimeoutError, UnknownResourceError, UsageError
 from kcache.informers.cache import Cache
 from kcache.informers.intake import Transform
 from kcache.informers.registry import Registry
 from kcache.informers.source import explain, is_refusal
 from kcache.informers.statistics import InformerStatistics
-from kcache.informers.waiting import Attempts, Signal
-from kcache.objects.errors import Error, SyncTimeoutError, UnknownResourceError, UsageError
+from kcache.informers.waiting import Attempts
 from kcache.objects.queries import Query, is_namespace
 from kcache.objects.resources import Resource, version_and_kind
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import cancel, clean_up
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, cancel, clean_up
 
 _log = get_logger(__name__)
 
@@ -142,7 +142,7 @@ class Holding:
     async def close(self) -> None:
         if self.closed:
             return
-        self.registry.transport.tasks.check_loop()
+        self.registry.transport.tasks.check_caller()
         self.closed = True
         del self.registry.holders[self]
         self._signal.notify()

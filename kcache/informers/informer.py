@@ -9,8 +9,8 @@ from kcache.informers.backlog import ChangeType
 from kcache.informers.fences import tick
 from kcache.informers.lister import Lister
 from kcache.informers.subscriptions import ErrorHandler, Events, Subscription
-from kcache.objects.checks import check_function
 from kcache.objects.queries import Query
+from kcache.util.checks import check_function
 
 T = TypeVar("T")
 

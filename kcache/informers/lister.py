@@ -8,15 +8,15 @@ from itertools import chain
 from operator import attrgetter
 from typing import Generic, Self, TypeVar, cast
 
+from kcache.errors import UsageError
 from kcache.informers.cache import Cache
 from kcache.informers.holding import Holding
 from kcache.informers.statistics import InformerStatistics
 from kcache.informers.store import BUILT_IN_INDEXES
-from kcache.objects.checks import check_function
-from kcache.objects.errors import UsageError
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
+from kcache.util.checks import check_function
 
 T = TypeVar("T")
 

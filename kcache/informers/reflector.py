@@ -10,12 +10,13 @@ from typing import Protocol
 
 import msgspec
 
+from kcache.errors import ApiError, Error, EventTooLargeError, SyncError
 from kcache.informers.intake import Filling
 from kcache.informers.source import Page, Source, decode_event, explain, is_refusal
 from kcache.informers.waiting import Attempts, Pacer
-from kcache.objects.errors import ApiError, Error, EventTooLargeError, SyncError
+from kcache.objects.documents import status_of
 from kcache.objects.versions import ordinal
-from kcache.transport.messages import refusal, status_of
+from kcache.transport.messages import refusal
 from kcache.transport.retries import retry_after
 from kcache.transport.streams import LineSplitter, abandon
 

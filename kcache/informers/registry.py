@@ -8,17 +8,17 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from kcache.discovery.discovery import Discovery
+from kcache.errors import ApiError, Error, UnknownResourceError, UsageError
 from kcache.informers.cache import Cache
 from kcache.informers.gate import Gate
 from kcache.informers.intake import Transform
 from kcache.informers.source import Source
 from kcache.informers.statistics import InformerStatistics
 from kcache.objects.compression import Compressor
-from kcache.objects.errors import ApiError, Error, UnknownResourceError, UsageError
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
-from kcache.transport.tasks import clean_up
 from kcache.transport.transport import Transport
+from kcache.util.tasks import clean_up
 
 
 class Holder(Protocol):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Protocol
 
+from kcache.errors import Error
 from kcache.informers.backlog import Change
 from kcache.informers.store import NODE_FIELD
-from kcache.objects.errors import Error
 from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
 

@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from kcache.objects.errors import ApiError, ConfigurationError, Error, SyncError
+from kcache.errors import ApiError, ConfigurationError, Error, SyncError
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
 from kcache.transport.messages import Reply

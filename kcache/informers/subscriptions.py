@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
+from kcache.errors import Error, SelectorError, SyncTimeoutError
 from kcache.informers.backlog import Backlog, Change, ChangeType
 from kcache.informers.cache import Cache
 from kcache.informers.holding import Holding
-from kcache.informers.waiting import Pacer, Signal
-from kcache.objects.checks import check_seconds
-from kcache.objects.errors import Error, SelectorError, SyncTimeoutError
+from kcache.informers.waiting import Pacer
 from kcache.objects.queries import Query
-from kcache.transport.log import get_logger
-from kcache.transport.tasks import cancel
+from kcache.util.checks import check_seconds
+from kcache.util.log import get_logger
+from kcache.util.tasks import Signal, cancel
 
 T = TypeVar("T")
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import math
 import random
 import time
 from collections.abc import Callable
 
-from kcache.objects.errors import Error
+from kcache.errors import Error
+from kcache.util.tasks import Signal
 
 # client-go's figures: an outage of any length costs each informer two requests a minute.
 FIRST_DELAY = 0.8
@@ -19,35 +19,6 @@ HEALTHY_AFTER = 120.0
 REFUSAL_LIFE = 1.0
 # Several of these in a row still stay under the 50 ms that users start to notice.
 _SLICE = 0.005
-
-
-class Signal:
-    """Wakes waiters to look at their conditions again."""
-
-    def __init__(self) -> None:
-        self._waiters: dict[asyncio.Future[None], None] = {}
-
-    def notify(self) -> None:
-        if self._waiters:
-            waiters, self._waiters = self._waiters, {}
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_result(None)
-
-    async def until(self, condition: Callable[[], object], timeout: float) -> bool:
-        """Whether the condition came true in time."""
-        if condition():
-            return True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if math.isinf(timeout) else timeout):
-                while not condition():
-                    waiter = asyncio.get_running_loop().create_future()
-                    self._waiters[waiter] = None
-                    try:
-                        await waiter
-                    finally:
-                        self._waiters.pop(waiter, None)
-        return bool(condition())
 
 
 class Pacer:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cachetools.func import lru_cache
 
-from kcache.objects.errors import SelectorError
+from kcache.errors import SelectorError
 
 _TERM = re.compile(r"(?:\\.?|[^,\\])+", re.DOTALL)
 _OPERATOR = re.compile(r"!=|==|=")

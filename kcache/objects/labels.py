@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 
 from cachetools.func import lru_cache
 
-from kcache.objects.errors import SelectorError
+from kcache.errors import SelectorError
 
 Operator = Literal["in", "notin", "exists", "absent", ">", "<"]
 

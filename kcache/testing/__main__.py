@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-from kcache.objects.errors import Error
+from kcache.errors import Error
 from kcache.testing.access import USERS, write_kubeconfig
 from kcache.testing.apiserver.settings import RELEASES
 from kcache.testing.server import FakeApiServer

@@ -1,6 +1,6 @@
 """Errors that the testing tools raise to their caller."""
 
-from kcache.objects.errors import Error
+from kcache.errors import Error
 
 
 class ControlPlaneError(Error):

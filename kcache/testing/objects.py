@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from kcache import ApiError
 from kcache.objects.documents import dig
-from kcache.objects.errors import ApiError
 from kcache.testing.apiserver.bodies import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from kcache.testing.apiserver.messages import JSON, Document, decode
 from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, Resource

@@ -12,7 +12,7 @@ from typing import NoReturn
 import aiohttp
 from yarl import URL
 
-from kcache.objects.errors import UnknownResourceError
+from kcache import UnknownResourceError
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import ANONYMOUS
 from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, Stream, decode

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import TypedDict, TypeVar, Unpack
 
-from kcache.objects.errors import UnknownResourceError
+from kcache import UnknownResourceError
 from kcache.testing.apiserver.discovery import SUBRESOURCES, UNMODELLED_SUBRESOURCES
 from kcache.testing.apiserver.messages import READ_VERBS, WRITE_VERBS, Request
 from kcache.testing.apiserver.resources import Resource

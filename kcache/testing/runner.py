@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from kcache.objects.errors import UsageError
+from kcache.errors import UsageError
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from typing import Self
 
 from kubernetes_asyncio.client import Configuration
 
-from kcache.objects.errors import UsageError
+from kcache.errors import UsageError
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
 from kcache.testing.apiserver.messages import Request
 from kcache.testing.apiserver.settings import RELEASES, Settings

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 
 from aiolimiter import AsyncLimiter
 
-from kcache.objects.errors import Error
+from kcache.errors import Error
 from kcache.objects.resources import Resource
 from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
 from kcache.transport.messages import Request

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
-from kcache.objects.checks import check_burst, check_count, check_rate
-from kcache.objects.errors import Error
+from kcache.errors import Error
 from kcache.objects.queries import is_namespace
 from kcache.objects.resources import version_and_kind
+from kcache.util.checks import check_burst, check_count, check_rate
 
 
 class WriteBudgetError(Error):

@@ -14,10 +14,10 @@ from multidict import CIMultiDict
 
 from kcache.transport.configuration.pem import authority_problem, key_pair_problem
 from kcache.transport.credentials import impersonation_headers, tls_identity
-from kcache.transport.log import get_logger
 from kcache.transport.messages import Request
 from kcache.transport.sockets import Sockets
-from kcache.transport.tasks import clean_up
+from kcache.util.log import get_logger
+from kcache.util.tasks import clean_up
 
 _log = get_logger(__name__)
 

@@ -6,7 +6,6 @@ import json
 from collections import Counter, defaultdict
 
 from kcache.transport.accounts import Budgets
-from kcache.transport.durations import Histogram
 from kcache.transport.messages import Reply, Request
 from kcache.transport.statistics import (
     RequestStatistics,
@@ -14,6 +13,7 @@ from kcache.transport.statistics import (
     WriteCost,
     WriteStatistics,
 )
+from kcache.util.durations import Histogram
 
 # Beyond this many resources or namespaces, the rest share a name that none can have.
 _MAX_NAMES = 1000

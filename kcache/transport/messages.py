@@ -8,10 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-import msgspec
 
-from kcache.objects.documents import dig
-from kcache.objects.errors import ApiError
+from kcache.errors import ApiError
+from kcache.objects.documents import dig, status_of
 from kcache.objects.paths import Target
 
 # The most of a reply's text that an error message quotes.
@@ -103,12 +102,3 @@ def refusal(
     cause = status_of(body).get("message") or " ".join(text.split())
     message = f"cannot {doing}: the server answered {status}: {cause[:_QUOTED_CHARACTERS]}"
     return ApiError(message, status=status, body=text, headers=headers)
-
-
-def status_of(body: bytes | str | None) -> dict[str, Any]:
-    """The `Status` object in a body; empty for the text and HTML that proxies send."""
-    try:
-        document = msgspec.json.decode(body or b"")
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return {}
-    return document if isinstance(document, dict) and document.get("kind") == "Status" else {}

@@ -10,7 +10,8 @@ from typing import Literal
 
 import aiohttp
 
-from kcache.transport.messages import Reply, Request, status_of
+from kcache.objects.documents import status_of
+from kcache.transport.messages import Reply, Request
 
 Reason = Literal["overload", "initializing", "server_error", "connection", "credentials"]
 

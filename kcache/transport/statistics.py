@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kcache.transport.durations import Durations
+from kcache.util.durations import Durations
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import aiohttp
 
-from kcache.objects.errors import EventTooLargeError
+from kcache.errors import EventTooLargeError
 
 # etcd takes 1.5 MiB by default and 10 MiB at the most that is advised; JSON can be six times that.
 MAX_EVENT_BYTES = 64 * 1024 * 1024

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from aiolimiter import AsyncLimiter
 
-from kcache.objects.checks import check_burst, check_rate
 from kcache.transport.congestion import Congestion, Slot
 from kcache.transport.messages import Reply, Request
 from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
 from kcache.transport.waits import Cause, WaitLog
+from kcache.util.checks import check_burst, check_rate
 
 # Stands in for the size of a connection pool that has none.
 _UNLIMITED = 10_000

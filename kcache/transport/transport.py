@@ -11,7 +11,7 @@ from typing import Any
 
 import aiohttp
 
-from kcache.objects.errors import UsageError
+from kcache.errors import UsageError
 from kcache.objects.paths import parse_path
 from kcache.transport.accounts import Account, Budgets, Resolve
 from kcache.transport.budgets import WriteBudget
@@ -23,9 +23,9 @@ from kcache.transport.ledger import Ledger, stored_size
 from kcache.transport.messages import Reply, Request
 from kcache.transport.retries import Reason, delay_before, reason_in_error, reason_in_reply
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
-from kcache.transport.tasks import Tasks
 from kcache.transport.throttle import Gate, Throttle
 from kcache.transport.waits import LONG_WAIT, Bounds, Cause, WaitLog
+from kcache.util.asyncio_runtime import AsyncioRuntime
 
 _NO_THROTTLE = ThrottleStatistics(
     limit=None, rate=None, in_flight=0, queued=0, refusals=0, cuts=0, delayed=0, seconds_waited=0.0
@@ -54,7 +54,7 @@ class Transport:
     def __init__(
         self,
         connections: Connections,
-        tasks: Tasks,
+        tasks: AsyncioRuntime,
         default_headers: Mapping[str, str],
         *,
         retries: int = 10,
@@ -91,7 +91,7 @@ class Transport:
 
     async def send(self, request: Request) -> Reply:
         """The server's last reply, whatever its status. Raises only if there was none."""
-        self.tasks.check_loop()
+        self.tasks.check_caller()
         if self._closed:
             raise UsageError("this kcache.ApiClient is closed")
         bounds = Bounds.of(request.timeout)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import aiohttp
 import cachetools
 
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 LONG_WAIT = 1.0
 _QUIET_SECONDS = 60.0

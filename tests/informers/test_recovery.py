@@ -10,8 +10,9 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap
 
 import kcache
-from kcache.informers.waiting import Attempts, Signal
+from kcache.informers.waiting import Attempts
 from kcache.testing import ControlPlane, FakeApiServer
+from kcache.util.tasks import Signal
 from tests.benchmarks.population import send
 from tests.proxy import Proxy
 from tests.support import (

@@ -14,8 +14,8 @@ from multidict import CIMultiDict
 from kcache.objects.paths import parse_path
 from kcache.transport.buffers import stream_of
 from kcache.transport.messages import Request
-from kcache.transport.tasks import Tasks
 from kcache.transport.transport import Transport
+from kcache.util.asyncio_runtime import AsyncioRuntime
 
 HOST = "https://simulated.invalid"
 PODS = "/api/v1/namespaces/a/pods"
@@ -141,7 +141,7 @@ class Wire:
 async def connected(serve=healthy, **options):
     """A transport, and the list of all that it sends."""
     wire = Wire(serve)
-    transport = Transport(wire, Tasks(), {}, **options)
+    transport = Transport(wire, AsyncioRuntime(), {}, **options)
     try:
         yield transport, wire.sent
     finally:

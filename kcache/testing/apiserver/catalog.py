@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from kcache.objects.errors import UnknownResourceError
+from kcache import UnknownResourceError
 from kcache.testing.apiserver.resources import BUILT_IN, Resource
 
 

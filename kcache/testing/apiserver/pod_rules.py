@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from kcache.errors import SelectorError
 from kcache.objects.documents import dig
-from kcache.objects.errors import SelectorError
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import amount_of
 from kcache.testing.apiserver.messages import Document, clone, without

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from kcache.objects.errors import SelectorError
+from kcache.errors import SelectorError
 from kcache.objects.fields import Field, parse_field_selector, selectable_fields
 from kcache.objects.labels import parse_label_selector
 from kcache.testing.apiserver.refusals import Refusal, quote

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Mapping
 
-from kcache.objects.errors import SelectorError
+from kcache.errors import SelectorError
 from kcache.testing.apiserver.model import Model
 from kcache.testing.apiserver.refusals import Refusal
 from kcache.testing.apiserver.store import Change

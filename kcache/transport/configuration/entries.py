@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 
 # Far above any real kubeconfig, token or certificate; a wrong path must not fill the memory.
 MAX_FILE_BYTES = 16 * 2**20

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 from kcache.transport.configuration.entries import Entry, is_content, read_file
 
 KubeconfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kubernetes_asyncio.client import Configuration
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 from kcache.transport.configuration.sources import Source, Unpickled
 
 _STOCK_DEBUG: Any = vars(Configuration)["debug"]

@@ -12,12 +12,12 @@ from typing import Any
 
 from kubernetes_asyncio.config import incluster_config
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 from kcache.transport.configuration.entries import Entry, read_file
 from kcache.transport.configuration.kubeconfig import Kubeconfig, KubeconfigSource
 from kcache.transport.configuration.loaded import LoadedConfiguration
 from kcache.transport.configuration.settings import configure
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 

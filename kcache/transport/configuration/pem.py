@@ -11,7 +11,7 @@ import weakref
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 
 
 class PemFile(str):

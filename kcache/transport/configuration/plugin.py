@@ -9,7 +9,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 from kcache.transport.configuration import process
 from kcache.transport.configuration.entries import Entry
 from kcache.transport.configuration.pem import PemFile, key_pair_problem

@@ -16,7 +16,7 @@ from kcache.transport.configuration.loaded import LoadedConfiguration
 from kcache.transport.configuration.pem import PemFile, authority_problem, key_pair_problem
 from kcache.transport.configuration.plugin import Plugin
 from kcache.transport.configuration.sources import Expiring, TokenFile, token_problem
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 

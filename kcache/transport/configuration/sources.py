@@ -11,10 +11,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
-from kcache.objects.errors import ConfigurationError
+from kcache.errors import ConfigurationError
 from kcache.transport.configuration.entries import read_file
 from kcache.transport.configuration.pem import PemFile
-from kcache.transport.log import get_logger
+from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 
