@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, Self
 
-from kubernetes_asyncio.client.exceptions import ApiException
 from multidict import CIMultiDict
 
 
@@ -54,12 +53,16 @@ class SyncTimeoutError(SyncError, TimeoutError):
     """A cache did not reach the server's state in the time allowed."""
 
 
-class ApiError(Error, ApiException):
-    """The server refused something that kcache asked for. Also a stock `ApiException`."""
+class ApiError(Error):
+    """The server refused something that kcache asked for.
+
+    It is also the `ApiException` of each client library that kcache serves in this process.
+    """
 
     status: int
     body: Any
     headers: Any
+    data: Any = None
 
     def __init__(
         self,
@@ -83,6 +86,16 @@ class ApiError(Error, ApiException):
         return str(self.args[0])
 
 
+def extend_api_error(api_exception: type[Exception]) -> None:
+    """Make every ApiError an instance of a library's `ApiException`. Adapters call this.
+
+    The engine cannot import that class, and programs catch it around every call. One added base
+    spares each path out of the engine from translating its errors.
+    """
+    if not issubclass(ApiError, api_exception):
+        ApiError.__bases__ += (api_exception,)
+
+
 class UnknownResourceError(ApiError, LookupError):
     """The server serves no resource of that name."""
 
@@ -96,6 +109,10 @@ class AmbiguousResourceError(Error, LookupError):
 
 class EventTooLargeError(SyncError):
     """One watch event exceeds the size limit."""
+
+
+class ResponseTooLargeError(SyncError):
+    """A reply exceeds the size that kcache was prepared to hold."""
 
 
 class ConfigurationError(Error):

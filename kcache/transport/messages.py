@@ -1,17 +1,17 @@
-"""A request as the transport takes it, and the reply that it gives."""
+"""Requests and responses, in the form that all layers share and no client library has."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-import aiohttp
-
 from kcache.errors import ApiError
 from kcache.objects.documents import dig, status_of
 from kcache.objects.paths import Target
+from kcache.transport.timeouts import Timeouts
 
 # The most of a reply's text that an error message quotes.
 _QUOTED_CHARACTERS = 500
@@ -22,24 +22,40 @@ _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 
 @dataclass(slots=True, kw_only=True, repr=False)  # No repr: headers and body hold secrets.
 class Request:
+    """One call to the API, from the program or from kcache itself."""
+
     method: str
     url: str
+    """Without the query."""
     target: Target | None = None
+    """What the path refers to; None for another host, and for paths that name no resource."""
     query: list[tuple[str, Any]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     body: Any = None
-    post_params: Any = None
-    timeout: Any = None
-    """As the stock `_request_timeout`. A total covers queueing and every attempt."""
+    """JSON as dicts and lists, or else bytes."""
+    timeouts: Timeouts = Timeouts()  # noqa: RUF009 (immutable)
+    native: Any = None
+    """For the adapter to tell its own backend more, such as form fields. None if kcache asks."""
     own_credentials: bool = True
-    """Whether each attempt gets the configuration's current credentials."""
+    """Whether it is made as the client's user. Each attempt then gets the current credentials."""
     streaming: bool = False
-    """A watch or followed log: it lasts long, so it must not hold what other requests need."""
+    """It lasts long, as a watch does, so it must not hold a connection that other requests need."""
     buffered: bool = True
-    """Whether to read the whole body. That of a refusal is always read."""
+    """Whether to read the whole body before returning. That of a refusal is always read."""
+    max_bytes: int | None = None
+    """A buffered body that is longer raises ResponseTooLargeError."""
     throttled: bool = True
     retries: int | None = None
     """Fewer retries than the client's, for callers with a backoff of their own."""
+
+    @property
+    def is_watch(self) -> bool:
+        return self._is_set("watch") or (self.target is not None and self.target.plural == "watch")
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it is a watch or a followed log."""
+        return self.is_watch or self._is_set("follow")
 
     @property
     def is_read(self) -> bool:
@@ -63,6 +79,11 @@ class Request:
             return False
         return not (self.is_read or self.is_relayed or self._is_dry_run())
 
+    def _is_set(self, flag: str) -> bool:
+        return any(
+            name == flag and str(value).lower() not in ("false", "0") for name, value in self.query
+        )
+
     def _is_dry_run(self) -> bool:
         # The server takes a delete's options from its body if it has one, and else from the query.
         if self.method == "DELETE" and self.body is not None:
@@ -76,23 +97,68 @@ class Request:
         return f"{self.method} {urlsplit(self.url).path}"
 
 
-@dataclass(slots=True, repr=False)
-class Reply:
-    response: aiohttp.ClientResponse
-    """Still readable by the caller, even if `body` has been read."""
-    body: bytes | None
+class Stream(ABC):
+    """The body of a response, as it arrives."""
 
-    @property
-    def status(self) -> int:
-        return self.response.status
+    @abstractmethod
+    async def read(self) -> bytes:
+        """The next bytes, decompressed, as soon as there are any. Empty at a clean end."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go at once, without waiting for the server. Safe to call again."""
+
+    def rewind(self, body: bytes) -> None:  # noqa: B027
+        """kcache has read the body. Let the program read it again from `Response.native`."""
+
+    def tap(self, listener: Callable[[bytes], None]) -> None:  # noqa: B027
+        """Pass the body to `listener`, on any thread, no later than the program can read it."""
+
+
+class Response:
+    """The server's reply, or a cache's in its place."""
+
+    __slots__ = ("_body", "attempts", "headers", "native", "status", "stream")
+
+    def __init__(
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        *,
+        body: bytes | None = None,
+        stream: Stream | None = None,
+        native: Any = None,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        """Looked up without regard to case."""
+        self.stream = stream
+        self.native = native
+        """The library's own response. If None, the adapter makes one from `body` or `stream`."""
+        self.attempts = 1
+        """How often the request was sent."""
+        self._body = body
 
     @property
     def ok(self) -> bool:
-        return 200 <= self.response.status <= 299
+        return 200 <= self.status <= 299
+
+    @property
+    def body(self) -> bytes | None:
+        """None while it is still in `stream`."""
+        return self._body
+
+    @body.setter
+    def body(self, body: bytes) -> None:
+        self._body = body
+
+    def model(self, type_name: str) -> Any | None:
+        """The body as the library's model of this name, where a cache can skip the JSON."""
+        return None
 
     def refusal(self, doing: str) -> ApiError:
         """The error for a reply that is not ok. `doing` reads like "list pods in namespace a"."""
-        return refusal(doing, self.status, self.body or b"", self.response.headers)
+        return refusal(doing, self.status, self.body or b"", self.headers)
 
 
 def refusal(

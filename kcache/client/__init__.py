@@ -1,1 +1,0 @@
-"""The drop-in client: decides between cache and server for each request."""

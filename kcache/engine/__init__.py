@@ -1,0 +1,1 @@
+"""Takes each request to a cache or to the server."""

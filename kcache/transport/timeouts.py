@@ -1,0 +1,34 @@
+"""The one reading of `_request_timeout`."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+
+class Timeouts(NamedTuple):
+    """A caller's limits on one request, in seconds. None means no limit."""
+
+    total: float | None = None
+    """For the whole call: queueing, every attempt, and the body."""
+    connect: float | None = None
+    read: float | None = None
+    """For each silence of the server."""
+
+    @classmethod
+    def parse(cls, timeout: object) -> Timeouts:
+        """Read a number or a `(connect, read)` pair. Stock clients ignore anything else."""
+        if isinstance(timeout, tuple) and len(timeout) == 2:
+            return cls(None, _limit(timeout[0]), _limit(timeout[1]))
+        return cls(_limit(timeout))
+
+    @property
+    def until_reply(self) -> float:
+        """How long the reply may take to begin."""
+        if self.total is not None:
+            return self.total
+        return math.inf if self.read is None else self.read + (self.connect or 0)
+
+
+def _limit(seconds: object) -> float | None:
+    return seconds if isinstance(seconds, int | float) and seconds > 0 else None
