@@ -1,0 +1,1 @@
+"""One cache for the process: `kcache.install()` and `KCACHE=auto`."""
