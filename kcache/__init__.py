@@ -1,9 +1,9 @@
 """Cache-backed Kubernetes clients for kubernetes-asyncio."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
+# With KCACHE set, every Python process imports this module at its start, so it imports nothing.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kcache.adapters.install.installation import install, statistics, uninstall
     from kcache.client.api_client import ApiClient
     from kcache.client.options import Auto, Cached, live
     from kcache.client.shared import shared
@@ -59,12 +59,16 @@ __all__ = [
     "WriteBudget",
     "WriteBudgetError",
     "WriteQueueFullError",
+    "install",
     "live",
     "load_configuration",
     "shared",
+    "statistics",
+    "uninstall",
 ]
 
 _MODULES = {
+    "adapters.install.installation": ["install", "statistics", "uninstall"],
     "client.api_client": ["ApiClient"],
     "client.options": ["Auto", "Cached", "live"],
     "client.shared": ["shared"],
@@ -85,7 +89,9 @@ _SUBPACKAGES = ("controller", "drain", "fleet", "metrics", "testing")
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
+        import importlib
+
         # Imported on first use: pytest loads this package, for its plugin, in every project that
         # has kcache installed, and importing kubernetes-asyncio takes half a second.
         if name in _SUBPACKAGES:

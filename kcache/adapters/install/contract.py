@@ -21,8 +21,7 @@ class StockBackend(Backend):
     """The connections of the stock client that makes a call. It is never closed.
 
     `credentials` gives the Authorization header that the stock code computed for this call, and
-    runs no refresh hook. `route` covers all that a connection is made from: the host, the proxy,
-    the TLS settings, and the content of the CA and of the client certificate.
+    runs no refresh hook.
     """
 
     codec: ModelCodec
@@ -34,6 +33,12 @@ class StockBackend(Backend):
     @abstractmethod
     def server(self) -> tuple[Hashable, ...]:
         """The host, the proxy's URL and the TLS server name, alike in every library."""
+
+    @property
+    @abstractmethod
+    def connection_key(self) -> Hashable:
+        """All that a connection is made from: the host, the proxy, the TLS settings, and the
+        content of the CA and of the client certificate. Asked on every call."""
 
     @property
     @abstractmethod

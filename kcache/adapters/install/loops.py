@@ -1,0 +1,48 @@
+"""Lets engines run as guests on an event loop whose program does not know of them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from kcache.util.asyncio_runtime import AsyncioRuntime
+
+T = TypeVar("T")
+
+
+class GuestRuntime(AsyncioRuntime):
+    """Keeps its tasks out of `asyncio.all_tasks()`.
+
+    Programs wait for all tasks before they exit, or cancel them all and carry on. The first would
+    hang on a watch, and the second would leave a cache with nothing to keep it up to date.
+    """
+
+    def spawn(self, work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+        task = super().spawn(work, name)
+        asyncio._unregister_task(task)  # Documented, under "Extending asyncio".
+        return task
+
+
+def before_close(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+    """Call back when a loop has stopped for good but can still run. asyncio has no hook for it."""
+    close = loop.close
+
+    def close_after_callback() -> None:
+        try:
+            if not loop.is_running():
+                callback()
+        finally:
+            close()
+
+    loop.close = close_after_callback  # type: ignore[method-assign]
+
+
+def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run to the end on a stopped loop. On a running one, only start. Any thread may call this."""
+    if loop.is_running():
+        loop.call_soon_threadsafe(lambda: GuestRuntime().spawn(work(), "close the engines"))
+    elif not loop.is_closed():
+        with contextlib.closing(work()) as coroutine, contextlib.suppress(RuntimeError):
+            loop.run_until_complete(coroutine)  # Refused while this thread runs another loop.
