@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import cachetools
 import msgspec
 
 from kcache.discovery import disk
 from kcache.discovery.documents import GroupVersion, Root, read_entries, read_root
 from kcache.discovery.errors import UnavailableResourceError
-from kcache.errors import ApiError, Error
-from kcache.transport.messages import Reply
+from kcache.discovery.jobs import SharedJobs
+from kcache.errors import ApiError
+from kcache.transport.limiters import FairSemaphore
+from kcache.transport.messages import Response
+from kcache.transport.timeouts import Timeouts
 from kcache.transport.transport import Transport
+from kcache.util import clock
 from kcache.util.log import get_logger
+from kcache.util.runtime import Runtime
 
 # Bounds how long a deleted resource still resolves. New ones are found by the miss they cause.
 LIFETIME = 600.0
-# A written CRD reaches discovery a moment later, so the first look after a write proves little.
+# The server's discovery lags behind the write of a CRD. For this long after such a write,
+# documents therefore have a much shorter lifetime.
 _SETTLING_SECONDS = 10.0
 _SETTLING_LIFETIME = 0.25
-# How long a failure stands before the same question is put again.
+# How long a failed request is remembered, and not repeated.
 _FAILURE_SECONDS = 5.0
 _ROOT_TIMEOUT = 30.0
 # One group that hangs delays every search through all groups by this much.
@@ -44,10 +49,13 @@ _log = get_logger(__name__)
 
 
 class Catalog:
-    """The discovery documents of one server."""
+    """The discovery documents of one server.
 
-    def __init__(self, transport: Transport, folder: Path | None) -> None:
-        self.host = transport.host
+    Their ages are by the wall clock, since other processes read them from disk.
+    """
+
+    def __init__(self, transport: Transport, runtime: Runtime, folder: Path | None) -> None:
+        self.host = transport.backend.host
         self.versions: list[GroupVersion] = []
         self.roots: dict[str, Root] = {}
         self.revision = 0
@@ -55,8 +63,13 @@ class Catalog:
         self.rounds = 0
         """How many refreshes have begun."""
         self.confirmed_round = 0
-        """The last refresh that succeeded. Above a caller's `rounds`, it began after that call."""
+        """The number of the last refresh that succeeded.
+
+        A caller notes `rounds` when it starts. Once this is higher, the documents were fetched
+        after that moment.
+        """
         self._transport = transport
+        self._runtime = runtime
         self._folder = folder
         self._file: Path | None = None
         self._is_loaded = folder is None
@@ -64,15 +77,15 @@ class Catalog:
         self._version: disk.ServerVersion | None = None
         self._required_round = 0
         self._settling_until = 0.0
-        self._running: dict[str, asyncio.Task[None]] = {}
-        self._parallel = asyncio.Semaphore(_PARALLEL_GROUPS)
+        self._jobs = SharedJobs(runtime)
+        self._group_requests = FairSemaphore(runtime, _PARALLEL_GROUPS)
         self._failures: cachetools.TTLCache[str, str] = cachetools.TTLCache(
-            4096, _FAILURE_SECONDS, transport.tasks.loop.time
+            4096, _FAILURE_SECONDS, clock.now
         )
 
     @property
     def is_refreshing(self) -> bool:
-        return "refresh" in self._running
+        return self._jobs.is_running("refresh")
 
     def invalidate(self) -> None:
         self._required_round = self.rounds + 1
@@ -83,13 +96,13 @@ class Catalog:
         return self._failures.get(served.path, "the server marks it as stale")
 
     def check_reachable(self) -> None:
-        """Raise if the last refresh just failed: what is not cached is then not known absent."""
+        """Raise if the last refresh just failed, since a name that is not cached may then exist."""
         if (failure := self._failures.get("refresh")) is not None:
             raise UnavailableResourceError(failure)
 
     async def load(self) -> None:
         if not self._is_loaded:
-            await self._share("load", self._load)
+            await self._jobs.run({"load": self._load})
 
     def is_fresh(self, lifetime: float = LIFETIME) -> bool:
         return self.confirmed_round >= self._required_round and not self._expired(lifetime)
@@ -112,33 +125,26 @@ class Catalog:
         if everything and "/api" in self.roots:
             self.roots["/api"].checked = 0
         while self.confirmed_round <= after:
-            await self._share("refresh", self._refresh)
+            await self._jobs.run({"refresh": self._refresh})
 
-    async def ask(self, wanted: Iterable[GroupVersion]) -> None:
-        """Put the question to each of these group versions itself, unless it just failed."""
-        asking = []
-        for served in wanted:
-            if served.path not in self._failures:
-                # By identity: a refresh makes new objects, which must not take older answers.
-                name = f"{served.path} {id(served)}"
-                asking.append(self._start(name, self._ask, served))
-            elif served.state == "unasked":
-                served.state = "unavailable"
-                self.revision += 1
-        if asking:
-            await asyncio.wait(asking)
-            self._transport.tasks.check_usable()
-            for task in asking:
-                if not task.cancelled():
-                    _raise_failure(task)
-            await self._share("save", self._save)
+    async def fetch_groups(self, wanted: Iterable[GroupVersion]) -> None:
+        """Ask each of these group versions itself for its resources, unless that just failed."""
+        # Keyed by identity: a refresh makes new objects, which must not take older answers.
+        fetches = {
+            f"{served.path} {id(served)}": partial(self._fetch_group, served)
+            for served in wanted
+            if self._needs_fetch(served)
+        }
+        if fetches:
+            await self._jobs.run(fetches)
+            await self._jobs.run({"save": self._save})
 
     async def server_version(self) -> str | None:
         """The text of `/version`, if it can be had."""
         await self.load()
         is_fresh = self._version is not None and _is_within(self._version.checked, LIFETIME)
         if not is_fresh and "/version" not in self._failures:
-            await self._share("version", self._fetch_version)
+            await self._jobs.run({"version": self._fetch_version})
         return self._version.document if self._version else None
 
     def _expired(self, lifetime: float) -> list[str]:
@@ -152,36 +158,27 @@ class Catalog:
             if root is None or not _is_within(root.checked, seconds)
         ]
 
-    def _start(
-        self, name: str, work: Callable[..., Coroutine[Any, Any, None]], *arguments: Any
-    ) -> asyncio.Task[None]:
-        task = self._running.get(name)
-        if task is None or task.done():
-            task = self._transport.tasks.spawn(work(*arguments), f"discovery {name}")
-            self._running[name] = task
-            task.add_done_callback(
-                lambda done: self._running.pop(name) if self._running.get(name) is done else None
-            )
-        return task
-
-    async def _share(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Do the work, or join those already at it. A caller that is cancelled leaves alone."""
-        while True:
-            task = self._start(name, work)
-            await asyncio.wait([task])
-            if not task.cancelled():
-                return _raise_failure(task)
+    def _needs_fetch(self, served: GroupVersion) -> bool:
+        if served.path not in self._failures:
+            return served.state != "current"
+        if served.state == "unasked":
+            served.state = "unavailable"
+            self.revision += 1
+        return False
 
     async def _refresh(self) -> None:
         self.rounds += 1
         paths = _ROOTS if "/api" in self._expired(LIFETIME) else ("/apis",)
-        results = await asyncio.gather(*map(self._fetch_root, paths), return_exceptions=True)
-        roots = {}
-        for path, result in zip(paths, results, strict=True):
-            if isinstance(result, BaseException):
-                self._failures["refresh"] = str(result)
-                raise result
-            roots[path] = result
+        roots: dict[str, Root] = {}
+
+        async def fetch(path: str) -> None:
+            roots[path] = await self._fetch_root(path)
+
+        try:
+            await self._jobs.run({path: partial(fetch, path) for path in paths})
+        except Exception as error:
+            self._failures["refresh"] = str(error)
+            raise
         changed = any(root is not self.roots.get(path) for path, root in roots.items())
         self._failures.pop("refresh", None)
         self.confirmed_round = self.rounds
@@ -206,7 +203,7 @@ class Catalog:
         if not reply.ok:
             raise reply.refusal(f"discover the server's resources at {path}")
         try:
-            root = read_root(reply.body or b"", reply.response.headers.get("ETag"), asked)
+            root = read_root(reply.body or b"", reply.headers.get("ETag"), asked)
         except ValueError as error:
             raise UnavailableResourceError(f"cannot read {path}: {error}") from None
         before = {served.name: served.entries for served in known.versions} if known else {}
@@ -215,9 +212,11 @@ class Catalog:
                 served.entries = before.get(served.name, ())
         return root
 
-    async def _ask(self, served: GroupVersion) -> None:
+    async def _fetch_group(self, served: GroupVersion) -> None:
+        if not self._needs_fetch(served):  # Another thread has come to it first.
+            return
         try:
-            async with self._parallel:
+            async with self._group_requests:
                 # A broken group answers 503, which asking again at once will not mend.
                 reply = await self._get(served.path, _GROUP_TIMEOUT, retries=1)
             if reply.status == 404:  # Deleted since it was listed.
@@ -250,17 +249,19 @@ class Catalog:
         timeout: float,
         headers: dict[str, str] | None = None,
         retries: int = _RETRIES,
-    ) -> Reply:
+    ) -> Response:
         try:
             return await self._transport.get(
-                path, headers=headers, timeout=timeout, throttled=False, retries=retries
+                path, headers=headers, timeouts=Timeouts(timeout), throttled=False, retries=retries
             )
-        except TimeoutError as error:
-            message = f"cannot read {path}: no answer within {timeout:g} s"
-            raise UnavailableResourceError(message) from error
-        except (aiohttp.ClientError, OSError) as error:
-            message = f"cannot read {path}: {error or type(error).__name__}"
-            raise UnavailableResourceError(message) from error
+        except Exception as error:
+            failure = self._transport.backend.classify(error)
+            if failure is None and not isinstance(error, OSError):
+                raise
+            problem = str(error) or type(error).__name__
+            if failure == "timeout":
+                problem = f"no answer within {timeout:g} s ({problem})"
+            raise UnavailableResourceError(f"cannot read {path}: {problem}") from error
 
     def _adopt(self, roots: dict[str, Root]) -> None:
         self.roots = roots
@@ -268,15 +269,17 @@ class Catalog:
         self.revision += 1
 
     async def _load(self) -> None:
+        route = self._transport.backend.route
+
         def read(folder: Path) -> tuple[Path, disk.Saved]:
-            file = disk.file_for(folder, self._transport.connections.configuration)
+            file = disk.file_for(folder, route)
             return file, disk.load(file)
 
-        # On a thread and with a bound, as a home folder may be on a network that is down.
+        # Off the event loop and with a time limit, as a home folder may be on a dead network.
         with contextlib.suppress(TimeoutError):
             if self._folder is not None:
-                async with asyncio.timeout(_DISK_TIMEOUT):
-                    self._file, saved = await asyncio.to_thread(read, self._folder)
+                async with self._runtime.timeout(_DISK_TIMEOUT):
+                    self._file, saved = await _to_thread(self._runtime, partial(read, self._folder))
                 self._version = saved.version
                 if set(saved.roots) == set(_ROOTS):
                     self._adopt(saved.roots)
@@ -288,8 +291,8 @@ class Catalog:
         self._saved_at = time.time()
         content = msgspec.json.encode(disk.Saved(roots=self.roots, version=self._version))
         try:
-            async with asyncio.timeout(_DISK_TIMEOUT):
-                await asyncio.to_thread(disk.save, self._file, content)
+            async with self._runtime.timeout(_DISK_TIMEOUT):
+                await _to_thread(self._runtime, partial(disk.save, self._file, content))
         except TimeoutError:
             self._file = None
 
@@ -299,6 +302,6 @@ def _is_within(moment: float, seconds: float) -> bool:
     return 0 <= time.time() - moment < seconds
 
 
-def _raise_failure(task: asyncio.Task[None]) -> None:
-    if (error := task.exception()) is not None:
-        raise error.copy() if isinstance(error, Error) else error
+async def _to_thread(runtime: Runtime, function: Callable[[], Any]) -> Any:
+    with runtime.blocking():
+        return function()

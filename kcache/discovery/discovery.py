@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import cachetools
-import msgspec
 
 from kcache.discovery import names
 from kcache.discovery.catalog import LIFETIME, Catalog
@@ -17,7 +16,8 @@ from kcache.discovery.names import Match, Query
 from kcache.errors import AmbiguousResourceError, ApiError, UnknownResourceError
 from kcache.objects.resources import Resource
 from kcache.transport.transport import Transport
-from kcache.util.log import get_logger
+from kcache.util import clock
+from kcache.util.runtime import Runtime
 
 # Misses may refresh three times at once, then once a second.
 _MISS_INTERVAL = 1.0
@@ -28,20 +28,19 @@ _LEGACY_REQUESTS_PER_SECOND = 20
 _DOCUMENT_LIFETIME = 10.0
 _GROUP_VERSION_PATH = re.compile(r"/api/[^/]+|/apis/[^/]+/[^/]+")
 
-_log = get_logger(__name__)
-
 
 class Discovery:
     """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`."""
 
     def __init__(
-        self, transport: Transport, *, cache_folder: str | os.PathLike[str] | None
+        self, transport: Transport, runtime: Runtime, *, cache_folder: str | os.PathLike[str] | None
     ) -> None:
         self._transport = transport
+        self._runtime = runtime
         self._folder = (
             None if cache_folder is None else Path(os.path.expanduser(cache_folder)).absolute()
         )
-        self._catalog = Catalog(transport, self._folder)
+        self._catalog = Catalog(transport, runtime, self._folder)
         self._resolved: cachetools.LRUCache[Query, tuple[int, Resource]] = cachetools.LRUCache(1024)
         self._next_miss_refresh = float("-inf")
         self._miss_round = 0
@@ -79,32 +78,12 @@ class Discovery:
         catalog = self._current()
         await catalog.refresh(after=catalog.rounds, everything=True)
 
-    # For the rest of kcache.
-
-    async def _find(self, group: str, version: str, plural: str) -> Resource:
+    async def find(self, group: str, version: str, plural: str) -> Resource:
         """The resource at exactly this place in a URL."""
         text = f"{plural}.{version}.{group}".removesuffix(".")
         return await self._resolve(Query(text, plural, ((group, version),), exact=True))
 
-    async def _server_minor(self) -> int | None:
-        """The N of Kubernetes 1.N, whose behaviour the server has; None if it cannot be had."""
-        try:
-            text = await self._current().server_version()
-            version = msgspec.json.decode(text or "{}", type=dict[str, object])
-        except Exception as error:  # Credential hooks are users' code, and may raise anything.
-            _log.debug("server version unknown", error=type(error).__name__)
-            return None
-        # Providers add to the number, as in "31+", and some builds leave it empty.
-        for field, pattern in (
-            ("emulationMinor", r"(\d{1,4})"),
-            ("minor", r"(\d{1,4})"),
-            ("gitVersion", r"v?1\.(\d{1,4})"),
-        ):
-            if found := re.match(pattern, str(version.get(field))):
-                return int(found[1])
-        return None
-
-    async def _document(self, path: str) -> bytes | None:
+    async def document(self, path: str) -> bytes | None:
         """The legacy JSON of a discovery path, or None if the server should be asked."""
         path = path.removesuffix("/")
         catalog = self._current()
@@ -113,7 +92,7 @@ class Discovery:
                 text = await catalog.server_version()
                 return None if text is None else text.encode()
             if path == "/apis":
-                # A DynamicClient asks for this when it misses, which looks just like its start.
+                # A DynamicClient asks for this after a miss too, so it must always be current.
                 await catalog.refresh(after=catalog.rounds)
                 return legacy_groups(catalog.roots[path])
             if not _GROUP_VERSION_PATH.fullmatch(path):
@@ -125,19 +104,20 @@ class Discovery:
             return None  # The caller then meets the failure as the stock client would.
         served = next((served for served in catalog.versions if served.path == path), None)
         if served is not None and served.state == "unasked":
-            await catalog.ask([served])
+            await catalog.fetch_groups([served])
         if served is None or served.state != "current" or not served.entries:
             return None
         return legacy_resources(served)
 
-    def _invalidate(self) -> None:
-        """What the server serves has changed, or is about to."""
+    def invalidate(self) -> None:
+        """Check with the server at the next lookup: what it serves has changed, or is about to."""
         self._catalog.invalidate()
 
     def _current(self) -> Catalog:
-        self._transport.tasks.check_usable()
-        if self._catalog.host != self._transport.host:
-            self._catalog = Catalog(self._transport, self._folder)
+        """The catalog of the server that the client points to now."""
+        self._runtime.check_usable()
+        if self._catalog.host != self._transport.backend.host:
+            self._catalog = Catalog(self._transport, self._runtime, self._folder)
             self._resolved.clear()
             self._next_miss_refresh, self._miss_round = float("-inf"), 0
         return self._catalog
@@ -154,7 +134,7 @@ class Discovery:
             if await self._refresh_for_miss(catalog, began):
                 matches = await self._search(catalog, query)
             if not _is_answer(matches) and (down := _unavailable_for(query, matches, catalog)):
-                await catalog.ask(down)
+                await catalog.fetch_groups(down)
                 matches = await self._search(catalog, query)
         if not _is_answer(matches):
             raise _failure(query, matches, catalog)
@@ -170,25 +150,26 @@ class Discovery:
         for tier in (names.CORE, names.BUILT_IN, names.CUSTOM):
             if any(served.state == "unasked" for served in versions):
                 reached = [served for served in versions if names.tier(served) <= tier]
-                await catalog.ask(served for served in reached if served.state == "unasked")
+                await catalog.fetch_groups(each for each in reached if each.state == "unasked")
                 matches = names.best_matches(query, reached)
                 if matches and not matches[0].is_short:
                     return matches
         return names.best_matches(query, versions)
 
     async def _complete(self, catalog: Catalog) -> None:
+        """Without aggregation, fetch every group that has not been asked yet."""
         versions = None
         while versions is not catalog.versions:
             versions = catalog.versions
-            await catalog.ask(served for served in versions if served.state == "unasked")
+            await catalog.fetch_groups(served for served in versions if served.state == "unasked")
 
     async def _refresh_for_miss(self, catalog: Catalog, began: int) -> bool:
         """Look again, within the rate limit. False if there can be nothing new to see."""
         if catalog.confirmed_round > began:
             return True
-        now = self._transport.tasks.loop.time()
+        now = clock.now()
         if self._miss_round > began:
-            after = began  # Another miss has paid for a refresh that serves this one too.
+            after = began  # Another miss has started a refresh that serves this one too.
         elif now >= self._next_miss_refresh:
             root = catalog.roots["/apis"]
             extra = 0 if root.aggregated else len(root.versions) / _LEGACY_REQUESTS_PER_SECOND

@@ -14,9 +14,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
-from kubernetes_asyncio.client import Configuration
 
 from kcache.discovery.documents import Root
+from kcache.transport.backend import Route
 from kcache.util.log import get_logger
 
 _FORMAT = 1
@@ -30,11 +30,15 @@ _log = get_logger(__name__)
 
 
 class ServerVersion(msgspec.Struct):
+    """The text of `/version`, and when it was fetched."""
+
     document: str
     checked: float
 
 
 class Saved(msgspec.Struct, kw_only=True):
+    """The content of one file."""
+
     format: int = _FORMAT
     roots: dict[str, Root] = {}
     version: ServerVersion | None = None
@@ -42,21 +46,22 @@ class Saved(msgspec.Struct, kw_only=True):
 
 def default_folder() -> Path | None:
     """kcache's place in the user's cache folder; None for a user without a home."""
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
-    if not os.path.isabs(base):
-        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-        base = os.path.expanduser(usual)
-    return Path(base, "kcache") if os.path.isabs(base) else None
+    import platformdirs  # Here, since a program that needs no discovery should not pay for it.
+
+    try:
+        folder = platformdirs.user_cache_path("kcache", appauthor=False, opinion=False)
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None
 
 
-def file_for(folder: Path, configuration: Configuration) -> Path:
-    """Where a server's file is. Its authority counts: a new cluster may reuse an address."""
-    host = str(configuration.host).rstrip("/")
-    route = (host, configuration.tls_server_name, configuration.proxy)
-    digest = hashlib.sha256(repr(route).encode())
-    if configuration.ssl_ca_cert:
+def file_for(folder: Path, route: Route) -> Path:
+    """Where a server's file is. Its CA counts, since a new cluster may reuse an address."""
+    host = route.host.rstrip("/")
+    digest = hashlib.sha256(repr((host, route.tls_server_name, route.proxy)).encode())
+    if route.ssl_ca_cert:
         with contextlib.suppress(OSError):
-            digest.update(Path(configuration.ssl_ca_cert).read_bytes())
+            digest.update(Path(route.ssl_ca_cert).read_bytes())
     try:
         label = re.sub(r"[^a-z0-9.]", "_", urlsplit(host).hostname or "")[:64]
     except ValueError:

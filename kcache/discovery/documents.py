@@ -8,7 +8,7 @@ import msgspec
 
 
 class _Struct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
-    pass
+    """Has the camelCase names of Kubernetes JSON."""
 
 
 class Entry(_Struct):
@@ -26,6 +26,8 @@ class Entry(_Struct):
 
 
 class GroupVersion(_Struct):
+    """One version of one API group, and its resources. Without aggregation it starts `unasked`."""
+
     group: str
     version: str
     state: Literal["current", "unavailable", "unasked"]
@@ -55,18 +57,24 @@ class Root(_Struct):
 
 
 class _Kind(_Struct):
+    """A `GroupVersionKind`."""
+
     kind: str = ""
     group: str = ""
     version: str = ""
 
 
 class _Subresource(_Struct):
+    """An `APISubresourceDiscovery`."""
+
     subresource: str
     response_kind: _Kind | None = None
     verbs: tuple[str, ...] | None = None
 
 
 class _Resource(_Struct):
+    """An `APIResourceDiscovery`."""
+
     resource: str
     response_kind: _Kind | None = None
     scope: str = ""
@@ -78,27 +86,37 @@ class _Resource(_Struct):
 
 
 class _Version(_Struct):
+    """An `APIVersionDiscovery`, or a version of a legacy group."""
+
     version: str
     resources: list[_Resource] | None = None
     freshness: str = ""
 
 
 class _Metadata(_Struct):
+    """An `ObjectMeta`."""
+
     name: str = ""
 
 
 class _AggregatedGroup(_Struct):
+    """An `APIGroupDiscovery`."""
+
     metadata: _Metadata | None = None
     versions: list[_Version] | None = None
 
 
 class _LegacyGroup(_Struct):
+    """An `APIGroup`."""
+
     name: str
     versions: list[_Version] | None = None
     preferred_version: _Version | None = None
 
 
 class _Listing(_Struct):
+    """Any reply to `/api` or `/apis`."""
+
     kind: Literal["APIGroupDiscoveryList", "APIGroupList", "APIVersions"]
     items: list[_AggregatedGroup] | None = None
     groups: list[_LegacyGroup] | None = None
@@ -106,6 +124,8 @@ class _Listing(_Struct):
 
 
 class _LegacyResource(_Struct):
+    """An `APIResource`."""
+
     name: str
     singular_name: str = ""
     namespaced: bool = False
@@ -118,6 +138,8 @@ class _LegacyResource(_Struct):
 
 
 class _LegacyResources(_Struct):
+    """An `APIResourceList`."""
+
     group_version: str
     resources: list[_LegacyResource] | None = None
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kubernetes_asyncio import client
-
 from kcache.discovery.documents import Entry, GroupVersion
-from kcache.objects.resources import Resource, model_for, stock_model, version_and_kind
+from kcache.objects.resources import (
+    Resource,
+    generated_name,
+    is_built_in,
+    model_names,
+    version_and_kind,
+)
 
 # Two DNS names and a version fit; anything longer is a mistake, and slow to find neighbours for.
 _MAX_NAME_LENGTH = 600
@@ -29,7 +32,8 @@ class Query:
     word: str
     places: tuple[tuple[str, str | None], ...] = ()
     """The groups, each perhaps with a version, that the name may mean; none for any."""
-    model: type | None = None
+    model: tuple[str, str] | None = None
+    """If a model class was given, its version and kind. `text` is then the class's name."""
     exact: bool = False
     """Whether `word` is a plural as a URL has it, so that no other spelling will do."""
 
@@ -39,17 +43,17 @@ class Query:
 
     def concerns(self, served: GroupVersion) -> bool:
         if self.model is not None:
-            version, kind = version_and_kind(self.model)
-            return (
-                served.version == version and model_for(served.group, version, kind) is self.model
-            )
+            version, kind = self.model
+            is_of_group = self.text in model_names(served.group, version, kind)
+            return served.version == version and is_of_group
         return not self.places or any(
             version in (None, served.version) and self._means(group, served)
             for group, version in self.places
         )
 
     def _means(self, group: str, served: GroupVersion) -> bool:
-        # kubectl completes any group. Here a CRD not yet installed must not match a longer name.
+        # kubectl lets any group be shortened. Only built-in ones may be here, or the name of a CRD
+        # that is not installed yet could match another CRD with a longer group.
         return group == served.group or (
             not self.exact and served.group.startswith(f"{group}.") and tier(served) == BUILT_IN
         )
@@ -57,6 +61,8 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A resource that a name fits."""
+
     served: GroupVersion
     entry: Entry
     is_short: bool = False
@@ -64,6 +70,7 @@ class Match:
     @property
     def resource(self) -> Resource:
         entry = self.entry
+        prefix, names = f"{entry.name}/", (each.name for each in self.served.entries)
         return Resource(
             group=self.served.group,
             version=self.served.version,
@@ -75,6 +82,7 @@ class Match:
             singular=entry.singular_name or entry.kind.lower(),
             short_names=entry.short_names,
             categories=entry.categories,
+            subresources=frozenset(n.removeprefix(prefix) for n in names if n.startswith(prefix)),
         )
 
 
@@ -82,8 +90,8 @@ def parse(name: str | type, api_version: str | None = None) -> Query:
     if isinstance(name, type):
         if api_version is not None:
             raise TypeError(f"{name.__name__} has its own version, so api_version cannot be given")
-        model = stock_model(name)
-        return Query(model.__name__, version_and_kind(model)[1].lower(), model=model)
+        version, kind = version_and_kind(name)
+        return Query(generated_name(name), kind.lower(), model=(version, kind))
     if not isinstance(name, str) or not isinstance(api_version, str | None):
         wrong = api_version if isinstance(name, str) else name
         raise TypeError(
@@ -106,22 +114,13 @@ def parse(name: str | type, api_version: str | None = None) -> Query:
 
 def tier(served: GroupVersion) -> int:
     """Lower tiers win a shared name, so installing a CRD never changes what `pods` means."""
-    return _tier(served.group, served.version)
-
-
-@functools.lru_cache(maxsize=4096)
-def _tier(group: str, version: str) -> int:
-    if not group:
+    if not served.group:
         return CORE
-    if "." in group and not group.endswith(".k8s.io"):
-        return CUSTOM
-    # CRDs and extension servers use `.k8s.io` too, but have no generated API class.
-    prefix = "".join(word.title() for word in group.removesuffix(".k8s.io").split("."))
-    return BUILT_IN if hasattr(client, f"{prefix}Api") else CUSTOM
+    return BUILT_IN if is_built_in(served.group) else CUSTOM
 
 
 def best_matches(query: Query, versions: Iterable[GroupVersion]) -> list[Match]:
-    """The resources with the best claim to a name, each in its most preferred version."""
+    """The resources that fit a name best, each in its most preferred version."""
     found = []
     for served, entry in _entries(filter(query.concerns, versions)):
         if query.exact:
@@ -135,13 +134,13 @@ def best_matches(query: Query, versions: Iterable[GroupVersion]) -> list[Match]:
         elif query.word in entry.short_names and not query.exact and query.model is None:
             found.append(Match(served, entry, is_short=True))
 
-    def claim(match: Match) -> tuple[bool, int, bool]:
+    def rank(match: Match) -> tuple[bool, int, bool]:
         # `plural.group` is what errors suggest, so it must never be ambiguous itself.
         is_full_name = bool(query.places) and match.entry.name == query.word
         return match.is_short, tier(match.served), not is_full_name
 
-    best = min(map(claim, found), default=None)
-    return _preferred(match for match in found if claim(match) == best)
+    best = min(map(rank, found), default=None)
+    return _preferred(match for match in found if rank(match) == best)
 
 
 def everything(versions: Iterable[GroupVersion], category: str | None = None) -> list[Resource]:
@@ -165,7 +164,7 @@ def neighbours(query: Query, versions: Sequence[GroupVersion]) -> list[str]:
     if query.word in owners:
         found = [f"{e.name}.{served.version}.{served.group}" for served, e in owners[query.word]]
     else:
-        # difflib would hold up the event loop, so it sees only the words with the same letters.
+        # difflib is slow, so it is given only the words whose letters are most alike.
         letters = set(query.word)
         alike = heapq.nsmallest(
             _COMPARED_WORDS, owners, key=lambda word: len(letters.symmetric_difference(word))

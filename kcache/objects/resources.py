@@ -1,16 +1,38 @@
-"""The identity of a resource, and which stock model class stands for it."""
+"""The identity of a resource, and the names that generated clients give to its model class."""
 
 from __future__ import annotations
 
-import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
-
-from kubernetes_asyncio import client
 
 _MODEL_NAME = re.compile(
     r"(?P<group>\w*?)(?P<version>V\d+(?:(?:alpha|beta)\d+)?)(?P<kind>[A-Z]\w*)"
+)
+# CRDs and extension servers use `.k8s.io` too, so the suffix alone does not tell.
+_BUILT_IN_GROUPS = frozenset(
+    [
+        "admissionregistration.k8s.io",
+        "apiextensions.k8s.io",
+        "apiregistration.k8s.io",
+        "authentication.k8s.io",
+        "authorization.k8s.io",
+        "certificates.k8s.io",
+        "coordination.k8s.io",
+        "discovery.k8s.io",
+        "events.k8s.io",
+        "flowcontrol.apiserver.k8s.io",
+        "internal.apiserver.k8s.io",
+        "lifecycle.k8s.io",
+        "networking.k8s.io",
+        "node.k8s.io",
+        "rbac.authorization.k8s.io",
+        "resource.k8s.io",
+        "scheduling.k8s.io",
+        "storage.k8s.io",
+        "storagemigration.k8s.io",
+        *("", "apps", "autoscaling", "batch", "policy"),
+    ]
 )
 
 
@@ -27,6 +49,8 @@ class Resource:
     singular: str = ""
     short_names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    subresources: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """Such as `status` and `scale`."""
 
     @property
     def api_version(self) -> str:
@@ -51,36 +75,44 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-@functools.lru_cache(maxsize=1024)
-def model_for(group: str, version: str, kind: str) -> type | None:
-    """The stock model of a built-in kind; None for custom resources and unknown kinds."""
-    if "." in group and not group.endswith(".k8s.io"):
-        return None
-    prefix = "".join(word.title() for word in (group.removesuffix(".k8s.io") or "core").split("."))
-    suffix = version.capitalize()
-    if not hasattr(client, f"{prefix}{suffix}Api"):
-        return None
+def is_built_in(group: str) -> bool:
+    """Whether kube-apiserver itself serves this API group, and not a CRD or an extension server."""
+    return group in _BUILT_IN_GROUPS
+
+
+def model_names(group: str, version: str, kind: str) -> tuple[str, ...]:
+    """The names that a kind's model class may have, best first. Custom resources have none."""
+    if not is_built_in(group):
+        return ()
     # Kinds that two groups share, such as Event, carry their group in the class name.
-    model = getattr(client, prefix + suffix + kind, None) or getattr(client, suffix + kind, None)
-    return model if isinstance(model, type) and hasattr(model, "openapi_types") else None
+    return _class_prefix(group, version) + kind, version.capitalize() + kind
 
 
-def stock_model(model: type) -> type:
-    """The generated class that `model` is, or derives from."""
-    for base in model.__mro__:
-        generated: type | None = getattr(client.models, base.__name__, None)
-        if generated is base:
-            return base
+def api_class_name(group: str, version: str) -> str:
+    """Such as `AppsV1Api`. A library without this class has no models for that group version."""
+    return _class_prefix(group, version) + "Api"
+
+
+def generated_name(model: type) -> str:
+    """The name of the generated class that `model` is, or derives from, in any client library."""
+    for base in reversed(model.__mro__):
+        if _MODEL_NAME.fullmatch(base.__name__):
+            return base.__name__
+    if hasattr(model, "openapi_types"):
+        raise TypeError(f"{model.__name__} is not the model of a resource")
     raise TypeError(
-        f"{model.__name__} is not a kubernetes-asyncio model; name a resource by a model class"
-        " such as V1Pod, or by a string such as 'widgets.example.com'"
+        f"{model.__name__} is not a kubernetes-asyncio model, nor one of the official client; name"
+        " a resource by a model class such as V1Pod, or by a string such as 'widgets.example.com'"
     )
 
 
 def version_and_kind(model: type) -> tuple[str, str]:
     """What a model class's name says of it: `("v1", "Pod")` for V1Pod."""
-    name = stock_model(model).__name__
-    found = _MODEL_NAME.fullmatch(name)
-    if found is None:
-        raise TypeError(f"{name} is not the model of a resource")
+    found = _MODEL_NAME.fullmatch(generated_name(model))
+    assert found is not None
     return found["version"].lower(), found["kind"]
+
+
+def _class_prefix(group: str, version: str) -> str:
+    words = (group.removesuffix(".k8s.io") or "core").split(".")
+    return "".join(word.title() for word in words) + version.capitalize()

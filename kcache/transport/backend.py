@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kcache.transport.messages import Request, Response
 
 Failure = Literal["not_sent", "cut", "timeout", "tls"]
 """Why an attempt got no whole reply: no connection could be made, the connection was lost, one of
 the request's timeouts ran out, or a certificate was refused."""
+
+
+class Route(NamedTuple):
+    """All that decides which server is reached. Named as in the stock `Configuration`."""
+
+    host: str
+    tls_server_name: str | None = None
+    proxy: str | None = None
+    ssl_ca_cert: str | None = None
+    """The path of the certificate authority's file."""
+    other_settings: Hashable = None
+    """What else sets connections apart, such as a client certificate. Discovery ignores it."""
 
 
 class Backend(ABC):
@@ -44,9 +56,9 @@ class Backend(ABC):
         return None
 
     @property
-    def route(self) -> Hashable:
-        """The host and all else that decides which server is reached, such as proxy and CA."""
-        return self.host
+    def route(self) -> Route:
+        """Names the server's file in the discovery cache."""
+        return Route(self.host)
 
     @property
     def identity(self) -> Hashable:

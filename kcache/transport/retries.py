@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import random
 import re
-import ssl
 from collections.abc import Mapping
 from typing import Literal
 
-import aiohttp
-
 from kcache.objects.documents import status_of
-from kcache.transport.messages import Reply, Request
+from kcache.transport.backend import Failure
+from kcache.transport.messages import Request, Response
+from kcache.util.backoff import Backoff
 
-Reason = Literal["overload", "initializing", "server_error", "connection", "credentials"]
+Reason = Literal[
+    "overload", "rate_limit", "initializing", "server_error", "connection", "credentials"
+]
+"""Why a request is sent again. Only `overload` makes the throttle hold other requests back."""
 
 # The apiserver asks for 32 s at most. A proxy's hour would look like a hang.
 _LONGEST_RETRY_AFTER = 120.0
-# So that `Retry-After: 0` makes no hot loop.
-_SHORTEST_DELAY = 0.05
-_JITTER = 0.25
 # Ten tries at a connection span about 15 s, which outlasts an apiserver's restart.
-_CONNECTION_BACKOFF = (0.1, 2.0)
-_REFUSAL_BACKOFF = (0.5, 8.0)
+_AFTER_NO_REPLY = Backoff(0.1, 2.0)
+_AFTER_REFUSAL = Backoff(0.5, 8.0)
+# The server has said how long to wait. This only keeps `Retry-After: 0` from making a hot loop.
+_AFTER_RETRY_AFTER = Backoff(0.05, 0.05)
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
+# What an apiserver says while it, or its watch cache for one resource, starts or stops.
+_NOT_READY = re.compile(rb"\(re\)initializing|apiserver (is shutting down|hasn't been fully init)")
+# The message of a `Status` that only passes on the overload of etcd, or of a server behind a proxy.
+_ONLY_TOO_MANY = re.compile(
+    r"(etcdserver: |the server has received )?too many requests(\W*|.{,30}try again later.*)", re.I
+)
 
 
 def retry_after(headers: Mapping[str, str] | None) -> float | None:
@@ -35,45 +41,48 @@ def retry_after(headers: Mapping[str, str] | None) -> float | None:
     return min(float(text), _LONGEST_RETRY_AFTER) if _SECONDS.fullmatch(text) else None
 
 
-def reason_in_reply(request: Request, reply: Reply) -> Reason | None:
+def reason_in_response(request: Request, response: Response) -> Reason | None:
     """Why this reply is worth another try; None if it is the answer."""
-    if reply.status < 429 or request.is_relayed:
+    if response.status < 429 or request.is_relayed:
         return None
-    asks_again = "Retry-After" in reply.response.headers
-    if reply.status != 429:
-        # A write that met a server error may still have been applied.
-        return "server_error" if reply.status >= 500 and asks_again and request.is_read else None
-    status = status_of(reply.body)
-    if status and request.target and request.target.subresource == "eviction":
-        # Webhooks deny evictions with 429 too, and name no budget.
-        body = (reply.body or b"").lower()
-        if not asks_again or b"disruptionbudget" in body or b"disruption budget" in body:
-            return None
-    return "initializing" if "(re)initializing" in str(status.get("message")) else "overload"
+    if response.status == 429:
+        return _reason_in_429(request, response)
+    # A write that met a server error may still have been applied.
+    is_transient = response.status >= 500 and "Retry-After" in response.headers
+    return "server_error" if is_transient and request.is_read else None
 
 
-def reason_in_error(request: Request, error: Exception) -> Reason | None:
+def reason_in_failure(request: Request, failure: Failure) -> Reason | None:
     """Why an attempt that got no whole reply is worth another; None if it is not, or not safe."""
     # The caller chose the timeouts, and a certificate is no better the second time.
-    lasting = TimeoutError | aiohttp.ClientSSLError | aiohttp.ServerFingerprintMismatch
-    if isinstance(error, lasting) or _is_tls_alert(error.__cause__):
-        return None
-    if isinstance(error, aiohttp.ClientConnectorError):  # Nothing was sent.
-        return "connection"
-    is_lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError)
-    return "connection" if is_lost and request.is_read and not request.is_relayed else None
+    can_repeat = request.is_read and not request.is_relayed
+    return "connection" if failure == "not_sent" or (failure == "cut" and can_repeat) else None
 
 
-def delay_before(retry: int, reply: Reply | None) -> float:
+def delay_before(retry: int, response: Response | None) -> float:
     """Seconds to wait before the retry of this number, counted from 1."""
-    seconds = retry_after(reply.response.headers) if reply else None
-    if seconds is None:
-        first, longest = _REFUSAL_BACKOFF if reply else _CONNECTION_BACKOFF
-        seconds = min(first * 2 ** min(retry - 1, 16), longest)
-    # Only ever later than asked: requests refused together must not return together.
-    return max(seconds, _SHORTEST_DELAY) * random.uniform(1, 1 + _JITTER)
+    if response is None:
+        return _AFTER_NO_REPLY.delay(retry)
+    asked = retry_after(response.headers)
+    if asked is None:
+        return _AFTER_REFUSAL.delay(retry)
+    return _AFTER_RETRY_AFTER.delay(retry, at_least=asked)
 
 
-def _is_tls_alert(error: BaseException | None) -> bool:
-    reason = str(getattr(error, "reason", ""))
-    return isinstance(error, ssl.SSLError) and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason)
+def _reason_in_429(request: Request, response: Response) -> Reason | None:
+    """Priority and fairness, max-in-flight and proxies refuse with text, before any handler runs.
+
+    A `Status` comes from further in (admission, a webhook, a disruption budget), so the server had
+    room for the request, and the refusal says nothing about other requests.
+    """
+    body = response.body or b""
+    status = status_of(body)
+    if status and request.target and request.target.subresource == "eviction":
+        # Webhooks deny evictions with 429 too. They name no budget, and send no Retry-After.
+        names_budget = b"disruptionbudget" in body.lower().replace(b" ", b"")
+        if names_budget or "Retry-After" not in response.headers:
+            return None
+    if _NOT_READY.search(body):
+        return "initializing"
+    message = str(status.get("message") or "")
+    return "rate_limit" if message and not _ONLY_TOO_MANY.fullmatch(message) else "overload"

@@ -10,6 +10,8 @@ from kcache.util.durations import Durations
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RequestStatistics:
+    """What the client has sent, and how long it took."""
+
     total: int
     """Attempts made, retries included."""
     by_method: Mapping[str, Mapping[int, int]]
@@ -22,9 +24,11 @@ class RequestStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RetryStatistics:
+    """How often, and why, requests were sent again."""
+
     total: int
     by_reason: Mapping[str, int]
-    """By `overload`, `initializing`, `server_error`, `connection` or `credentials`."""
+    """By `overload`, `rate_limit`, `initializing`, `server_error`, `connection`, `credentials`."""
     exhausted: int
     """Requests that failed with no retries left."""
     seconds_waited: float
@@ -32,6 +36,8 @@ class RetryStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ThrottleStatistics:
+    """The throttle's present limits, and how much it has held back."""
+
     limit: int | None
     """How many requests may be in flight now; None without a throttle."""
     rate: float | None
@@ -49,6 +55,8 @@ class ThrottleStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WriteCost:
+    """What some writes asked etcd to store."""
+
     writes: int
     bytes: int
     """The size of the requests' bodies, which is what budgets count."""
@@ -58,6 +66,8 @@ class WriteCost:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WriteStatistics:
+    """What the client has written, and how much its budgets have held back."""
+
     total: WriteCost
     """Writes that the server accepted, dry runs and reviews excepted."""
     by_resource: Mapping[str, WriteCost]
@@ -74,6 +84,8 @@ class WriteStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TransportStatistics:
+    """The part of a client's statistics that is about requests to the server."""
+
     requests: RequestStatistics
     retries: RetryStatistics
     throttle: ThrottleStatistics

@@ -1,27 +1,27 @@
-"""The adaptive throttle: its settings, and the queue in which requests take turns."""
+"""The adaptive throttle: its settings, and the queue in which requests wait for their turn."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aiolimiter import AsyncLimiter
-
-from kcache.transport.congestion import Congestion, Slot
-from kcache.transport.messages import Reply, Request
+from kcache.transport.congestion import CongestionControl, Slot
+from kcache.transport.limiters import TokenBucket
+from kcache.transport.messages import Request, Response
 from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
-from kcache.transport.waits import Cause, WaitLog
+from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
+from kcache.util import clock
 from kcache.util.checks import check_burst, check_rate
+from kcache.util.runtime import Runtime, Signal
 
 # Stands in for the size of a connection pool that has none.
 _UNLIMITED = 10_000
-# When nothing has moved for this long, one lease call may pass the limit and the connection pool.
-_LEASE_PATIENCE = 0.25
+# When no request has started for this long, one lease call may pass the limit and the pool.
+_LEASE_DELAY = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,97 +40,107 @@ class Throttle:
         check_burst("burst", self.burst, "qps", self.qps)
 
 
-def bucket(rate: float, burst: int | None) -> AsyncLimiter:
-    size = burst or max(1.0, rate)
-    return AsyncLimiter(size, size / rate)
+class Flow(NamedTuple):
+    """A class of requests with a queue of its own, so that a batch in another cannot starve it."""
 
-
-class _Lane(NamedTuple):
     is_lease: bool
     is_read: bool
     is_retry: bool
     is_budgeted: bool
 
 
-class Gate:
-    """Admits one client's requests. Each lane is served in order, and the lanes in turn."""
+@dataclass(slots=True, eq=False)
+class _Waiter:
+    """A request in a queue."""
 
-    def __init__(self, settings: Throttle, connections: int | None, log: WaitLog) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._settings = settings
-        self._log = log
-        self._congestion = Congestion(connections or _UNLIMITED)
-        self._ceiling = bucket(settings.qps, settings.burst) if settings.qps else None
+    signal: Signal
+    slot: Slot | None = None
+    """Set when it is admitted."""
+    wake_at: float = math.inf
+    """When it must look whether the next request may start. Only one waiter has such a time."""
+
+    async def sleep(self) -> None:
+        wake_at = self.wake_at
+        await self.signal.until(
+            lambda: self.slot is not None or self.wake_at != wake_at, wake_at - clock.now()
+        )
+
+
+class AdmissionQueue:
+    """Admits one client's requests. Each flow is served in order, and the flows in turn.
+
+    A request that ends admits the next. Where only time has to pass, one of the waiters wakes
+    to do so, so the queue needs no task or thread of its own.
+    """
+
+    def __init__(
+        self, settings: Throttle, pool_size: int | None, runtime: Runtime, logger: LongWaitLogger
+    ) -> None:
+        self._qps = settings.qps
+        self._runtime = runtime
+        self._logger = logger
+        self._congestion = CongestionControl(pool_size or _UNLIMITED)
+        self._ceiling = TokenBucket(settings.qps, settings.burst) if settings.qps else None
+        self._is_at_ceiling = False
         # Ordered dicts as queues, since thousands may leave from the middle when they time out.
-        self._lanes: OrderedDict[_Lane, OrderedDict[asyncio.Future[Slot], None]] = OrderedDict()
-        self._counted: OrderedDict[Slot, None] = OrderedDict()
+        self._queues: OrderedDict[Flow, OrderedDict[_Waiter, None]] = OrderedDict()
+        self._timekeeper: _Waiter | None = None
+        self._counted: OrderedDict[Slot, None] = OrderedDict()  # In flight, and not overdue.
         self._in_flight = 0
-        self._at_ceiling: set[Slot] = set()  # Admitted, but yet to pass the limiter.
-        self.spare: Slot | None = None
-        """The lease call that passed the limit. It needs a connection from outside the pool."""
-        self._last_start = float("-inf")
-        self._timer: asyncio.TimerHandle | None = None
+        self._extra_lease: Slot | None = None
+        self._last_start = -math.inf
         self._queued = self._refusals = self._delayed = 0
         self._seconds_waited = 0.0
 
-    async def enter(self, request: Request, *, is_retry: bool, is_budgeted: bool) -> Slot:
+    async def enter(self, request: Request, flow: Flow) -> Slot:
         """Wait for a turn. The slot must be given to `leave`."""
-        began = self._loop.time()
+        now = clock.now()
         if not self._in_flight:
-            self._congestion.wake(began)
-        is_first = not self._lanes and not self._at_ceiling
-        if is_first and self._opens_at(began) == began and self._is_under_ceiling():
-            slot = self._admit(began)
-            await self._pass_ceiling(slot)
+            self._congestion.resume(now)
+        if not self._queues and self._next_start(now) <= now:
+            slot = self._admit(now)
         else:
-            self._queued += 1
-            self._delayed += 1
-            notice = self._log.tell_if_long(self.cause)
-            try:
-                lane = _Lane(request.is_lease, request.is_read, is_retry, is_budgeted)
-                slot = await self._wait(lane)
-                await self._pass_ceiling(slot)
-            finally:
-                notice.cancel()
-                self._queued -= 1
-                self._seconds_waited += self._loop.time() - began
-            slot.started = self._loop.time()
+            slot = await self._wait(flow)
+            slot.started = clock.now()
         target = request.target
         # A list, or the deletion of a collection, takes as long as the collection is large.
         if target and (target.name or request.method == "POST"):
             slot.kind = request.method, target.group, target.plural, target.subresource
         return slot
 
-    def leave(self, slot: Slot, reply: Reply | None, *, is_overload: bool) -> None:
-        now = self._loop.time()
-        if reply and is_overload:
+    def leave(self, slot: Slot, response: Response | None, *, is_overload: bool) -> None:
+        now = clock.now()
+        if response is not None and is_overload:
             self._refusals += 1
-            wait = retry_after(reply.response.headers)
-            self._congestion.refused(slot, self._in_flight, wait, now)
-        elif reply is None or reply.status >= 500:
+            self._congestion.refused(slot, self._in_flight, retry_after(response.headers), now)
+        elif response is None or response.status >= 500:
             self._congestion.abandoned(slot, now)
         else:
-            if not reply.ok:  # Often answered early, which would make every success look slow.
+            if not response.ok:  # Often answered early, which would make every success look slow.
                 slot.kind = None
             self._congestion.accepted(slot, now)
         self._release(slot)
 
+    def exceeds_pool(self, slot: Slot) -> bool:
+        """Whether this is the lease call that passed the limit, and may find the pool full."""
+        return slot is self._extra_lease
+
     def cause(self) -> Cause:
         """Why requests are waiting now."""
         state = self._congestion
-        if not self._is_under_ceiling():
-            return Cause("qps", f"the client's own ceiling of {self._settings.qps:g} a second")
+        if self._is_at_ceiling:
+            return Cause("qps", f"the client's own ceiling of {self._qps:g} a second")
         if state.cause is None:
             return Cause("busy", f"{self._in_flight} requests are in flight", logging.INFO)
         pace = f"{state.rate:.0f} a second" if state.rate else f"{state.limit} at a time"
         return Cause("overload", f"{state.cause}, so the client sends {pace}")
 
     def statistics(self) -> ThrottleStatistics:
-        rates = [rate for rate in (self._congestion.rate, self._settings.qps) if rate]
+        rates = [rate for rate in (self._congestion.rate, self._qps) if rate]
         return ThrottleStatistics(
             limit=self._congestion.limit,
             rate=min(rates, default=None),
-            in_flight=self._in_flight - len(self._at_ceiling),
+            in_flight=self._in_flight,
             queued=self._queued,
             refusals=self._refusals,
             cuts=self._congestion.cuts,
@@ -138,51 +148,99 @@ class Gate:
             seconds_waited=self._seconds_waited,
         )
 
-    async def _wait(self, lane: _Lane) -> Slot:
-        turn: asyncio.Future[Slot] = self._loop.create_future()
-        self._lanes.setdefault(lane, OrderedDict())[turn] = None
-        self._dispatch()
+    async def _wait(self, flow: Flow) -> Slot:
+        waiter, began = _Waiter(self._runtime.signal()), clock.now()
+        self._queues.setdefault(flow, OrderedDict())[waiter] = None
+        self._queued += 1
+        self._delayed += 1
         try:
-            return await turn
-        except asyncio.CancelledError:
-            if turn.done() and not turn.cancelled():  # Cancelled just as its turn came.
-                self._release(turn.result())
-            elif turn in self._lanes.get(lane, ()):
-                del self._lanes[lane][turn]
-                if not self._lanes[lane]:
-                    del self._lanes[lane]
+            self._dispatch()
+            while waiter.slot is None:
+                await waiter.sleep()
+                if clock.now() - began >= LONG_WAIT:
+                    self._logger.log(self.cause())
+                if waiter.slot is None and waiter.wake_at <= clock.now():
+                    waiter.wake_at = math.inf
                     self._dispatch()
-            raise
-
-    async def _pass_ceiling(self, slot: Slot) -> None:
-        if self._ceiling is None:
-            return
-        try:
-            await self._ceiling.acquire()
+            return waiter.slot
         except BaseException:
-            self._release(slot)
+            if waiter.slot is None:
+                self._remove(flow, waiter)
+                self._dispatch()
+            else:  # Cancelled just as its turn came.
+                self._release(waiter.slot)
             raise
-        self._at_ceiling.discard(slot)
-        self._dispatch()
+        finally:
+            self._queued -= 1
+            self._seconds_waited += clock.now() - began
 
-    def _is_held_by_ceiling(self) -> bool:
-        # Only one request may wait in the limiter, whose own queue knows nothing of lanes.
-        return bool(self._at_ceiling) and not self._is_under_ceiling()
+    def _dispatch(self) -> None:
+        """Admit every waiter that may start now, and see to it that the next one will be."""
+        now, next_start = clock.now(), math.inf
+        while self._queues and (next_start := self._next_start(now)) <= now:
+            self._admit_first(next(iter(self._queues)), now)
+        leases = next((flow for flow in self._queues if flow.is_lease), None)
+        if leases is not None and self._extra_lease is None:
+            stalled_at = self._last_start + max(_LEASE_DELAY, self._spacing())
+            lease_start = max(stalled_at, now + self._seconds_until_under_ceiling())
+            if lease_start <= now:
+                self._extra_lease = self._admit_first(leases, now)
+            else:
+                next_start = min(next_start, lease_start)
+        if self._queues:
+            # Even if nothing can start, a long wait has to be logged.
+            self._wake_a_waiter(min(next_start, now + LONG_WAIT))
 
-    def _is_under_ceiling(self) -> bool:
-        return self._ceiling is None or self._ceiling.has_capacity(len(self._at_ceiling) + 1)
+    def _wake_a_waiter(self, moment: float) -> None:
+        if self._timekeeper is None:
+            # The last in a queue stays longest, so the job changes hands least often.
+            self._timekeeper = next(reversed(next(iter(self._queues.values()))))
+        # Never put off: waking too early costs less than a new timer for every reply.
+        if moment < self._timekeeper.wake_at:
+            self._timekeeper.wake_at = moment
+            self._timekeeper.signal.notify()
 
-    def _opens_at(self, now: float) -> float | None:
-        """When the next request may start; None if another has to move on first."""
+    def _next_start(self, now: float) -> float:
+        """When the next request may start; infinite if another has to end first."""
         state = self._congestion
-        if self._is_held_by_ceiling() or self._in_flight >= state.most:
-            return None
-        while len(self._counted) >= state.limit:
-            overdue_at = next(iter(self._counted)).started + state.patience
+        if self._in_flight >= state.most:
+            allowed_at = math.inf
+        else:
+            allowed_at = max(self._under_limit_at(now), self._last_start + self._spacing())
+        under_ceiling_at = now + self._seconds_until_under_ceiling()
+        if max(allowed_at, under_ceiling_at) > now:
+            self._is_at_ceiling = under_ceiling_at > allowed_at
+        return max(allowed_at, under_ceiling_at)
+
+    def _under_limit_at(self, now: float) -> float:
+        while len(self._counted) >= self._congestion.limit:
+            overdue_at = next(iter(self._counted)).started + self._congestion.overdue_after
             if overdue_at > now:
                 return overdue_at
             self._counted.popitem(last=False)
-        return max(now, self._last_start + 1 / state.rate) if state.rate else now
+        return now
+
+    def _spacing(self) -> float:
+        return 1 / self._congestion.rate if self._congestion.rate else 0.0
+
+    def _seconds_until_under_ceiling(self) -> float:
+        return self._ceiling.seconds_until(1) if self._ceiling else 0.0
+
+    def _admit_first(self, flow: Flow, now: float) -> Slot:
+        """Admit the first waiter of a flow, which then goes behind the other flows."""
+        waiter = next(iter(self._queues[flow]))
+        self._queues.move_to_end(flow)
+        self._remove(flow, waiter)
+        waiter.slot = self._admit(now)
+        waiter.signal.notify()
+        return waiter.slot
+
+    def _remove(self, flow: Flow, waiter: _Waiter) -> None:
+        del self._queues[flow][waiter]
+        if not self._queues[flow]:
+            del self._queues[flow]
+        if waiter is self._timekeeper:
+            self._timekeeper = None
 
     def _admit(self, now: float) -> Slot:
         slot = Slot(now, self._congestion.cuts, None)
@@ -190,52 +248,13 @@ class Gate:
         self._in_flight += 1
         self._last_start = now
         if self._ceiling is not None:
-            self._at_ceiling.add(slot)
+            self._ceiling.take(1)
         return slot
 
     def _release(self, slot: Slot) -> None:
         self._counted.pop(slot, None)
         self._in_flight -= 1
-        self._at_ceiling.discard(slot)
-        if self.spare is slot:
-            self.spare = None
-        self._dispatch()
-
-    def _dispatch(self) -> None:
-        now, opens_at = self._loop.time(), None
-        while self._lanes and (opens_at := self._opens_at(now)) == now:
-            self._serve(next(iter(self._lanes)), now)
-        while (lane := self._lane_for_spare()) is not None:
-            due = self._last_start + max(_LEASE_PATIENCE, 1 / (self._congestion.rate or math.inf))
-            if due > now:
-                opens_at = min(due, opens_at or due)
-                break
-            self.spare = self._serve(lane, now)
-        self._set_timer(opens_at if self._lanes else None)
-
-    def _lane_for_spare(self) -> _Lane | None:
-        if self.spare is not None or self._at_ceiling:
-            return None
-        return next((lane for lane in self._lanes if lane.is_lease), None)
-
-    def _serve(self, lane: _Lane, now: float) -> Slot | None:
-        """Admit the first in a lane, which then goes behind the other lanes."""
-        waiting = self._lanes.pop(lane)
-        turn, _ = waiting.popitem(last=False)
-        if waiting:
-            self._lanes[lane] = waiting
-        if turn.cancelled():
-            return None
-        turn.set_result(slot := self._admit(now))
-        return slot
-
-    def _set_timer(self, moment: float | None) -> None:
-        if self._timer is not None:
-            if moment is not None and self._timer.when() <= moment:
-                return  # An early look costs less than a new timer for every reply.
-            self._timer.cancel()
-        self._timer = None if moment is None else self._loop.call_at(moment, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self._dispatch()
+        if slot is self._extra_lease:
+            self._extra_lease = None
+        if self._queues:
+            self._dispatch()

@@ -2,250 +2,285 @@
 
 from __future__ import annotations
 
-import asyncio
-import copy
 import dataclasses
+import io
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NoReturn
 
-import aiohttp
-
-from kcache.errors import UsageError
+from kcache.errors import ResponseTooLargeError, UsageError
 from kcache.objects.paths import parse_path
-from kcache.transport.accounts import Account, Budgets, Resolve
-from kcache.transport.budgets import WriteBudget
-from kcache.transport.buffers import read_and_rewind
+from kcache.transport.backend import Backend
+from kcache.transport.budget_queues import BudgetQueues
+from kcache.transport.budget_scopes import Resolve, Scopes
+from kcache.transport.budgets import CreateLimiter, WriteBudget
+from kcache.transport.calls import Call, summary
 from kcache.transport.congestion import Slot
-from kcache.transport.connections import Connections
-from kcache.transport.credentials import credential_headers, renew_rejected, tls_identity
-from kcache.transport.ledger import Ledger, stored_size
-from kcache.transport.messages import Reply, Request
-from kcache.transport.retries import Reason, delay_before, reason_in_error, reason_in_reply
+from kcache.transport.counters import Counters
+from kcache.transport.messages import Request, Response
+from kcache.transport.retries import Reason, delay_before, reason_in_failure, reason_in_response
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
-from kcache.transport.throttle import Gate, Throttle
-from kcache.transport.waits import LONG_WAIT, Bounds, Cause, WaitLog
-from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
+from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
+from kcache.util import clock
+from kcache.util.runtime import Runtime, Timeout
 
+# The backend has a timer for the same deadline, and timers can be this much early.
+_TIMER_ERROR = 0.02
 _NO_THROTTLE = ThrottleStatistics(
     limit=None, rate=None, in_flight=0, queued=0, refusals=0, cuts=0, delayed=0, seconds_waited=0.0
 )
 
 
-@dataclasses.dataclass(slots=True, repr=False)
-class _Call:
-    """One request on its way through its attempts."""
-
-    request: Request
-    bounds: Bounds
-    began: float
-    size: int | None
-    accounts: tuple[Account, ...] = ()
-    attempts: int = 0
-    credentials: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    identity: Hashable = None
-    doing: str | Callable[[], str] = "waiting for discovery"
-
-    def describe(self) -> str:
-        return f"{self.request} was {self.doing() if callable(self.doing) else self.doing}"
-
-
 class Transport:
+    """The one way from a client to its server, for the program's requests and kcache's own."""
+
     def __init__(
         self,
-        connections: Connections,
-        tasks: AsyncioRuntime,
-        default_headers: Mapping[str, str],
+        backend: Backend,
+        runtime: Runtime,
         *,
         retries: int = 10,
         throttle: Throttle | None = None,
-        write_budgets: Sequence[WriteBudget] = (),
+        write_budgets: Sequence[WriteBudget | CreateLimiter] = (),
     ) -> None:
-        self.connections = connections
-        self.tasks = tasks
+        self.backend = backend
         self.resolve: Resolve | None = None
-        """Finds the resources that budgets name. Discovery lies above this layer."""
-        self._default_headers = default_headers
+        """Finds the resources that budgets name. Set later, as discovery needs a transport."""
+        self._runtime = runtime
         self._retries = retries
-        self._log = WaitLog(tasks.loop)
-        pool_size = connections.configuration.connection_pool_maxsize
-        self._gate = Gate(throttle, pool_size, self._log) if throttle else None
-        self._budgets = Budgets(write_budgets, self._log)
-        self._ledger = Ledger()
-        self._deadlines: dict[asyncio.Timeout, None] = {}
+        self._logger = logger = LongWaitLogger()
+        self._throttle = throttle and AdmissionQueue(throttle, backend.pool_size, runtime, logger)
+        self._scopes = Scopes(write_budgets, runtime)
+        self._budgets = BudgetQueues(self._scopes.all, runtime, logger)
+        self._counters = Counters()
+        self._deadlines: dict[Timeout, None] = {}
         self._closed = False
 
-    @property
-    def host(self) -> str:
-        return str(self.connections.configuration.host)
-
     async def get(
-        self, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
-    ) -> Reply:
-        """A read on kcache's own behalf. `options` are fields of Request."""
-        headers = {**self._default_headers, "Accept": "application/json", **(headers or {})}
-        request = Request(
-            method="GET", url=self.host + path, target=parse_path(path), headers=headers, **options
+        self, path: str, *, headers: Mapping[str, str] | None = None, **fields: Any
+    ) -> Response:
+        """A read on kcache's own behalf. `fields` are those of Request."""
+        headers = {**self.backend.default_headers, "Accept": "application/json", **(headers or {})}
+        url, target = self.backend.host + path, parse_path(path)
+        return await self.send(
+            Request(method="GET", url=url, target=target, headers=headers, **fields)
         )
-        return await self.send(request)
 
-    async def send(self, request: Request) -> Reply:
-        """The server's last reply, whatever its status. Raises only if there was none."""
-        self.tasks.check_caller()
+    async def send(self, request: Request, backend: Backend | None = None) -> Response:
+        """The server's last reply, whatever its status. Raises only if there was none.
+
+        With another `backend`, the request uses its connections and credentials, and still counts
+        against this transport's throttle and budgets.
+        """
+        self._runtime.check_caller()
         if self._closed:
             raise UsageError("this kcache.ApiClient is closed")
-        bounds = Bounds.of(request.timeout)
-        call = _Call(request, bounds, self.tasks.loop.time(), stored_size(request))
-        # Every call has a deadline, if only so that `close` can bring it forward.
-        deadline = asyncio.timeout(bounds.total)
+        call, response = Call(request, backend or self.backend), None
         try:
-            async with deadline:
-                self._deadlines[deadline] = None
-                return await self._send(call)
-        except (TimeoutError, aiohttp.ClientError) as error:
-            if self._closed:
-                raise UsageError(f"this kcache.ApiClient closed while {call.describe()}") from None
-            if deadline.expired():
-                message = f"timed out after {bounds.total:g} s, while {call.describe()}"
-                raise TimeoutError(message) from error
-            raise
+            response = await self._send_in_time(call)
+            return response
         finally:
-            self._deadlines.pop(deadline, None)
+            for limiter in call.admitted_by:
+                limiter.finished(request, response)
 
     def statistics(self) -> TransportStatistics:
         return TransportStatistics(
-            requests=self._ledger.request_statistics(),
-            retries=self._ledger.retry_statistics(),
-            throttle=self._gate.statistics() if self._gate else _NO_THROTTLE,
-            writes=self._ledger.write_statistics(self._budgets),
+            requests=self._counters.request_statistics(),
+            retries=self._counters.retry_statistics(),
+            throttle=self._throttle.statistics() if self._throttle else _NO_THROTTLE,
+            writes=self._counters.write_statistics(self._budgets),
         )
 
     async def close(self) -> None:
-        """End every call with UsageError, and close the connections."""
+        """End every call with UsageError, and close the backend."""
         self._closed = True
         for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(self.tasks.loop.time())
-        await self.connections.close()
+            deadline.expire()
+        await self.backend.close()
 
-    async def _send(self, call: _Call) -> Reply:
+    async def _send_in_time(self, call: Call) -> Response:
+        total = call.request.timeouts.total
+        try:
+            # Even a call with no timeout has a deadline, so that `close` can bring it forward.
+            async with self._runtime.timeout(total) as deadline:
+                self._deadlines[deadline] = None
+                try:
+                    return await self._send_with_retries(call)
+                finally:
+                    del self._deadlines[deadline]
+        except Exception as error:
+            failure = "timeout" if deadline.expired() else call.backend.classify(error)
+            if self._closed and failure is not None:
+                raise _closed_error(call) from None
+            is_total = deadline.expired() or call.time_left < _TIMER_ERROR
+            if failure == "timeout" and is_total and total is not None:
+                _time_out(call, "total", total, error)
+            raise
+
+    async def _send_with_retries(self, call: Call) -> Response:
         request = call.request
         allowed = self._retries if request.retries is None else min(request.retries, self._retries)
         retries, may_renew = 0, request.own_credentials
         while True:
-            arrived = self.tasks.loop.time()
-            slot = await self._wait_for_turn(call)
-            self._ledger.note_wait(request, self.tasks.loop.time() - arrived)
-            outcome, reason = await self._attempt(call, slot)
-            if may_renew and isinstance(outcome, Reply) and outcome.status == 401:
-                may_renew, call.doing = False, "renewing its credentials"
-                configuration = self.connections.configuration
-                if await renew_rejected(configuration, call.credentials, call.identity):
-                    self._ledger.retries["credentials"] += 1
+            outcome, reason = await self._attempt(call, await self._wait_for_turn(call))
+            if may_renew and isinstance(outcome, Response) and outcome.status == 401:
+                may_renew, call.last_failure = False, outcome
+                call.doing = "renewing its credentials"
+                if await call.backend.renew(outcome):
+                    self._counters.retries["credentials"] += 1
                     continue
             if reason is None or retries >= allowed:
-                self._ledger.exhausted += reason is not None
+                self._counters.exhausted += reason is not None
                 if isinstance(outcome, Exception):
-                    raise outcome
+                    _raise_failure(call, outcome)
                 return outcome
             retries += 1
+            call.last_failure = outcome
             await self._back_off(call, retries, reason, outcome)
 
-    async def _wait_for_turn(self, call: _Call) -> Slot | None:
-        if call.bounds.queueing is None:
-            return await self._queue(call)
-        try:
-            async with asyncio.timeout(call.bounds.queueing):
-                return await self._queue(call)
-        except TimeoutError as error:
-            message = f"timed out after {call.bounds.queueing:g} s, while {call.describe()}"
-            raise aiohttp.ConnectionTimeoutError(message) from error
+    async def _wait_for_turn(self, call: Call) -> Slot | None:
+        began, limit = clock.now(), call.queue_limit
+        if limit is None:
+            slot = await self._pass_budgets_and_throttle(call)
+        else:
+            try:
+                async with self._runtime.timeout(limit) as deadline:
+                    slot = await self._pass_budgets_and_throttle(call)
+            except TimeoutError as error:
+                if deadline.expired():
+                    _time_out(call, "connect", limit, error)
+                raise
+        self._counters.note_wait(call.request, clock.now() - began)
+        return slot
 
-    async def _queue(self, call: _Call) -> Slot | None:
-        if self._budgets.accounts and call.size is not None and not call.attempts:
-            call.accounts = await self._budgets.covering(call.request, self.resolve)
-        if not call.accounts:
-            return await self._enter_gate(call)
-        call.doing = lambda: "waiting for " + " and ".join(str(a.budget) for a in call.accounts)
-        async with self._budgets.turn(call.accounts, call.size or 0, is_retry=call.attempts > 0):
-            return await self._enter_gate(call)
+    async def _pass_budgets_and_throttle(self, call: Call) -> Slot | None:
+        size, is_retry = call.stored_size, call.attempts > 0
+        if self._scopes.all and size is not None and not is_retry:
+            for scope in await self._scopes.covering(call.request, self.resolve):
+                if isinstance(limiter := scope.budget, CreateLimiter):
+                    call.doing = f"waiting for {limiter}"
+                    await self._budgets.admit(scope, limiter, call.request)
+                    call.admitted_by.append(limiter)
+                else:
+                    call.budgets += (scope,)
+        if not (budgets := call.budgets):
+            return await self._pass_throttle(call)
+        call.doing = lambda: "waiting for " + " and ".join(str(each.budget) for each in budgets)
+        async with self._budgets.turn(budgets, size or 0, is_retry=is_retry):
+            return await self._pass_throttle(call)
 
-    async def _enter_gate(self, call: _Call) -> Slot | None:
-        request, gate = call.request, self._gate
-        if gate is None or not request.throttled or request.streaming or request.is_relayed:
+    async def _pass_throttle(self, call: Call) -> Slot | None:
+        request, throttle = call.request, self._throttle
+        if throttle is None or not request.throttled or request.streaming or request.is_relayed:
             return None
-        call.doing = lambda: f"queued in the client: {gate.cause().text}"
-        return await gate.enter(
-            request, is_retry=call.attempts > 0, is_budgeted=bool(call.accounts)
-        )
+        call.doing = lambda: f"queued in the client: {throttle.cause().text}"
+        flow = Flow(request.is_lease, request.is_read, call.attempts > 0, bool(call.budgets))
+        return await throttle.enter(request, flow)
 
     async def _attempt(
-        self, call: _Call, slot: Slot | None
-    ) -> tuple[Reply | Exception, Reason | None]:
+        self, call: Call, slot: Slot | None
+    ) -> tuple[Response | Exception, Reason | None]:
         """Send once. Gives what came of it, and a reason if that deserves another try."""
-        request, configuration = call.request, self.connections.configuration
-        reply, reason = None, None
+        request, throttle = call.request, self._throttle
+        response, reason = None, None
         try:
             # Only now, as a token can expire while a request queues.
-            if request.own_credentials:
-                call.doing = "waiting for credentials"
-                call.credentials = await credential_headers(configuration)
+            call.doing = "waiting for credentials"
+            credentials = await call.backend.credentials() if request.own_credentials else {}
             if self._closed:
-                raise TimeoutError
-            call.identity = tls_identity(configuration)
-            call.doing = "waiting for the server's reply"
-            call.attempts += 1
-            began = self.tasks.loop.time()
+                raise _closed_error(call)
+            sent = call.request_with_time_left()
+            if throttle and slot and throttle.exceeds_pool(slot):
+                sent = dataclasses.replace(sent, streaming=True)
             try:
-                headers = {**request.headers, **call.credentials}
-                sent = self._with_time_left(call)
-                if slot is not None and self._gate is not None and slot is self._gate.spare:
-                    sent = dataclasses.replace(sent, streaming=True)
-                response = await self.connections.open(sent, headers)
-                wanted = request.buffered or response.status >= 400
-                reply = Reply(response, await read_and_rewind(response) if wanted else None)
-                reason = reason_in_reply(request, reply)
-            except aiohttp.ClientError as error:
-                return error, reason_in_error(request, error)
-            finally:
-                seconds = self.tasks.loop.time() - began
-                self._ledger.note_attempt(request, reply.status if reply else 0, seconds)
+                response = await self._exchange(call, sent, credentials)
+            except Exception as error:
+                if (failure := call.backend.classify(error)) is None:
+                    raise
+                return error, reason_in_failure(request, failure)
+            reason = reason_in_response(request, response)
+            return response, reason
         finally:
-            if slot is not None and self._gate is not None:
-                self._gate.leave(slot, reply, is_overload=reason == "overload")
-        if call.size is not None and reply.ok:
-            self._ledger.note_write(request, call.size, reply)
-        return reply, reason
+            if throttle and slot:
+                throttle.leave(slot, response, is_overload=reason == "overload")
 
-    def _with_time_left(self, call: _Call) -> Request:
-        """The caller reads an unbuffered body later, when only aiohttp's timer still runs."""
-        request, total = call.request, call.bounds.total
-        if request.buffered or total is None:
-            return request
-        timeout: Any = max(total - (self.tasks.loop.time() - call.began), 0.001)
-        if isinstance(request.timeout, aiohttp.ClientTimeout):
-            # A frozen class of attrs or of dataclasses, depending on aiohttp's version.
-            left, timeout = timeout, copy.copy(request.timeout)
-            object.__setattr__(timeout, "total", left)
-        return dataclasses.replace(request, timeout=timeout)
+    async def _exchange(
+        self, call: Call, sent: Request, credentials: Mapping[str, str]
+    ) -> Response:
+        call.doing = "waiting for the server's reply"
+        call.attempts += 1
+        began, status = clock.now(), 0
+        try:
+            response = await call.backend.send(sent, credentials)
+            if sent.buffered or response.status >= 400:
+                await _read_body(sent, response)
+            status = response.status
+        finally:
+            self._counters.note_attempt(call.request, status, clock.now() - began)
+        response.attempts = call.attempts
+        if call.stored_size is not None and response.ok:
+            self._counters.note_write(call.request, call.stored_size, response)
+        return response
 
     async def _back_off(
-        self, call: _Call, retry: int, reason: Reason, outcome: Reply | Exception
+        self, call: Call, retry: int, reason: Reason, failure: Response | Exception
     ) -> None:
-        reply = outcome if isinstance(outcome, Reply) else None
-        delay = delay_before(retry, reply)
-        failure = f"the server answered {reply.status}" if reply else type(outcome).__name__
-        call.doing = f"waiting {delay:.1f} s to be retried: {failure}"
+        response = failure if isinstance(failure, Response) else None
+        delay = delay_before(retry, response)
+        call.doing = f"waiting {delay:.1f} s to be retried"
         if delay >= LONG_WAIT:
             level = logging.INFO if reason == "initializing" else logging.WARNING
-            self._log.tell(Cause(reason, call.describe().replace(" was ", " is ", 1), level))
-        began, window = self.tasks.loop.time(), call.bounds.retrying
+            text = f"{call.request} is {call.doing}: {summary(failure)}"
+            self._logger.log(Cause(reason, text, level))
+        began, limit = clock.now(), call.retry_limit
         try:
-            if window is not None and began + delay > call.began + window:
-                await asyncio.sleep(call.began + window - began)
-                message = f"timed out after {window:g} s, while {call.describe()}"
-                raise aiohttp.ServerTimeoutError(message)
-            await asyncio.sleep(delay)
+            if limit is not None and began + delay > call.began + limit:
+                await self._runtime.sleep(max(0, call.began + limit - began))
+                _time_out(call, "read" if response else "connect", limit)
+            await self._runtime.sleep(delay)
         finally:
-            self._ledger.seconds_before_retries += self.tasks.loop.time() - began
-        self._ledger.retries[reason] += 1
+            self._counters.seconds_before_retries += clock.now() - began
+        self._counters.retries[reason] += 1
+
+
+async def _read_body(request: Request, response: Response) -> None:
+    stream = response.stream
+    if stream is None or response.body is not None:
+        return
+    # Grown in place: joining the chunks would hold a large list twice over.
+    buffer = io.BytesIO()
+    try:
+        while chunk := await stream.read():
+            buffer.write(chunk)
+            if request.max_bytes is not None and buffer.tell() > request.max_bytes:
+                raise ResponseTooLargeError(
+                    f"the reply to {request} is larger than the limit of {request.max_bytes} bytes"
+                )
+    except BaseException:
+        stream.close()
+        raise
+    response.body = body = buffer.getvalue()
+    stream.rewind(body)
+
+
+def _time_out(
+    call: Call,
+    limit: Literal["total", "connect", "read"],
+    seconds: float,
+    error: Exception | None = None,
+) -> NoReturn:
+    message = f"timed out after {seconds:g} s, while {call.describe()}"
+    raise call.backend.timeout_error(limit, message) from call.last_error() or error
+
+
+def _raise_failure(call: Call, error: Exception) -> NoReturn:
+    """Raise the library's own error. A timeout also tells of the attempts before it."""
+    if call.last_failure is None or call.backend.classify(error) != "timeout":
+        raise error
+    error.args = (f"{str(error) or 'timed out'}, while {call.describe()}",)
+    raise error from call.last_error()
+
+
+def _closed_error(call: Call) -> UsageError:
+    return UsageError(f"this kcache.ApiClient closed while {call.describe()}")

@@ -7,13 +7,17 @@ import zlib
 from urllib.parse import urlsplit
 
 from kcache import Discovery, Throttle
+from kcache.util.asyncio_runtime import AsyncioRuntime
 from tests.transport.simulation import connected, response
 
 FORMATS = ["v2", "v2beta1", "legacy"]
 
 
 class Server:
-    def __init__(self, format="v2"):
+    """Serves discovery. `sleep` is that of the runtime under test."""
+
+    def __init__(self, format="v2", sleep=asyncio.sleep):
+        self.sleep = sleep
         self.format = format
         self.apis = {}
         self.broken = set()
@@ -66,7 +70,7 @@ class Server:
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
-            await asyncio.sleep(3600 if path in self.hanging else 0.002)
+            await self.sleep(3600 if path in self.hanging else 0.002)
         finally:
             self.in_flight -= 1
         return reply
@@ -120,8 +124,11 @@ class Server:
 
 
 @contextlib.asynccontextmanager
-async def discovering(server, folder=None, **configuration):
+async def discovering(server, folder=None, **route):
+    """A Discovery of this server. `server.backend` is what leads there."""
+    runtime = AsyncioRuntime()
     # A ceiling so low that any request held by it would show.
-    async with connected(server, throttle=Throttle(qps=0.001)) as (transport, _):
-        vars(transport.connections.configuration).update(configuration)
-        yield Discovery(transport, cache_folder=folder)
+    async with connected(server, runtime, throttle=Throttle(qps=0.001)) as (transport, _):
+        server.backend = transport.backend
+        server.backend.settings.update(route)
+        yield Discovery(transport, runtime, cache_folder=folder)

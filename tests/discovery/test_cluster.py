@@ -10,7 +10,7 @@ from kubernetes_asyncio.dynamic import DynamicClient
 from kubernetes_asyncio.dynamic.exceptions import ResourceNotFoundError
 
 import kcache
-from kcache.objects.resources import model_for
+from kcache.adapters.models import codec_for
 from tests.discovery.crds import definition
 
 
@@ -88,6 +88,7 @@ async def test_documents_equal_the_servers(api, stock, group):
 @pytest.mark.since(27, "aggregated discovery")
 async def test_every_model_resolves_to_its_resource(api):
     resources = await api.discovery.resources()
+    model_for = codec_for(client).model_for
     models = {model_for(r.group, r.version, r.kind): r for r in resources}
     models.pop(None, None)
     assert {client.V1Pod, client.CoreV1Event, client.V1CustomResourceDefinition} <= set(models)

@@ -69,7 +69,7 @@ async def test_a_client_that_moves_to_another_server_starts_afresh():
     server = Server()
     async with discovering(server) as discovery:
         await discovery.resolve("wd")
-        discovery._transport.connections.configuration.host = "https://other.invalid"
+        server.backend.settings["host"] = "https://other.invalid"
         await discovery.resolve("wd")
     assert server.seen == COLD * 2
 

@@ -114,10 +114,10 @@ async def test_a_model_never_means_a_crd_of_the_same_kind():
 @simulated
 async def test_a_place_in_a_url_is_exact():
     async with discovering(Server()) as discovery:
-        assert (await discovery._find("metrics.k8s.io", "v1beta1", "pods")).kind == "PodMetrics"
+        assert (await discovery.find("metrics.k8s.io", "v1beta1", "pods")).kind == "PodMetrics"
         for place in [("", "v1", "pod"), ("", "v1", "Pods"), ("networking", "v1", "ingresses")]:
             with pytest.raises(kcache.UnknownResourceError):
-                await discovery._find(*place)
+                await discovery.find(*place)
 
 
 @given(st.lists(st.sampled_from([".", "/", "..", "?", "%", "v1", "apps", "pods", "İ", "\n"])))

@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import aiohttp
 import pytest
 
 import kcache
@@ -22,7 +21,7 @@ async def is_known(discovery, name):
 
 
 def lose_connection(path):
-    raise aiohttp.ServerDisconnectedError
+    raise ConnectionResetError("Server disconnected")
 
 
 @pytest.mark.parametrize("format", ["v2", "v2beta1"])
@@ -107,7 +106,7 @@ async def test_a_deleted_crd_goes_though_the_server_lags_behind_the_write(format
     server = Server(format)
     async with discovering(server) as discovery:
         assert await is_known(discovery, "gadgets.other.io")
-        discovery._invalidate()
+        discovery.invalidate()
         assert await is_known(discovery, "gadgets.other.io")
         del server.apis["other.io/v1"]
         await asyncio.sleep(0.3)
@@ -181,7 +180,7 @@ async def test_a_failure_is_never_taken_for_absence(fault, status, words):
         with pytest.raises(kcache.ApiError, match=words) as caught:
             await discovery.resolve("pods")
         assert caught.value.status == status
-        assert await discovery._document("/apis") is None
+        assert await discovery.document("/apis") is None
         server.fault = None
         await discovery.resolve("pods")
         server.fault = fault
@@ -227,21 +226,14 @@ async def test_closing_ends_those_who_wait(path):
 
 
 @pytest.mark.parametrize(
-    ("version", "minor"),
-    [
-        ({"minor": "31+"}, 31),
-        ({"minor": "", "gitVersion": "v1.29.4-k3s1"}, 29),
-        ({"minor": "34", "emulationMinor": "32"}, 32),
-        ({}, None),
-        (b"<html>", None),
-    ],
+    ("version", "document"), [({"minor": "31+"}, b'{"minor": "31+"}'), (b"<html>", None)]
 )
 @simulated
-async def test_the_servers_minor_version_is_asked_once(version, minor):
+async def test_the_servers_version_is_asked_once(version, document):
     server = Server()
     server.version = version
     async with discovering(server) as discovery:
-        assert [await discovery._server_minor() for _ in range(3)] == [minor] * 3
+        assert [await discovery.document("/version") for _ in range(3)] == [document] * 3
     assert server.paths == ["/version"]
 
 
@@ -252,9 +244,9 @@ async def test_documents_show_every_change_however_often_they_are_asked_for(form
     async with discovering(server) as discovery:
         for number in range(10):
             server.add("new.io/v1", f"Thing{number}")
-            groups = json.loads(await discovery._document("/apis"))["groups"]
+            groups = json.loads(await discovery.document("/apis"))["groups"]
             assert groups[-1]["preferredVersion"] == {"groupVersion": "new.io/v1", "version": "v1"}
-            listed = json.loads(await discovery._document("/apis/new.io/v1/"))["resources"]
+            listed = json.loads(await discovery.document("/apis/new.io/v1/"))["resources"]
             assert listed[-1]["kind"] == f"Thing{number}"
         for path in ["/apis/absent.io/v1", "/healthz", "/openapi/v3"]:
-            assert await discovery._document(path) is None
+            assert await discovery.document(path) is None

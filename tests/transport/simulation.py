@@ -7,14 +7,16 @@ import json
 import random
 import selectors
 from types import SimpleNamespace
+from unittest import mock
 
-from kubernetes_asyncio.client import Configuration
 from multidict import CIMultiDict
 
 from kcache.objects.paths import parse_path
-from kcache.transport.buffers import stream_of
-from kcache.transport.messages import Request
+from kcache.transport.backend import Backend, Route
+from kcache.transport.messages import Request, Response, Stream
+from kcache.transport.timeouts import Timeouts
 from kcache.transport.transport import Transport
+from kcache.util import clock
 from kcache.util.asyncio_runtime import AsyncioRuntime
 
 HOST = "https://simulated.invalid"
@@ -59,7 +61,7 @@ def simulated(test):
     def run(*arguments, **options):
         random.seed(0)
         loop = VirtualLoop()
-        with contextlib.closing(loop):
+        with contextlib.closing(loop), mock.patch.object(clock, "now", loop.time):
             loop.run_until_complete(checked(*arguments, **options))
 
     return run
@@ -86,15 +88,28 @@ async def busy_loop(seconds):
         await asyncio.wait([task])
 
 
+class Body(Stream):
+    """A body that arrives in small pieces."""
+
+    def __init__(self, data):
+        self.unread = data
+        self.is_closed = False
+
+    async def read(self):
+        chunk, self.unread = self.unread[:4096], self.unread[4096:]
+        return chunk
+
+    def close(self):
+        self.is_closed = True
+
+    def rewind(self, body):
+        self.unread = body
+
+
 def response(status=200, body=b"{}", headers=None):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return SimpleNamespace(
-        status=status,
-        headers=CIMultiDict(headers or {}),
-        content=stream_of(data),
-        content_length=len(data),
-        close=lambda: None,
-    )
+    headers = CIMultiDict({"Content-Length": str(len(data)), **(headers or {})})
+    return Response(status, headers, stream=Body(data))
 
 
 def too_many(retry_after="1"):
@@ -108,7 +123,8 @@ def status(code, message, *, cause=None, headers=None):
     return response(code, {"kind": "Status", "message": message, "details": details}, headers)
 
 
-def request(method="POST", path=PODS, **fields):
+def request(method="POST", path=PODS, timeout=None, **fields):
+    fields["timeouts"] = timeout if isinstance(timeout, Timeouts) else Timeouts.parse(timeout)
     return Request(method=method, url=HOST + path, target=parse_path(path), **fields)
 
 
@@ -117,35 +133,62 @@ async def healthy(request):
     return response()
 
 
-class Wire:
-    """Stands in for Connections. `serve` takes a Request and gives a response."""
+class ConnectTimeoutError(TimeoutError):
+    """What the simulated library raises when the `connect` timeout runs out."""
+
+
+class Wire(Backend):
+    """A backend whose server is `serve`, which takes a Request and gives a Response."""
 
     def __init__(self, serve):
-        self.configuration = Configuration(host=HOST)
+        self.settings = {"host": HOST}
+        self.token = None
         self.serve = serve
         self.sent = []
 
-    async def open(self, request, headers):
-        path = request.url.removeprefix(self.configuration.host)
-        sent = SimpleNamespace(at=now(), path=path, request=request, headers=headers, status=None)
+    @property
+    def host(self):
+        return self.settings["host"]
+
+    @property
+    def route(self):
+        return Route(**self.settings)
+
+    @property
+    def pool_size(self):
+        return 100
+
+    async def credentials(self):
+        return {} if self.token is None else {"authorization": self.token}
+
+    async def renew(self, rejected):
+        return self.sent[-1].headers != await self.credentials()
+
+    async def send(self, request, credentials):
+        path = request.url.removeprefix(self.host)
+        sent = SimpleNamespace(at=clock.now(), path=path, request=request, headers=credentials)
+        sent.status = None
         self.sent.append(sent)
         reply = await self.serve(request)
         sent.status = reply.status
         return reply
 
-    async def close(self):
-        pass
+    def classify(self, error):
+        return "not_sent" if isinstance(error, ConnectionRefusedError) else super().classify(error)
+
+    def timeout_error(self, limit, message):
+        return ConnectTimeoutError(message) if limit == "connect" else TimeoutError(message)
 
 
 @contextlib.asynccontextmanager
-async def connected(serve=healthy, **options):
+async def connected(serve=healthy, runtime=None, **options):
     """A transport, and the list of all that it sends."""
-    wire = Wire(serve)
-    transport = Transport(wire, AsyncioRuntime(), {}, **options)
+    wire, runtime = Wire(serve), runtime or AsyncioRuntime()
+    transport = Transport(wire, runtime, **options)
     try:
         yield transport, wire.sent
     finally:
-        await transport.tasks.close()
+        await runtime.close()
         await transport.close()
 
 

@@ -12,6 +12,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Node, V1Pod
 import kcache
 from kcache import Throttle, WriteBudget
 from kcache.discovery.discovery import Discovery
+from kcache.util.asyncio_runtime import AsyncioRuntime
 from tests.discovery.server import Server
 from tests.transport.simulation import (
     LEASE,
@@ -43,8 +44,9 @@ async def budgeted(*budgets, server=None, serve=None, throttle=None):
         return await serve(request) if serve else response()
 
     options = {"write_budgets": budgets, "throttle": throttle or Throttle()}
-    async with connected(route, **options) as (transport, _):
-        transport.resolve = Discovery(transport, cache_folder=None).resolve
+    runtime = AsyncioRuntime()
+    async with connected(route, runtime, **options) as (transport, _):
+        transport.resolve = Discovery(transport, runtime, cache_folder=None).resolve
         yield transport, sent
 
 
@@ -258,7 +260,7 @@ async def test_accepted_writes_are_counted_by_resource_and_namespace():
 
 
 @simulated
-async def test_the_accounts_are_bounded():
+async def test_the_tables_of_writes_are_bounded():
     async with budgeted() as (transport, _):
         for number in range(1100):
             await transport.send(request(path=f"/api/v1/namespaces/n{number}/pods"))

@@ -11,6 +11,7 @@ from kubernetes_asyncio import client
 
 import kcache
 from kcache.transport.retries import retry_after
+from kcache.transport.timeouts import Timeouts
 from tests.transport.simulation import (
     PODS,
     connected,
@@ -83,7 +84,7 @@ async def test_which_replies_are_retried(method, path, failure, reason):
         reply = await transport.send(request(method, path, buffered=False))
         counts = transport.statistics()
     assert (reply.ok, len(sent)) == ((True, 2) if reason else (False, 1))
-    assert reply.ok or reply.body == await reply.response.content.read() != b""
+    assert reply.ok or reply.body == await reply.stream.read() != b""
     assert counts.retries.by_reason == ({reason: 1} if reason else {})
     assert counts.throttle.cuts == counts.throttle.refusals == (reason == "overload")
 
@@ -125,9 +126,9 @@ async def test_the_lower_retry_limit_holds(own, asked, attempts):
     ("timeout", "seconds"),
     [
         (5, 5),
-        (aiohttp.ClientTimeout(total=5), 5),
+        (Timeouts(total=5, connect=1, read=1), 5),
         ((1, 4), 5),
-        (aiohttp.ClientTimeout(sock_read=3), 3),
+        (Timeouts(read=3), 3),
     ],
 )
 @simulated
@@ -138,14 +139,14 @@ async def test_the_timeout_covers_every_attempt(timeout, seconds):
     assert now() == pytest.approx(seconds)
 
 
-@pytest.mark.parametrize("timeout", [10, aiohttp.ClientTimeout(total=10, sock_read=7)])
+@pytest.mark.parametrize("timeout", [10, Timeouts(total=10, read=7)])
 @simulated
 async def test_an_unread_body_gets_only_the_time_that_is_left(timeout):
     async with connected(once(too_many)) as (transport, sent):
         await transport.send(request("GET", timeout=timeout, buffered=False))
-    left = sent[1].request.timeout
-    assert getattr(left, "total", left) == pytest.approx(10 - sent[1].at)
-    assert getattr(left, "sock_read", 7) == 7
+    left = sent[1].request.timeouts
+    assert left.total == pytest.approx(10 - sent[1].at)
+    assert left.read == getattr(timeout, "read", None)
 
 
 @simulated
@@ -161,11 +162,11 @@ async def test_a_read_that_times_out_is_not_retried():
 async def test_a_401_is_retried_once_if_there_are_other_credentials(rotates, tokens):
     async def serve(request):
         if rotates:
-            keys["BearerToken"] = str(len(sent))
+            transport.backend.token = str(len(sent))
         return response(401)
 
     async with connected(serve, retries=0) as (transport, sent):
-        keys = transport.connections.configuration.api_key = {"BearerToken": "0"}
+        transport.backend.token = "0"
         assert (await transport.send(request())).status == 401
     assert [each.headers["authorization"] for each in sent] == tokens
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 
-import aiohttp
 import pytest
 from aiolimiter import AsyncLimiter
 from hypothesis import given, settings
@@ -14,6 +13,7 @@ from kcache import Throttle, WriteBudget
 from tests.transport.simulation import (
     LEASE,
     PODS,
+    ConnectTimeoutError,
     Seats,
     busy_loop,
     connected,
@@ -224,7 +224,7 @@ async def test_a_busy_event_loop_still_reaches_the_ceiling():
 
 
 @pytest.mark.parametrize(
-    ("timeout", "error"), [(0.5, TimeoutError), ((0.5, 60), aiohttp.ConnectionTimeoutError)]
+    ("timeout", "error"), [(0.5, TimeoutError), ((0.5, 60), ConnectTimeoutError)]
 )
 @simulated
 async def test_a_timeout_holds_while_queued(timeout, error):
@@ -238,8 +238,8 @@ async def test_a_timeout_holds_while_queued(timeout, error):
 @simulated
 async def test_a_token_that_rotates_during_the_wait_is_used():
     async with connected(throttle=Throttle(qps=1)) as (transport, sent):
-        keys = transport.connections.configuration.api_key = {"BearerToken": "old"}
-        asyncio.get_running_loop().call_later(0.5, keys.update, {"BearerToken": "new"})
+        transport.backend.token = "old"
+        asyncio.get_running_loop().call_later(0.5, setattr, transport.backend, "token", "new")
         await send_all(transport, 2)
     assert [each.headers["authorization"] for each in sent] == ["old", "new"]
 

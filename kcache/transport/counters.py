@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 
-from kcache.transport.accounts import Budgets
-from kcache.transport.messages import Reply, Request
+from kcache.transport.budget_queues import BudgetQueues
+from kcache.transport.messages import Request, Response
 from kcache.transport.statistics import (
     RequestStatistics,
     RetryStatistics,
@@ -15,7 +15,7 @@ from kcache.transport.statistics import (
 )
 from kcache.util.durations import Histogram
 
-# Beyond this many resources or namespaces, the rest share a name that none can have.
+# Beyond this many resources or namespaces, the rest are counted together, under an invalid name.
 _MAX_NAMES = 1000
 _OTHER = "(other)"
 
@@ -30,7 +30,9 @@ def stored_size(request: Request) -> int | None:
     return len(body if isinstance(body, bytes) else json.dumps(body))
 
 
-class Ledger:
+class Counters:
+    """The running totals behind one client's statistics of requests, retries and writes."""
+
     def __init__(self) -> None:
         self.retries: Counter[str] = Counter()
         self.exhausted = 0
@@ -38,7 +40,7 @@ class Ledger:
         self._attempts: Counter[tuple[str, int]] = Counter()
         self._latency: defaultdict[str, Histogram] = defaultdict(Histogram)
         self._held_back: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self._total = [0, 0, 0]
+        self._total = [0, 0, 0]  # Each row holds the fields of a WriteCost.
         self._by_resource: dict[str, list[int]] = {}
         self._by_namespace: dict[str, list[int]] = {}
 
@@ -50,12 +52,12 @@ class Ledger:
         if not request.streaming:
             self._latency[request.method].note(seconds)
 
-    def note_write(self, request: Request, size: int, reply: Reply) -> None:
+    def note_write(self, request: Request, size: int, response: Response) -> None:
         resource = namespace = _OTHER
         if target := request.target:
             resource = f"{target.plural}.{target.group}".removesuffix(".")
             namespace = target.namespace or ""
-        returned = len(reply.body) if reply.body is not None else reply.response.content_length
+        returned = _body_size(response)
         rows = self._total, _row(self._by_resource, resource), _row(self._by_namespace, namespace)
         for row in rows:
             row[0] += 1
@@ -86,7 +88,7 @@ class Ledger:
             seconds_waited=self.seconds_before_retries,
         )
 
-    def write_statistics(self, budgets: Budgets) -> WriteStatistics:
+    def write_statistics(self, budgets: BudgetQueues) -> WriteStatistics:
         return WriteStatistics(
             total=_cost(self._total),
             by_resource={name: _cost(row) for name, row in dict(self._by_resource).items()},
@@ -96,6 +98,13 @@ class Ledger:
             rejected=budgets.rejected,
             seconds_waited=budgets.seconds_waited,
         )
+
+
+def _body_size(response: Response) -> int:
+    if response.body is not None:
+        return len(response.body)
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else 0
 
 
 def _row(table: dict[str, list[int]], name: str) -> list[int]:

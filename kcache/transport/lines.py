@@ -1,8 +1,6 @@
-"""Framing and closing of long-lived responses."""
+"""Splits the body of a watch into its events, one to a line."""
 
 from __future__ import annotations
-
-import aiohttp
 
 from kcache.errors import EventTooLargeError
 
@@ -11,7 +9,7 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 
 class LineSplitter:
-    """Cuts chunks into whole lines. aiohttp's own readline stops at 4 MiB, and is quadratic."""
+    """Cuts chunks into whole lines, in linear time. `source` names the watch in errors."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -32,11 +30,3 @@ class LineSplitter:
             self._pieces.append(rest)
             self.pending += len(rest)
         return lines
-
-
-def abandon(response: aiohttp.ClientResponse) -> None:
-    """Drop a response's socket at once: a polite TLS close waits on a peer that may be gone."""
-    connection = response.connection
-    if connection is not None and connection.transport is not None:
-        connection.transport.abort()
-    response.close()

@@ -1,0 +1,79 @@
+"""The state of one request across its attempts: how much time it has, and what it has met."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+from kcache.transport.backend import Backend
+from kcache.transport.budget_scopes import Scope
+from kcache.transport.budgets import CreateLimiter
+from kcache.transport.counters import stored_size
+from kcache.transport.messages import Request, Response
+from kcache.util import clock
+
+# Libraries take a timeout of 0 for none at all.
+_LEAST_TIMEOUT = 0.001
+
+
+class Call:
+    """One request on its way through its attempts."""
+
+    def __init__(self, request: Request, backend: Backend) -> None:
+        self.request = request
+        self.backend = backend
+        self.began = clock.now()
+        self.stored_size = stored_size(request)
+        self.budgets: tuple[Scope, ...] = ()
+        """The WriteBudgets that each attempt must pass."""
+        self.admitted_by: list[CreateLimiter] = []
+        self.attempts = 0
+        self.doing: str | Callable[[], str] = "waiting for discovery"
+        """What it waits for now. A function is called only if someone asks."""
+        self.last_failure: Response | Exception | None = None
+        """What came of the latest attempt that is being retried."""
+
+    @property
+    def time_left(self) -> float:
+        total = self.request.timeouts.total
+        return math.inf if total is None else self.began + total - clock.now()
+
+    @property
+    def retry_limit(self) -> float | None:
+        """With no total timeout: the seconds after which no further attempt may start."""
+        total, connect, read = self.request.timeouts
+        return None if total else (connect or 0) + (read or 0) or None
+
+    @property
+    def queue_limit(self) -> float | None:
+        """The seconds that each attempt may wait to be sent, as for a connection from a pool."""
+        return self.request.timeouts.connect or self.retry_limit
+
+    def request_with_time_left(self) -> Request:
+        """An unbuffered body is read after `send` returns, when only the backend's timer runs."""
+        timeouts = self.request.timeouts
+        if timeouts.total is None:
+            return self.request
+        left = timeouts._replace(total=max(self.time_left, _LEAST_TIMEOUT))
+        return dataclasses.replace(self.request, timeouts=left)
+
+    def describe(self) -> str:
+        """For errors. It tells of earlier failures, since they are why the time ran out."""
+        text = f"{self.request} was {self.doing() if callable(self.doing) else self.doing}"
+        if self.last_failure is None:
+            return text
+        detail = f": {self.last_failure}" if isinstance(self.last_failure, Exception) else ""
+        return f"{text}; before that, {summary(self.last_failure)}{detail}"
+
+    def last_error(self) -> Exception | None:
+        """`last_failure` in a form that can be the `__cause__` of an error."""
+        failure = self.last_failure
+        return failure.refusal(str(self.request)) if isinstance(failure, Response) else failure
+
+
+def summary(failure: Response | Exception) -> str:
+    """Safe to log: the text of a library's error may quote a URL."""
+    if isinstance(failure, Response):
+        return f"the server answered {failure.status}"
+    return f"the connection failed with {type(failure).__name__}"
