@@ -4,12 +4,14 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kcache.adapters.install.installation import install, statistics, uninstall
-    from kcache.client.api_client import ApiClient
-    from kcache.client.options import Auto, Cached, live
-    from kcache.client.shared import shared
-    from kcache.client.statistics import Statistics
+    from kcache.adapters.kubernetes_asyncio.api_client import ApiClient
+    from kcache.adapters.kubernetes_asyncio.loading import load_configuration
+    from kcache.adapters.kubernetes_asyncio.shared import shared
+    from kcache.adapters.kubernetes_asyncio.ws_client import WsApiClient
     from kcache.discovery.discovery import Discovery
     from kcache.discovery.errors import UnavailableResourceError
+    from kcache.engine.options import Auto, Cached, live
+    from kcache.engine.statistics import Statistics
     from kcache.errors import (
         AmbiguousResourceError,
         ApiError,
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from kcache.informers.subscriptions import Event, Events, Subscription
     from kcache.objects.resources import Resource
     from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
-    from kcache.transport.configuration import load_configuration
     from kcache.transport.throttle import Throttle
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "WriteBudget",
     "WriteBudgetError",
     "WriteQueueFullError",
+    "WsApiClient",
     "install",
     "live",
     "load_configuration",
@@ -69,19 +71,20 @@ __all__ = [
 
 _MODULES = {
     "adapters.install.installation": ["install", "statistics", "uninstall"],
-    "client.api_client": ["ApiClient"],
-    "client.options": ["Auto", "Cached", "live"],
-    "client.shared": ["shared"],
-    "client.statistics": ["Statistics"],
+    "adapters.kubernetes_asyncio.api_client": ["ApiClient"],
+    "adapters.kubernetes_asyncio.loading": ["load_configuration"],
+    "adapters.kubernetes_asyncio.shared": ["shared"],
+    "adapters.kubernetes_asyncio.ws_client": ["WsApiClient"],
     "discovery.discovery": ["Discovery"],
     "discovery.errors": ["UnavailableResourceError"],
+    "engine.options": ["Auto", "Cached", "live"],
+    "engine.statistics": ["Statistics"],
     "informers.informer": ["Informer"],
     "informers.lister": ["Lister"],
     "informers.statistics": ["InformerStatistics"],
     "informers.subscriptions": ["Event", "Events", "Subscription"],
     "objects.resources": ["Resource"],
     "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
-    "transport.configuration": ["load_configuration"],
     "transport.throttle": ["Throttle"],
 }
 _SUBPACKAGES = ("controller", "drain", "fleet", "metrics", "testing")
@@ -91,6 +94,7 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
 
     def __getattr__(name: str) -> object:
         import importlib
+        import sys
 
         # Imported on first use: pytest loads this package, for its plugin, in every project that
         # has kcache installed, and importing kubernetes-asyncio takes half a second.
@@ -100,6 +104,13 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
             raise AttributeError(f"module 'kcache' has no attribute {name!r}")
         module = next((m for m, names in _MODULES.items() if name in names), "errors")
         value = globals()[name] = getattr(importlib.import_module(f"kcache.{module}"), name)
+        # Programs catch an ApiError as their library's ApiException, with no client made yet.
+        is_official = "kubernetes" in sys.modules and "kubernetes_asyncio" not in sys.modules
+        if isinstance(value, type) and issubclass(value, Exception) and not is_official:
+            from kcache.errors import ApiError
+
+            if issubclass(value, ApiError):
+                importlib.import_module("kcache.adapters.kubernetes_asyncio.errors")
         return value
 
 

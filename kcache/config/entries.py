@@ -45,6 +45,8 @@ class Entry:
     fields: Mapping[str, Any]
     folder: str
     """What relative paths start from."""
+    file: str | None = None
+    """The path of the kubeconfig, if the entry came from one."""
 
     def error(self, problem: str) -> ConfigurationError:
         return ConfigurationError(f"{self.where}: {problem}")
@@ -114,4 +116,4 @@ class Entry:
     def _child(self, name: str, value: Any) -> Entry:
         if value is not None and not isinstance(value, Mapping):
             raise self.error(f"{name} must be a mapping, not {type(value).__name__}")
-        return Entry(f"{self.where}, {name}", value or {}, self.folder)
+        return Entry(f"{self.where}, {name}", value or {}, self.folder, self.file)

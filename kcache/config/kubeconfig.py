@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import yaml
 
+from kcache.config.entries import Entry, is_content, read_file
 from kcache.errors import ConfigurationError
-from kcache.transport.configuration.entries import Entry, is_content, read_file
 
 KubeconfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -82,7 +82,7 @@ class Kubeconfig:
             self.missing.append(path)
         else:
             where = f"kubeconfig {path}"
-            self._merge(Entry(where, _parse(content, where), os.path.dirname(path)))
+            self._merge(Entry(where, _parse(content, where), os.path.dirname(path), path))
 
     def _merge(self, document: Entry) -> None:
         if document.text("kind") not in ("", "Config"):

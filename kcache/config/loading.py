@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from kubernetes_asyncio.config import incluster_config
-
+from kcache.config.entries import Entry, read_file
+from kcache.config.kubeconfig import Kubeconfig, KubeconfigSource
+from kcache.config.settings import Settings, read_settings
 from kcache.errors import ConfigurationError
-from kcache.transport.configuration.entries import Entry, read_file
-from kcache.transport.configuration.kubeconfig import Kubeconfig, KubeconfigSource
-from kcache.transport.configuration.loaded import LoadedConfiguration
-from kcache.transport.configuration.settings import configure
 from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
@@ -24,74 +19,58 @@ _log = get_logger(__name__)
 _IMPERSONATION = ("as", "as-groups", "as-uid", "as-user-extra")
 
 
-async def load_configuration(
-    kubeconfig: KubeconfigSource = None,
-    *,
-    context: str | None = None,
-    namespace: str | None = None,
-    server: str | None = None,
-    certificate_authority: str | os.PathLike[str] | None = None,
-    insecure_skip_tls_verify: bool | None = None,
-    tls_server_name: str | None = None,
-    proxy_url: str | None = None,
-    token: str | None = None,
-    impersonate_user: str | None = None,
-    impersonate_groups: Sequence[str] | None = None,
-    plugin_timeout: float = 60,
-) -> LoadedConfiguration:
-    """A kubernetes-asyncio Configuration whose credentials stay fresh. No global is changed.
+class ServiceAccount(NamedTuple):
+    """Where a pod's own credentials are mounted."""
 
-    `kubeconfig` is a path or a parsed kubeconfig. Without it, the files in KUBECONFIG are used,
-    or else ~/.kube/config; if they select no cluster, the pod's service account is. The other
-    arguments override what was found, and `plugin_timeout` bounds each run of an exec plugin.
-    The result also has `namespace` and `context`. Raises ConfigurationError.
-    """
+    token_file: str
+    authority_file: str
+
+
+def load_settings(
+    kubeconfig: KubeconfigSource,
+    *,
+    context: str | None,
+    namespace: str | None,
+    cluster_overrides: dict[str, Any],
+    user_overrides: dict[str, Any],
+    plugin_timeout: float,
+    account: ServiceAccount,
+) -> Settings:
+    """Blocks while it reads files. The overrides are fields of a kubeconfig; None keeps one."""
     if not 0 < plugin_timeout < math.inf:
         raise ValueError(f"plugin_timeout must be positive and finite, not {plugin_timeout!r}")
-    cluster_overrides = {
-        "server": server,
-        "certificate-authority": certificate_authority,
-        "insecure-skip-tls-verify": insecure_skip_tls_verify,
-        "tls-server-name": tls_server_name,
-        "proxy-url": proxy_url,
-    }
-    user_overrides = {"token": token, "as": impersonate_user, "as-groups": impersonate_groups}
     # An unset environment variable often arrives as "". It must not pick another cluster or user.
     for name, value in (
         ("context", context),
-        ("server", server),
-        ("token", token),
-        ("impersonate_user", impersonate_user),
+        ("server", cluster_overrides.get("server")),
+        ("token", user_overrides.get("token")),
+        ("impersonate_user", user_overrides.get("as")),
     ):
         if value == "":
             raise ConfigurationError(f"{name} is empty; pass None to keep what is configured")
-
-    def load() -> LoadedConfiguration:
-        choice = _choose(kubeconfig, context, has_server=bool(server))
-        configuration = configure(
-            _override_cluster(choice.cluster, _given(cluster_overrides)),
-            _override_user(choice.user, _given(user_overrides)),
-            plugin_timeout,
-        )
-        configuration.namespace = namespace or choice.namespace or "default"
-        configuration.context = choice.context
-        return configuration
-
-    configuration = await asyncio.to_thread(load)
-    # A plugin runs now: its failure shows at once, and a client needs its certificate to start.
-    await configuration._refresh()
-    return configuration
+    choice = _choose(kubeconfig, context, account, has_server=bool(cluster_overrides.get("server")))
+    settings = read_settings(
+        _override_cluster(choice.cluster, _given(cluster_overrides)),
+        _override_user(choice.user, _given(user_overrides)),
+        plugin_timeout,
+    )
+    namespace = namespace or choice.namespace or "default"
+    return replace(settings, namespace=namespace, context=choice.context)
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """The entries of a kubeconfig that a context selects."""
+
     cluster: Entry
     user: Entry
     namespace: str
     context: str | None = None
 
 
-def _choose(source: KubeconfigSource, context: str | None, *, has_server: bool) -> _Choice:
+def _choose(
+    source: KubeconfigSource, context: str | None, account: ServiceAccount, *, has_server: bool
+) -> _Choice:
     kubeconfig = Kubeconfig(source)
     name = context or kubeconfig.current_context
     nothing = Entry("load_configuration", {}, "")
@@ -105,7 +84,7 @@ def _choose(source: KubeconfigSource, context: str | None, *, has_server: bool) 
         return _Choice(cluster, user, namespace, name or None)
     # What the caller asked for by name is never replaced by the cluster that it happens to run in.
     may_fall_back = source is None and not context
-    if may_fall_back and (choice := _service_account(namespace)):
+    if may_fall_back and (choice := _service_account(account, namespace)):
         if os.environ.get("KUBECONFIG"):
             _log.warning("using the service account: no cluster is selected", by=kubeconfig.origin)
         return choice
@@ -122,22 +101,21 @@ def _choose(source: KubeconfigSource, context: str | None, *, has_server: bool) 
     )
 
 
-def _service_account(namespace: str) -> _Choice | None:
-    host = os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME)
-    port = os.environ.get(incluster_config.SERVICE_PORT_ENV_NAME)
+def _service_account(account: ServiceAccount, namespace: str) -> _Choice | None:
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    port = os.environ.get("KUBERNETES_SERVICE_PORT")
     if not host or not port:
         return None
-    token_file = incluster_config.SERVICE_TOKEN_FILENAME
-    folder = os.path.dirname(token_file)
+    folder = os.path.dirname(account.token_file)
     namespace = namespace or os.environ.get("POD_NAMESPACE", "")
     with suppress(OSError, UnicodeError):
         namespace = namespace or read_file(os.path.join(folder, "namespace")).decode().strip()
     cluster = {
         "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        "certificate-authority": incluster_config.SERVICE_CERT_FILENAME,
+        "certificate-authority": account.authority_file,
     }
     where = "the pod's service account"
-    user = {"tokenFile": token_file}
+    user = {"tokenFile": account.token_file}
     return _Choice(Entry(where, cluster, folder), Entry(where, user, folder), namespace)
 
 

@@ -9,11 +9,11 @@ import re
 from datetime import datetime
 from typing import Any
 
+from kcache.config import process
+from kcache.config.entries import Entry
+from kcache.config.pem import PemFile, key_pair_problem
+from kcache.config.sources import Credential, token_problem
 from kcache.errors import ConfigurationError
-from kcache.transport.configuration import process
-from kcache.transport.configuration.entries import Entry
-from kcache.transport.configuration.pem import PemFile, key_pair_problem
-from kcache.transport.configuration.sources import Credential, token_problem
 
 _API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 _MODES = ("Never", "IfAvailable", "Always")
@@ -27,6 +27,8 @@ _LOOKS_RANDOM = re.compile(r"(?=[\w+-]*\d)[\w+-]{20,}")
 
 
 class Plugin:
+    """Runs one user's `exec` command, and checks what it prints."""
+
     def __init__(self, user: Entry, cluster: Entry, timeout: float) -> None:
         entry = user.child("exec")
         command = entry.text("command")

@@ -1,21 +1,18 @@
-"""Turns a kubeconfig's cluster and user into a Configuration's settings."""
+"""Turns a kubeconfig's cluster and user into settings that suit any client library."""
 
 from __future__ import annotations
 
-import base64
 import difflib
-import ipaddress
-import os
-from contextlib import suppress
-from urllib.parse import quote
+import re
+from dataclasses import dataclass
+from urllib.parse import SplitResult, quote
 
-from yarl import URL
-
-from kcache.transport.configuration.entries import Entry
-from kcache.transport.configuration.loaded import LoadedConfiguration
-from kcache.transport.configuration.pem import PemFile, authority_problem, key_pair_problem
-from kcache.transport.configuration.plugin import Plugin
-from kcache.transport.configuration.sources import Expiring, TokenFile, token_problem
+from kcache.config.entries import Entry
+from kcache.config.oidc import OidcProvider
+from kcache.config.pem import PemFile, authority_problem, key_pair_problem
+from kcache.config.plugin import Plugin
+from kcache.config.proxies import Proxy, basic_login, bypasses_proxy, is_loopback, parse_url
+from kcache.config.sources import Expiring, Source, TokenFile, token_problem
 from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
@@ -30,35 +27,56 @@ _USER_FIELDS = (
 )
 
 
-def configure(cluster: Entry, user: Entry, plugin_timeout: float) -> LoadedConfiguration:
+@dataclass(frozen=True, kw_only=True, repr=False)  # No repr: it holds credentials.
+class Settings:
+    """How to reach one cluster, and as whom."""
+
+    host: str
+    proxy: Proxy | None
+    bypasses_proxy: bool
+    """Whether the server is exempt from the environment's proxy."""
+    compression: bool
+    verify: bool
+    tls_server_name: str | None
+    authority: str | None
+    """The path of the certificates to trust."""
+    key_pair: tuple[str, str] | None
+    """The paths of the client's certificate and key."""
+    authorization: str | None
+    """The value of that header, if it never changes."""
+    source: Source
+    """Gives the credentials that do change."""
+    impersonation: tuple[tuple[str, str], ...]
+    """Headers, as pairs since a name repeats for each group."""
+    namespace: str = "default"
+    context: str | None = None
+
+
+def read_settings(cluster: Entry, user: Entry, plugin_timeout: float) -> Settings:
     _warn_of_misspellings(cluster, _CLUSTER_FIELDS.split())
     _warn_of_misspellings(user, _USER_FIELDS.split())
     server = _url(cluster, "server")
-    if server.user or server.password:
+    if server.username or server.password:
         raise cluster.error("server must not hold a user name or password")
-    host = str(server.with_query(None).with_fragment(None)).rstrip("/")
-    if not server.query_string and not server.fragment:
-        host = cluster.text("server").strip().rstrip("/")  # As written, default port and all.
-    configuration = LoadedConfiguration(host)
-    _set_route(configuration, cluster, server)
-    _set_trust(configuration, cluster)
-    _set_key_pair(configuration, user)
-    has_token = _set_token(configuration, user)
-    if user.has("auth-provider"):
-        raise user.error(
-            f"the auth-provider {user.child('auth-provider').text('name')!r} is not supported, as"
-            " renewing its token means rewriting the kubeconfig; use the exec plugin that replaces"
-            " it (kubelogin for oidc and azure, gke-gcloud-auth-plugin for gcp), or load this file"
-            " with kubernetes_asyncio.config.load_kube_config"
-        )
-    # As in kubectl, a plugin is not run for a user who has other credentials.
-    if user.has("exec") and not has_token and not configuration.cert_file:
-        configuration._source = Expiring(Plugin(user, cluster, plugin_timeout).run)
-        has_token = True
-    if has_token and server.scheme == "http" and not _is_loopback(server):
+    host = re.split("[?#]", cluster.text("server").strip())[0].rstrip("/")
+    proxy = Proxy.of(_url(cluster, "proxy-url")) if cluster.has("proxy-url") else None
+    authority, key_pair, authorization = _authority(cluster), _key_pair(user), _authorization(user)
+    source = _source(cluster, user, plugin_timeout, has_other=bool(authorization or key_pair))
+    if (authorization or source) and server.scheme == "http" and not is_loopback(server):
         _log.warning("credentials will be sent unencrypted", server=host)
-    configuration._impersonation = _impersonation(user)
-    return configuration
+    return Settings(
+        host=host,
+        proxy=proxy,
+        bypasses_proxy=proxy is None and bypasses_proxy(server),
+        compression=not cluster.flag("disable-compression"),
+        verify=not cluster.flag("insecure-skip-tls-verify"),
+        tls_server_name=cluster.text("tls-server-name") or None,
+        authority=authority,
+        key_pair=key_pair,
+        authorization=authorization,
+        source=source or Source(),
+        impersonation=_impersonation(user),
+    )
 
 
 def _warn_of_misspellings(entry: Entry, known: list[str]) -> None:
@@ -69,72 +87,38 @@ def _warn_of_misspellings(entry: Entry, known: list[str]) -> None:
             _log.warning("ignoring a field that looks misspelled", entry=entry.where, meant=meant)
 
 
-def _url(cluster: Entry, name: str) -> URL:
+def _url(cluster: Entry, name: str) -> SplitResult:
     text = cluster.text(name).strip()
     if not text:
         raise cluster.error(f"{name} is not set")
-    with suppress(ValueError):
-        url = URL(text)
-        if url.scheme in ("http", "https") and url.host and url.port and " " not in text:
-            return url
-    if text.startswith("socks"):
-        raise cluster.error(f"{name} names a SOCKS proxy, which aiohttp cannot use")
-    raise cluster.error(f"{name} must be a URL like https://host:port or http://host:port")
+    try:
+        return parse_url(text)
+    except ValueError as error:
+        problem = f"{name} {error}"
+    raise cluster.error(problem)
 
 
-def _set_route(configuration: LoadedConfiguration, cluster: Entry, server: URL) -> None:
-    if cluster.has("proxy-url"):
-        proxy = _url(cluster, "proxy-url")
-        # The password goes in a header, because aiohttp's errors quote the proxy's URL.
-        configuration.proxy = str(proxy.with_user(None))
-        if proxy.user or proxy.password:
-            login = _basic(proxy.user or "", proxy.password or "")
-            # aiohttp renames this one to Proxy-Authorization, for tunnels and plain requests.
-            configuration.proxy_headers = {"Authorization": login}
-    elif _is_loopback(server) or _in_no_proxy_range(server):
-        # kubectl goes straight to these, where aiohttp would obey HTTPS_PROXY.
-        configuration.trust_env = False
+def _authority(cluster: Entry) -> str | None:
+    if not _has_either(cluster, "certificate-authority"):
+        return None
+    if cluster.flag("insecure-skip-tls-verify"):
+        raise cluster.error(
+            "insecure-skip-tls-verify and a certificate-authority are both set; keep one"
+        )
+    content, name = cluster.read("certificate-authority"), cluster.path("certificate-authority")
+    path = name or PemFile(content)
+    if problem := authority_problem(path):
+        raise cluster.error(f"certificate-authority{f' {name}' if name else '-data'} {problem}")
+    return path
 
 
-def _is_loopback(server: URL) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(server.host or "").is_loopback
-    return server.host == "localhost"
-
-
-def _in_no_proxy_range(server: URL) -> bool:
-    for item in (os.environ.get("NO_PROXY") or os.environ.get("no_proxy") or "").split(","):
-        with suppress(ValueError):
-            network = ipaddress.ip_network(item.strip(), strict=False)
-            if ipaddress.ip_address(server.host or "") in network:
-                return True
-    return False
-
-
-def _set_trust(configuration: LoadedConfiguration, cluster: Entry) -> None:
-    configuration.tls_server_name = cluster.text("tls-server-name") or None
-    configuration.verify_ssl = not cluster.flag("insecure-skip-tls-verify")
-    # Python 3.13 refuses the authorities of many older clusters, which kubectl accepts.
-    configuration.disable_strict_ssl_verification = True
-    if _has_either(cluster, "certificate-authority"):
-        if not configuration.verify_ssl:
-            raise cluster.error(
-                "insecure-skip-tls-verify and a certificate-authority are both set; keep one"
-            )
-        content = cluster.read("certificate-authority")
-        configuration.ssl_ca_cert = cluster.path("certificate-authority") or PemFile(content)
-        if problem := authority_problem(configuration.ssl_ca_cert):
-            name = cluster.path("certificate-authority")
-            raise cluster.error(f"certificate-authority{f' {name}' if name else '-data'} {problem}")
-
-
-def _set_key_pair(configuration: LoadedConfiguration, user: Entry) -> None:
+def _key_pair(user: Entry) -> tuple[str, str] | None:
     names = ("client-certificate", "client-key")
     present = [_has_either(user, name) for name in names]
     # kubectl ignores a stray key, and so do we unless that would leave the user anonymous.
     has_other = any(map(user.has, ("token", "tokenFile", "username", "exec")))
     if not present[0] and (has_other or not present[1]):
-        return
+        return None
     if not all(present):
         raise user.error("client-certificate and client-key (or their -data) must come together")
     contents = [user.read(name) for name in names]
@@ -144,24 +128,31 @@ def _set_key_pair(configuration: LoadedConfiguration, user: Entry) -> None:
     certificate, key = (user.path(name) or held for name in names)
     if problem := key_pair_problem(certificate, key):
         raise user.error(problem)
-    configuration.cert_file, configuration.key_file = certificate, key
+    return certificate, key
 
 
-def _set_token(configuration: LoadedConfiguration, user: Entry) -> bool:
+def _authorization(user: Entry) -> str | None:
     token = user.text("token").strip()
     if user.has("token") and (problem := token_problem(token)):
         raise user.error(f"token {problem}")
     if user.has("username") or user.has("password"):
         if token or user.has("tokenFile"):
             raise user.error("a token and a username or password are both set; keep one")
-        configuration.api_key["BearerToken"] = _basic(user.text("username"), user.text("password"))
-    elif user.has("tokenFile"):
-        configuration._source = TokenFile(user.path("tokenFile"), user.where, token)
-    elif token:
-        configuration.api_key["BearerToken"] = f"Bearer {token}"
-    else:
-        return False
-    return True
+        return basic_login(user.text("username"), user.text("password"))
+    return f"Bearer {token}" if token and not user.has("tokenFile") else None
+
+
+def _source(cluster: Entry, user: Entry, timeout: float, *, has_other: bool) -> Source | None:
+    if user.has("auth-provider") and user.has("exec"):
+        raise user.error("auth-provider and exec are both set; keep one")
+    if user.has("tokenFile"):
+        return TokenFile(user.path("tokenFile"), user.where, user.text("token").strip())
+    # As in kubectl, a token wins over a provider's, and any other credential over a plugin.
+    if user.has("auth-provider") and not _authorization(user):
+        return Expiring(OidcProvider(user, timeout).fetch)
+    if user.has("exec") and not has_other:
+        return Expiring(Plugin(user, cluster, timeout).run)
+    return None
 
 
 def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
@@ -182,7 +173,3 @@ def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
 
 def _has_either(entry: Entry, name: str) -> bool:
     return entry.has(name) or entry.has(f"{name}-data")
-
-
-def _basic(name: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{name}:{password}".encode()).decode()

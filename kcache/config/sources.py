@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
+from kcache.config.entries import read_file
+from kcache.config.pem import PemFile
 from kcache.errors import ConfigurationError
-from kcache.transport.configuration.entries import read_file
-from kcache.transport.configuration.pem import PemFile
 from kcache.util.log import get_logger
 
 _log = get_logger(__name__)

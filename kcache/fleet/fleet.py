@@ -18,7 +18,7 @@ from kcache.controller.watches import ClusterWork, Scope
 from kcache.fleet.answers import Answers, ClusterUnavailableError
 from kcache.fleet.informer import SYNC_PATIENCE, FleetInformer
 from kcache.fleet.member import Member
-from kcache.transport.configuration import kubeconfig_contexts
+from kcache.config.kubeconfig import kubeconfig_contexts
 from kcache.util.checks import check_function, check_seconds, check_text
 from kcache.util.log import get_logger
 from kcache.util.tasks import Signal, clean_up, start

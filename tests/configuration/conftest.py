@@ -13,7 +13,7 @@ def _own_surroundings(monkeypatch, tmp_path):
     stock = "kubernetes_asyncio.config.incluster_config"
     monkeypatch.setattr(f"{stock}.SERVICE_TOKEN_FILENAME", str(tmp_path / "account/token"))
     monkeypatch.setattr(f"{stock}.SERVICE_CERT_FILENAME", str(tmp_path / "account/ca.crt"))
-    monkeypatch.setattr("kcache.transport.configuration.process.is_terminal", lambda _: False)
+    monkeypatch.setattr("kcache.config.process.is_terminal", lambda _: False)
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +35,7 @@ def plugin(tmp_path):
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("kcache.transport.configuration.sources.time", clock)
+    monkeypatch.setattr("kcache.config.sources.time", clock)
     return clock
 
 

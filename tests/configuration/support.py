@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
+
 SECRET = "hunter-two-secret"
 EXEC_V1 = "client.authentication.k8s.io/v1"
 # Never dialled: for tests that only load.
@@ -46,6 +48,14 @@ def whole_report(error):
         parts += [repr(error), *traceback.format_exception_only(error)]
         error = error.__cause__ or error.__context__
     return "\n".join(parts)
+
+
+async def credential_headers(configuration):
+    return await credentials_of(configuration).headers()
+
+
+def impersonation_headers(configuration):
+    return credentials_of(configuration).extra_headers
 
 
 async def whoami(api, **options):

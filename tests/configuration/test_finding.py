@@ -7,9 +7,15 @@ import pytest
 import yaml
 
 from kcache import ConfigurationError, load_configuration
-from kcache.transport.configuration import kubeconfig_contexts
-from kcache.transport.credentials import credential_headers, impersonation_headers
-from tests.configuration.support import SERVER, encoded, kubeconfig, write
+from kcache.config.kubeconfig import kubeconfig_contexts
+from tests.configuration.support import (
+    SERVER,
+    credential_headers,
+    encoded,
+    impersonation_headers,
+    kubeconfig,
+    write,
+)
 
 
 def named(name, **context):

@@ -11,11 +11,11 @@ from kubernetes_asyncio.client import CoreV1Api
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, ConfigurationError, load_configuration
-from kcache.transport.credentials import credential_headers
 from tests.configuration.support import (
     EXEC_V1,
     SECRET,
     SERVER,
+    credential_headers,
     encoded,
     kubeconfig,
     whoami,
@@ -58,7 +58,7 @@ async def test_cluster_information(plugin, authority):
 
 @pytest.mark.parametrize("mode", ["Never", "IfAvailable", "Always", None])
 async def test_interactive_modes_at_a_terminal(monkeypatch, plugin, capfd, mode):
-    monkeypatch.setattr("kcache.transport.configuration.process.is_terminal", lambda _: True)
+    monkeypatch.setattr("kcache.config.process.is_terminal", lambda _: True)
     plugin.does("echo 'Open this page' >&2; cat output")
     await load_configuration(kubeconfig(user=plugin.user(interactiveMode=mode)))
     assert plugin.request["spec"]["interactive"] is (mode != "Never")
@@ -265,7 +265,7 @@ async def test_error_output_is_quoted_without_secrets(plugin, authority):
 
 FORK = """
 import asyncio, os, sys, kcache
-from kcache.transport.credentials import credential_headers
+from tests.configuration.support import credential_headers
 
 loaded = asyncio.run(kcache.load_configuration(sys.argv[1]))
 loaded._source.renewal(rejected=True)

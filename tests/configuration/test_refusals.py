@@ -67,8 +67,12 @@ CASES = [
     (kubeconfig(user={"as": "a", "as-groups": "g"}), "as-groups must be a list"),
     (kubeconfig(user={"as": "a\r\nX: y"}), "control character"),
     (
+        kubeconfig(user={"auth-provider": {"name": "azure", "config": {"token": SECRET}}}),
+        "auth-provider 'azure' is not supported.*kubelogin",
+    ),
+    (
         kubeconfig(user={"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}),
-        "auth-provider 'oidc' is not supported.*kubelogin",
+        "auth-provider, config: idp-issuer-url is not set",
     ),
     (exec_user(command=""), "exec: command is not set"),
     (exec_user(apiVersion="client.authentication.k8s.io/v1alpha1"), "apiVersion must be"),

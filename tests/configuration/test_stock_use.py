@@ -16,8 +16,14 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.stream import WsApiClient
 
 from kcache import ConfigurationError, load_configuration
-from kcache.transport.credentials import credential_headers
-from tests.configuration.support import SECRET, encoded, kubeconfig, whoami, write
+from tests.configuration.support import (
+    SECRET,
+    credential_headers,
+    encoded,
+    kubeconfig,
+    whoami,
+    write,
+)
 from tests.support import until
 
 

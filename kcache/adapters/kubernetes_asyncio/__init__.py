@@ -1,1 +1,1 @@
-"""The adapter for kubernetes-asyncio."""
+"""The adapter of kubernetes-asyncio."""

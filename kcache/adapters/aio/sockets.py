@@ -21,11 +21,10 @@ class Sockets:
         # Weak, as the handler of a proxy's tunnel is replaced without being told.
         self._handlers: weakref.WeakSet[_Handler] = weakref.WeakSet()
 
-    def follow(self, session: aiohttp.ClientSession) -> None:
-        """Note each connection that a session makes from now on."""
-        connector = session.connector
-        if type(connector) is aiohttp.TCPConnector and session.connector_owner:
-            cast(Any, connector)._factory = self._make_handler
+    def follow(self, connector: Any) -> None:
+        """Note each connection that a connector makes from now on."""
+        if getattr(getattr(connector, "_factory", None), "func", None) is ResponseHandler:
+            connector._factory = self._make_handler
 
     def abort(self) -> None:
         for handler in list(self._handlers):
@@ -39,8 +38,11 @@ class Sockets:
 
 
 class _Handler(ResponseHandler):
+    """aiohttp's protocol for one connection, which also remembers its socket and its latest body."""
+
     socket: asyncio.Transport | None = None
     """Unlike `transport`, kept until it has really closed."""
+    _body: aiohttp.StreamReader | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
@@ -49,3 +51,11 @@ class _Handler(ResponseHandler):
     def connection_lost(self, error: BaseException | None) -> None:
         self.socket = None
         super().connection_lost(error)
+        # Closing a session drops its connections, and would leave their readers waiting for ever.
+        body, self._body = self._body, None
+        if body is not None and not body.is_eof() and body.exception() is None:
+            body.set_exception(aiohttp.ClientConnectionError("Connection closed"))
+
+    def feed_data(self, message_and_body: Any, *size: Any) -> None:  # type: ignore[override]
+        self._body = message_and_body[1]
+        super().feed_data(message_and_body, *size)

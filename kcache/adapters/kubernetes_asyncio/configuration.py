@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from kubernetes_asyncio.client import Configuration
 
+from kcache.adapters.aio.credentials import Credentials, resolved
+from kcache.adapters.aio.sessions import proxy_headers
+from kcache.config.settings import Settings
+from kcache.config.sources import Source, Unpickled
 from kcache.errors import ConfigurationError
-from kcache.transport.configuration.sources import Source, Unpickled
 
 _STOCK_DEBUG: Any = vars(Configuration)["debug"]
 
@@ -39,10 +43,30 @@ class LoadedConfiguration(Configuration):
 
     _source = Source()
     _impersonation: tuple[tuple[str, str], ...] = ()
+    _compression = True
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._Configuration__debug = False
         super().__init__(*arguments, **options)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        self = cls(settings.host)
+        self.namespace, self.context = settings.namespace, settings.context
+        self.ssl_ca_cert, self.verify_ssl = settings.authority, settings.verify
+        self.tls_server_name = settings.tls_server_name
+        # Python 3.13 refuses the authorities of many older clusters, which kubectl accepts.
+        self.disable_strict_ssl_verification = True
+        self.cert_file, self.key_file = settings.key_pair or (None, None)
+        if settings.authorization:
+            self.api_key["BearerToken"] = settings.authorization
+        if settings.proxy:
+            self.proxy, self.proxy_headers = settings.proxy.url, proxy_headers(settings.proxy.login)
+        # Stock clients would obey HTTPS_PROXY where kubectl goes straight to the server.
+        self.trust_env = not settings.bypasses_proxy
+        self._source, self._impersonation = settings.source, settings.impersonation
+        self._compression = settings.compression
+        return self
 
     @classmethod
     def set_default(cls, default: Configuration | None) -> None:
@@ -122,3 +146,33 @@ class LoadedConfiguration(Configuration):
             def get_api_key_with_prefix(self, *arguments, **options):
                 self._refresh_blocking()
                 return super().get_api_key_with_prefix(*arguments, **options)
+
+
+class _LoadedCredentials(Credentials):
+    """The credentials of a LoadedConfiguration, which can be renewed on demand."""
+
+    configuration: LoadedConfiguration
+
+    @property
+    def extra_headers(self) -> Sequence[tuple[str, str]]:
+        plain = () if self.configuration._compression else (("Accept-Encoding", "identity"),)
+        return (*self.configuration._impersonation, *plain)
+
+    async def expire(self) -> bool:
+        await self.configuration._refresh(rejected=True)
+        return True
+
+    def _token_identity(self) -> Hashable:
+        source = self.configuration._source
+        token = source if source.latest.token else super()._token_identity()
+        return token, self.configuration._impersonation
+
+    async def _auth_settings(self) -> Any:
+        # Past its own `auth_settings`, which serves stock clients: that may block, or refuse.
+        await self.configuration._refresh()
+        return await resolved(Configuration.auth_settings(self.configuration))
+
+
+def credentials_of(configuration: Configuration) -> Credentials:
+    is_loaded = isinstance(configuration, LoadedConfiguration)
+    return _LoadedCredentials(configuration) if is_loaded else Credentials(configuration)

@@ -1,0 +1,19 @@
+"""The client for `exec` and `attach`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kubernetes_asyncio import stream
+
+from kcache.adapters.aio.certificates import trust_intermediates
+from kcache.adapters.aio.websockets import routed
+from kcache.adapters.kubernetes_asyncio.library import LIBRARY
+
+
+class WsApiClient(stream.WsApiClient):
+    """The stock `WsApiClient`, with the proxy and the TLS settings that `kcache.ApiClient` uses."""
+
+    async def request(self, *arguments: Any, **options: Any) -> Any:
+        trust_intermediates(LIBRARY.tls_context(self.rest_client))
+        return await stream.WsApiClient.request(routed(LIBRARY, self), *arguments, **options)
