@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Further requirements, such as PIN=kubernetes-asyncio==32.0.0. Give them a VENV of their own.
 PIN ?=
 
-.PHONY: demo test test-real test-oldest test-package lint bench soak
+.PHONY: demo test test-real test-oldest test-package lint bench bench-programs soak
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/node_drain.py --demo
@@ -29,6 +29,17 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m tests.benchmarks.peers $(ARGS)
+
+# Each real program gets a virtual environment of its own, with kcache beside it.
+PROGRAMS := $(patsubst %.txt,.venv-programs/%/.installed,$(notdir $(wildcard tests/benchmarks/programs/*.txt)))
+
+bench-programs: $(VENV)/.bench $(PROGRAMS)
+	$(BIN)/python -m tests.benchmarks.programs $(ARGS)
+
+.venv-programs/%/.installed: tests/benchmarks/programs/%.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.benchmarks.soak $(ARGS)

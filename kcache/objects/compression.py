@@ -31,6 +31,8 @@ class Dictionary:
 
 
 class Compressor:
+    """Compresses a series of similar objects, and learns from them as it goes."""
+
     def __init__(self) -> None:
         self._count = 0
         self._samples = b""

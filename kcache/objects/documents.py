@@ -18,6 +18,6 @@ def status_of(body: bytes | str | None) -> dict[str, Any]:
     """The `Status` object in a body; empty for the text and HTML that proxies send."""
     try:
         document = msgspec.json.decode(body or b"")
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return {}
     return document if isinstance(document, dict) and document.get("kind") == "Status" else {}

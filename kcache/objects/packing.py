@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from kcache.objects.compression import Compressor, Dictionary
+from kcache.objects.documents import dig
 from kcache.objects.fields import Field, selectable_fields
 from kcache.objects.resources import Resource
 
@@ -52,6 +53,9 @@ class Header(msgspec.Struct, gc=False):
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
+    def has_field(self, path: str) -> bool:
+        return path in self.layout or path in ("metadata.name", "metadata.namespace")
+
     def field(self, path: str) -> str:
         if path == "metadata.name":
             return self.name
@@ -74,12 +78,50 @@ class Packed(Header, gc=False):
     def document(self) -> dict[str, Any]:
         return _decode_document(self.json())
 
+    def field(self, path: str) -> str:
+        if path in self.layout or path.startswith("metadata."):
+            return Header.field(self, path)
+        # One of a custom resource's `selectableFields`, whose name is its place in the object.
+        value = dig(self.document(), *path.split("."))
+        return "" if value is None else str(value).lower() if type(value) is bool else str(value)
+
     def __repr__(self) -> str:
         return f"<Packed {self.key} at {self.version}>"
 
 
 def key_of(name: str, namespace: str | None) -> str:
     return f"{namespace}/{name}" if namespace else name
+
+
+def split_key(key: str) -> tuple[str | None, str]:
+    """The namespace, if any, and the name."""
+    namespace, _, name = key.rpartition("/")
+    return namespace or None, name
+
+
+@functools.lru_cache(maxsize=1024)
+def header_reader(
+    group: str, plural: str, metadata_only: bool = False
+) -> Callable[[bytes | msgspec.Raw], Header]:
+    """A function that reads the Header of one of these objects, and builds none of the rest."""
+    layout = Layout({} if metadata_only else selectable_fields(group, plural))
+    read, intern = _sparse_reader(layout.paths), sys.intern
+
+    def header(document: bytes | msgspec.Raw) -> Header:
+        metadata, *values = read(document)
+        namespace = intern(metadata.namespace or "")
+        return Header(
+            f"{namespace}/{metadata.name}" if namespace else metadata.name,
+            namespace,
+            metadata.uid or "",
+            metadata.resource_version or "",
+            _labels(bytes(metadata.labels)),
+            _owners(bytes(metadata.owner_references)),
+            tuple([intern(value) if type(value) is str else value for value in values]),
+            layout,
+        )
+
+    return header
 
 
 class Packer:
@@ -95,26 +137,11 @@ class Packer:
             if (path.startswith("metadata.") or not metadata_only)
             and (path != "metadata.namespace" or resource.namespaced)
         }
-        """The fields that can be selected on among the packed objects."""
-        self._layout = Layout(self.fields)
-        self._read = _header_reader(self._layout.paths)
+        """The fields that can be selected on without decompressing an object."""
+        self.header = header_reader(resource.group, resource.plural, metadata_only)
         self._type = {"kind": resource.kind, "apiVersion": resource.api_version}
         self._prefix = msgspec.json.encode(self._type)[:-1] + b","
         self._compressor = compressor
-
-    def header(self, document: bytes | msgspec.Raw) -> Header:
-        metadata, *values = self._read(document)
-        namespace = sys.intern(metadata.namespace or "")
-        return Header(
-            f"{namespace}/{metadata.name}" if namespace else metadata.name,
-            namespace,
-            metadata.uid or "",
-            metadata.resource_version or "",
-            _labels(bytes(metadata.labels)),
-            _owners(bytes(metadata.owner_references)),
-            tuple([sys.intern(value) if type(value) is str else value for value in values]),
-            self._layout,
-        )
 
     def pack(self, header: Header, document: bytes) -> Packed:
         data, dictionary = self._compressor.compress(document)
@@ -164,7 +191,7 @@ def _owners(text: bytes) -> tuple[str, ...]:
 
 
 @functools.cache
-def _header_reader(paths: tuple[tuple[str, ...], ...]) -> Callable[[Any], Sequence[Any]]:
+def _sparse_reader(paths: tuple[tuple[str, ...], ...]) -> Callable[[Any], Sequence[Any]]:
     """Gives an object's metadata and the values at these paths, and builds none of the rest."""
     decode = msgspec.json.Decoder(_sparse_type(paths, ("metadata", _Metadata))).decode
     pick = operator.attrgetter("metadata", *map(".".join, paths))

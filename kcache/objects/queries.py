@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
 from typing import NamedTuple
 
 from kcache.objects.fields import FieldRequirement, FieldSelector, parse_field_selector
 from kcache.objects.labels import LabelSelector, parse_label_selector
-from kcache.objects.packing import Header
+from kcache.objects.packing import Header, split_key
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -18,6 +17,8 @@ def is_namespace(text: str) -> bool:
 
 
 class Query(NamedTuple):
+    """A namespace, or None for all, and the selectors that objects in it must match."""
+
     namespace: str | None = None
     labels: LabelSelector = LabelSelector()
     fields: FieldSelector = FieldSelector()
@@ -48,8 +49,20 @@ class Query(NamedTuple):
                 return requirement.value
         return None
 
-    def uses_only(self, fields: Container[str]) -> bool:
-        return all(requirement.key in fields for requirement in self.fields.requirements)
+    def can_judge(self, header: Header) -> bool:
+        """Whether a header has every field that this selects on."""
+        return all(header.has_field(requirement.key) for requirement in self.fields.requirements)
+
+    def of_key(self, key: str) -> Query:
+        """This, narrowed to one object."""
+        namespace, name = split_key(key)
+        return self._replace(namespace=namespace).named(name)
+
+    @property
+    def selects_by_state(self) -> bool:
+        """Whether an object can leave this without being deleted."""
+        fields = self.fields.requirements
+        return bool(self.labels) or any(not each.key.startswith("metadata.") for each in fields)
 
     def matches(self, header: Header) -> bool:
         if self.namespace is not None and header.namespace != self.namespace:

@@ -62,9 +62,11 @@ _caller: ContextVar[_Caller] = ContextVar("kcache.caller")
 class ThreadRuntime(Runtime):
     """Serves any thread. Each background task is a daemon thread, so none delays the exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, lock: Any = None) -> None:
+        """Runtimes that are given the same `lock` can run each other's coroutines."""
         super().__init__()
-        self.lock = self._lock = threading.RLock()
+        self._lock: threading.RLock = lock or threading.RLock()
+        self.lock = self._lock
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine of this runtime on the calling thread. Ctrl-C interrupts its waits."""

@@ -1,8 +1,8 @@
 """Decides whose caches, if anyone's, may answer a client.
 
-The first credentials on a kind of connection get an engine without a question. Later ones are compared with
-them by a SelfSubjectReview, but only when that could save requests. Until then, and whenever
-there is doubt, their calls go through an engine that has no cache.
+The first credentials that come over some kind of connection get an engine without a question.
+Later ones are compared with them by a SelfSubjectReview, but only when that could save requests.
+Until then, and whenever there is doubt, their calls go through an engine that has no cache.
 """
 
 from __future__ import annotations
@@ -105,10 +105,9 @@ class Users:
         user = self._holder(connection, credentials)
         if user is None and not any(each.connection == connection for each in self._users):
             user = self._add(client, credentials)
-        elif user is None and request.is_read and request.target is not None:
-            if task := self._consider_stranger(request.target, client, credentials):
-                await self._runtime.wait(task, min(reviews.TIMEOUT, request.timeouts.until_reply))
-                user = self._holder(connection, credentials)
+        elif user is None and (task := self._consider_stranger(request, client, credentials)):
+            await self._runtime.wait(task, min(reviews.TIMEOUT, request.timeouts.until_reply))
+            user = self._holder(connection, credentials)
         if user is not None:
             user.last_call = clock.now()
             if credentials and not user.reviewed and not user.engine.idle:
@@ -152,9 +151,11 @@ class Users:
         return User(engine, backend, client.connection_key)
 
     def _consider_stranger(
-        self, target: Target, client: StockBackend, credentials: Credentials
+        self, request: Request, client: StockBackend, credentials: Credentials
     ) -> Task[None] | None:
         """Count a read with unknown credentials, and review them if that is likely to pay."""
+        if not request.is_read or (target := request.target) is None:
+            return None
         key = client.connection_key, credentials
         has_read_before = key in self._strangers
         review = self._strangers.setdefault(key, _Review())

@@ -1,0 +1,1 @@
+"""The adapter of the official, synchronous `kubernetes` package."""

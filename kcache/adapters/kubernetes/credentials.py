@@ -1,0 +1,47 @@
+"""The token of a stock `Configuration`, and whose it is."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Hashable
+from typing import Any
+
+from kubernetes.config.incluster_config import InClusterConfigLoader
+
+
+def credential_headers(configuration: Any) -> dict[str, str]:
+    """The headers that identify the client now. Its refresh hook may block."""
+    token = configuration.auth_settings().get("BearerToken")
+    return {token["key"]: token["value"]} if token and token["value"] else {}
+
+
+def is_own_token(configuration: Any, authorization: str | None) -> bool:
+    """Whether a call's Authorization header, or its lack of one, is the configuration's."""
+    # The stock code has just run the refresh hook, so mostly there is no need to run it again.
+    for name, key in configuration.api_key.items():
+        prefix = configuration.api_key_prefix.get(name)
+        if key and authorization == (f"{prefix} {key}" if prefix else key):
+            return True
+    return authorization == credential_headers(configuration).get("authorization")
+
+
+def token_source(configuration: Any) -> Hashable:
+    """Stays the same while a hook rotates the token. A token set by hand may be another user's."""
+    hook = configuration.refresh_api_key_hook
+    if hook is None:
+        return tuple(configuration.api_key.values())
+    return _loader_of(hook) or hook
+
+
+def expire_service_account_token(configuration: Any) -> None:
+    """Make the hook of `load_incluster_config` read its file now, and not in a minute."""
+    loader = _loader_of(configuration.refresh_api_key_hook)
+    if isinstance(loader, InClusterConfigLoader):
+        loader.token_expires_at = datetime.datetime.min
+
+
+def _loader_of(hook: Any) -> Any:
+    # The hook of a stock loader replaces itself with a new closure each time that it runs.
+    if getattr(hook, "__qualname__", "").endswith("Loader._set_config.<locals>._refresh_api_key"):
+        return hook.__closure__[hook.__code__.co_freevars.index("self")].cell_contents
+    return None

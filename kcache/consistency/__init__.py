@@ -1,0 +1,21 @@
+"""Decides whether a cache may answer a read. No I/O and no clock: callers pass the time in.
+
+A cache lags the server, so it may answer only when that cannot show:
+
+- `expectations`: what one reply says about one object, and how to tell that a cache reflects it.
+- `writes` and `replies`: which expectations each kind of write and of read gives.
+- `observations`: the log of all that the program was shown or wrote, one for each resource.
+- `barrier`: which entries of that log one cache has yet to reflect.
+- `freshness`: the time up to which one cache is known to reflect every change, whoever made it.
+- `decision`: `why_not`, the question itself, asked of the last two.
+
+Recording a reply costs the same however many caches there are: each cache catches up with the log
+only when it is read.
+"""
+
+from kcache.consistency.barrier import ReadBarrier
+from kcache.consistency.decision import why_not
+from kcache.consistency.freshness import Checkpoint, Freshness
+from kcache.consistency.observations import ObservationLog, Observations
+
+__all__ = ["Checkpoint", "Freshness", "ObservationLog", "Observations", "ReadBarrier", "why_not"]

@@ -1,0 +1,23 @@
+"""May this cache answer this read now?"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from kcache.consistency.barrier import ReadBarrier
+from kcache.consistency.freshness import Freshness
+from kcache.objects.queries import Query
+
+
+def why_not(
+    query: Query, freshness: Freshness, barrier: ReadBarrier, *, now: float, began: int
+) -> Literal["stale", "behind"] | None:
+    """Why a cache whose scope covers the query may not answer it; None if it may.
+
+    `began` is the sequence of the resource's observation log when the read began.
+    """
+    if freshness.seconds_left(now) <= 0:
+        return "stale"  # It may lack others' changes that are older than `max_staleness`.
+    if not barrier.is_open(query, began):
+        return "behind"  # It lacks something that this program wrote or has been shown.
+    return None

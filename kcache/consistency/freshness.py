@@ -1,0 +1,75 @@
+"""The age of a cache's data: the time up to which it is known to reflect every change.
+
+That bytes arrive proves nothing, since a watch can deliver slowly, and an apiserver that has lost
+etcd still ends its watches cleanly. Proof starts from a checkpoint: a tiny consistent list, which
+gives the server's version at a known time. The watch confirms it in one of two ways:
+
+- It reaches that version, by an event or a bookmark.
+- It brings nothing more and then runs to its appointed end. The version is etcd's global one, so
+  this is the only proof there is for a quiet resource on a server that sends no bookmarks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+
+class Checkpoint(NamedTuple):
+    """The server's state at one moment."""
+
+    sent: float
+    answered: float
+    version: int | None
+    objects: int | None
+    """How many there were in the cache's scope, if the server said."""
+
+
+class Freshness:
+    """How current one cache is."""
+
+    def __init__(self, max_staleness: float) -> None:
+        self.max_staleness = max_staleness
+        self.current_as_of = -math.inf
+        """The cache reflects every change that the server had committed by this time."""
+        self.listed_at = -math.inf
+        """When the list behind the cache's content was asked for."""
+        # Older ones than these would be too old to help by the time that they were confirmed.
+        self._unconfirmed: deque[Checkpoint] = deque(maxlen=8)
+
+    def seconds_left(self, now: float) -> float:
+        """Until the data is older than `max_staleness`."""
+        if self.current_as_of == -math.inf:
+            return -math.inf
+        return self.current_as_of + self.max_staleness - now
+
+    def listed(self, sent: float) -> None:
+        self.current_as_of = self.listed_at = sent
+        self._unconfirmed.clear()
+
+    def expect(self, checkpoint: Checkpoint) -> None:
+        self._unconfirmed.append(checkpoint)
+
+    def reached(self, position: int) -> bool:
+        """The watch has brought an event or a bookmark. Returns whether that confirmed anything."""
+        confirmed = False
+        while self._unconfirmed and (self._unconfirmed[0].version or math.inf) <= position:
+            self.confirm(self._unconfirmed.popleft().sent)
+            confirmed = True
+        return confirmed
+
+    def take_quiet_checkpoint(self, last_event: float) -> Checkpoint | None:
+        """At a watch's appointed end: the latest checkpoint, if no event has come since.
+
+        A later event that is still older than the checkpoint shows a backlog, and the server may
+        have ended the watch without sending all of it.
+        """
+        if not self._unconfirmed or self._unconfirmed[-1].answered <= last_event:
+            return None
+        latest = self._unconfirmed.pop()
+        self._unconfirmed.clear()
+        return latest
+
+    def confirm(self, as_of: float) -> None:
+        self.current_as_of = max(self.current_as_of, as_of)

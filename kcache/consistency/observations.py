@@ -1,0 +1,212 @@
+"""The log of what the program has been shown and has written."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator
+from operator import attrgetter
+
+from kcache.consistency.expectations import (
+    CacheContent,
+    Changed,
+    Doubt,
+    Expectation,
+    Listed,
+    Observation,
+)
+from kcache.objects.packing import Packed, split_key
+from kcache.objects.queries import Query
+
+# Entries are dropped once every cache has passed them, normally within a minute. Beyond these
+# bounds the oldest go early, and a cache that has not passed them must be compared with the server.
+MOST_ENTRIES = 20_000
+MOST_LISTED_OBJECTS = 200_000
+
+_ANYTHING = Query()
+
+
+class Observations:
+    """One log for each resource of a server. Engines that share this read each other's writes."""
+
+    def __init__(self) -> None:
+        self._logs: dict[tuple[str, str], ObservationLog] = {}
+
+    def of(self, group: str, plural: str) -> ObservationLog:
+        """All versions of a resource share a log, since they are the same stored objects."""
+        log = self._logs.get((group, plural))
+        return log or self._logs.setdefault((group, plural), ObservationLog())
+
+
+class ObservationLog:
+    """The recent observations of one resource, in order. Any thread may use it.
+
+    With no cache it keeps nothing: a cache that starts later lists a later state.
+    """
+
+    def __init__(self) -> None:
+        self.sequence = 0
+        """That of the latest entry."""
+        self.newest_version = 0
+        self.rewound_at = -math.inf
+        """When the server's versions were last found to have gone backwards."""
+        self.dropped: Doubt | None = None
+        """Stands in for the entries that were dropped early."""
+        self._lock = threading.RLock()
+        self._caches: dict[CacheContent, float] = {}
+        """With the time as of which each is known to be current."""
+        self._namespaces: Counter[str | None] = Counter()
+        self._entries: deque[Observation] = deque()
+        self._by_namespace: dict[str | None, deque[Observation]] = {}
+        self._by_key: dict[str, list[Expectation]] = {}
+        self._lists: dict[Listed, None] = {}
+        self._listed_objects = self._newest_list = 0
+        self._undated: deque[Observation] = deque()
+
+    @property
+    def has_caches(self) -> bool:
+        return bool(self._caches)
+
+    def attach(self, cache: CacheContent) -> None:
+        with self._lock:
+            self._caches[cache] = -math.inf
+            self._namespaces[cache.scope.namespace] += 1
+
+    def detach(self, cache: CacheContent) -> None:
+        with self._lock:
+            del self._caches[cache]
+            self._namespaces[cache.scope.namespace] -= 1
+            if not self._caches:
+                self.newest_version = 0
+                self._drop_before(math.inf)
+
+    def note_current(self, cache: CacheContent, as_of: float) -> None:
+        """Note how far a cache has come, and drop the entries that all caches have passed."""
+        with self._lock:
+            if cache in self._caches:
+                self._caches[cache] = as_of
+                if self._entries and self._entries[0].learned < as_of:
+                    self._drop_before(min(self._caches.values()))
+
+    def is_shared(self, namespace: str | None) -> bool:
+        """Whether more than one cache may hold objects of a namespace, or of any for None."""
+        if namespace is None:
+            return len(self._caches) > 1
+        return self._namespaces[None] + self._namespaces[namespace] > 1
+
+    def holders(self, key: str) -> dict[CacheContent, Packed]:
+        """What each cache holds under a key now."""
+        with self._lock:
+            return {cache: held for cache in self._caches if (held := cache.get(key)) is not None}
+
+    def reached(self, version: int) -> None:
+        with self._lock:
+            self.newest_version = max(self.newest_version, version)
+
+    def check_history(self, version: int | None, newest_before: int, sent: float) -> None:
+        """A new object or a consistent list cannot have a lower version than was seen before it.
+
+        If it has, etcd was restored. Watches then stay silent, and every cache must list again.
+        """
+        if version is not None and version < newest_before:
+            with self._lock:
+                self.rewound_at, self.newest_version = max(self.rewound_at, sent), version
+
+    def add(self, entry: Observation) -> None:
+        with self._lock:
+            if not self._caches:
+                return
+            entry.sequence = self.sequence + 1
+            self._entries.append(entry)
+            self._by_namespace.setdefault(entry.namespace, deque()).append(entry)
+            if entry.version is None:
+                self._undated.append(entry)
+            else:
+                self.reached(entry.version)
+            if isinstance(entry, Listed):
+                self._add_list(entry)
+            elif isinstance(entry, Expectation) and not isinstance(entry, Changed):
+                self._add_expectation(entry)
+            self.sequence = entry.sequence
+            while len(self._entries) > MOST_ENTRIES or self._listed_objects > MOST_LISTED_OBJECTS:
+                self._drop_early()
+
+    def since(self, sequence: int, namespace: str | None) -> tuple[list[Observation], int]:
+        """The later entries that concern a namespace, or any for None, and the latest sequence."""
+
+        def later(entries: deque[Observation] | None) -> Iterator[Observation]:
+            return itertools.takewhile(lambda e: e.sequence > sequence, reversed(entries or ()))
+
+        with self._lock:
+            if namespace is None:
+                found = [*later(self._entries)]
+            else:
+                spaces = self._by_namespace
+                found = [*later(spaces.get(namespace)), *later(spaces.get(None))]
+            return sorted(found, key=attrgetter("sequence")), self.sequence
+
+    def contradictable(self, key: str, position: int) -> list[Expectation]:
+        """What an event for this key, which brought a cache to `position`, may have undone.
+
+        A cache can agree that an object is gone only because its watch has not yet brought the
+        object's creation. So a late event sends the cache back to these expectations.
+        """
+        if key not in self._by_key and (not self._lists or 0 < self._newest_list <= position):
+            return []
+        namespace = split_key(key)[0]
+        with self._lock:
+            found = [each for each in self._by_key.get(key, ()) if each.settled_at > position]
+            for listed in self._lists:
+                concerned = listed.namespace in (None, namespace) and listed.settled_at > position
+                if concerned and (said := listed.about(key)) is not None:
+                    found.append(said)
+        return sorted(found, key=attrgetter("sequence"))
+
+    def _add_expectation(self, entry: Expectation) -> None:
+        earlier = self._by_key.get(entry.key, [])
+        if earlier and entry.is_conclusive(_ANYTHING):
+            earlier = [each for each in earlier if not entry.is_later_than(each)]
+        self._by_key[entry.key] = [*earlier, entry]
+
+    def _add_list(self, listed: Listed) -> None:
+        self._lists[listed] = None
+        self._listed_objects += listed.size
+        if listed.version is None:
+            return
+        self._newest_list = max(self._newest_list, listed.version)
+        # A consistent list's version is no lower than that of any change learned before it.
+        while self._undated and self._undated[0].learned < listed.sent:
+            self._undated.popleft().settled_at = listed.version
+        if self.dropped is not None and self.dropped.learned < listed.sent:
+            self.dropped.settled_at = min(self.dropped.settled_at, listed.version)
+
+    def _drop_before(self, time: float) -> None:
+        while self._entries and self._entries[0].learned < time:
+            self._drop_oldest()
+
+    def _drop_early(self) -> None:
+        entry = self._drop_oldest()
+        earlier = self.dropped or entry
+        self.dropped = Doubt(
+            namespace=None,
+            learned=max(entry.learned, earlier.learned),
+            settled_at=max(entry.settled_at, earlier.settled_at),
+        )
+
+    def _drop_oldest(self) -> Observation:
+        entry = self._entries.popleft()
+        self._by_namespace[entry.namespace].popleft()
+        if not self._by_namespace[entry.namespace]:
+            del self._by_namespace[entry.namespace]
+        if self._undated and self._undated[0] is entry:
+            self._undated.popleft()
+        if isinstance(entry, Listed):
+            del self._lists[entry]
+            self._listed_objects -= entry.size
+        elif isinstance(entry, Expectation) and entry in self._by_key.get(entry.key, ()):
+            self._by_key[entry.key].remove(entry)
+            if not self._by_key[entry.key]:
+                del self._by_key[entry.key]
+        return entry

@@ -1,0 +1,147 @@
+"""What the replies to reads tell the client, as entries for the observation log.
+
+A reply that cannot be understood, such as a Table or protobuf, is recorded as "this may have
+changed". It is never ignored, since the program may have understood it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from kcache.consistency.expectations import Absent, Changed, Doubt, Listed, Observation, present
+from kcache.consistency.observations import ObservationLog
+from kcache.objects.documents import dig, status_of
+from kcache.objects.packing import Header, header_reader, key_of
+from kcache.objects.paths import Target
+from kcache.objects.queries import Query
+from kcache.objects.versions import ordinal
+from kcache.objects.wire import UNREADABLE, Page, decode_event, decode_page
+
+_METADATA_ONLY = "PartialObjectMetadata"
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    resource_version: str
+
+
+class _Outline(msgspec.Struct):
+    """The least that any object has, a Scale included."""
+
+    metadata: _Version
+    kind: str = ""
+
+
+class ReadRecorder:
+    """Records the reply to one read. Made just before the request is sent."""
+
+    def __init__(
+        self, log: ObservationLog, target: Target, now: float, *, consistent: bool = True
+    ) -> None:
+        """`consistent`: the server will answer with its latest state."""
+        self._log = log
+        self._target = target
+        self._sent = now if consistent else -math.inf
+        self._newest_before = log.newest_version if consistent else 0
+
+    def got(self, status: int, body: bytes, now: float) -> None:
+        """A get of an object, or of a subresource that shows it."""
+        target = self._target
+        if status == 200:
+            record(self._log, target, now, lambda: [shown(target, body, now, self._sent)])
+        # A 404 for the whole resource, or from a proxy, does not name the object.
+        elif status == 404 and dig(status_of(body), "details", "name") == target.name:
+            key = key_of(target.name or "", target.namespace)
+            self._log.add(Absent(key=key, namespace=target.namespace, learned=now, sent=self._sent))
+
+    def listed(self, body: bytes, query: Query | None, now: float, *, is_first_page: bool) -> None:
+        """A list. Without `query`, nothing is concluded from the objects that it lacks."""
+
+        def entries() -> Iterable[Observation]:
+            page = decode_page(body)
+            if query is None:
+                return [present(header, now) for header in _headers(self._target, page)]
+            return [self._entry(page, query, now, is_first_page)]
+
+        record(self._log, self._target, now, entries)
+
+    def listed_page(self, page: Page, query: Query, now: float) -> None:
+        """The first page of one of kcache's own lists."""
+        record(self._log, self._target, now, lambda: [self._entry(page, query, now, True)])
+
+    def watched(self, line: bytes, query: Query | None, now: float) -> None:
+        """One line of a watch that the program gets from the server."""
+
+        def entries() -> Iterable[Observation]:
+            event = decode_event(line)
+            if event.type not in ("ADDED", "MODIFIED", "DELETED"):
+                return []
+            header = _header(self._target, event.object)
+            return [departed(header, query, now) if event.type == "DELETED" else present(header, now)]
+
+        record(self._log, self._target, now, entries)
+
+    def _entry(self, page: Page, query: Query, now: float, is_first_page: bool) -> Listed:
+        version = ordinal(page.metadata.version)
+        self._log.check_history(version, self._newest_before, self._sent)
+        return Listed(
+            namespace=query.namespace,
+            query=query,
+            items=_headers(self._target, page),
+            version=version,
+            learned=now,
+            sent=self._sent,
+            is_first_page=is_first_page,
+            is_last_page=not page.metadata.token,
+        )
+
+
+def record(
+    log: ObservationLog, target: Target, now: float, read: Callable[[], Iterable[Observation]]
+) -> None:
+    """Add what `read` finds in a reply. With no cache to protect, the reply is not even decoded."""
+    if not log.has_caches:
+        return
+    try:
+        entries = list(read())
+    except (*UNREADABLE, LookupError, TypeError):
+        entries = [unknown(target, now)]
+    for entry in entries:
+        log.add(entry)
+
+
+def shown(target: Target, body: bytes, now: float, sent: float) -> Observation:
+    """What a reply that is one object says."""
+    if target.subresource != "scale":
+        return present(_header(target, body), now, sent)
+    # A Scale has its parent's version, but not its labels.
+    version = ordinal(msgspec.json.decode(body, type=_Outline).metadata.resource_version)
+    key = key_of(target.name or "", target.namespace)
+    return Changed(key=key, namespace=target.namespace, learned=now, version=version)
+
+
+def departed(header: Header, query: Query | None, now: float) -> Observation:
+    """What a DELETED event says. A filtered watch also sends one for an object that left it."""
+    kind = Changed if query is None or query.selects_by_state else Absent
+    namespace, version = header.namespace or None, ordinal(header.version)
+    return kind(key=header.key, namespace=namespace, learned=now, version=version)
+
+
+def unknown(target: Target, now: float) -> Observation:
+    """Whatever the request was about may have changed."""
+    if target.name is None:
+        return Doubt(namespace=target.namespace, learned=now)
+    key = key_of(target.name, target.namespace)
+    return Changed(key=key, namespace=target.namespace, learned=now)
+
+
+def _header(target: Target, document: bytes | msgspec.Raw) -> Header:
+    kind = msgspec.json.decode(document, type=_Outline).kind
+    return header_reader(target.group, target.plural, kind == _METADATA_ONLY)(document)
+
+
+def _headers(target: Target, page: Page) -> list[Header]:
+    read = header_reader(target.group, target.plural, page.kind == f"{_METADATA_ONLY}List")
+    return list(map(read, page.items or ()))

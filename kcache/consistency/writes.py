@@ -1,0 +1,162 @@
+"""What a write has changed, judged from its reply, as entries for the observation log."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kcache.consistency.expectations import Deleted, Observation, Transition
+from kcache.consistency.observations import Observations
+from kcache.consistency.replies import record, shown, unknown
+from kcache.objects.documents import dig, status_of
+from kcache.objects.packing import Packed, key_of
+from kcache.objects.paths import Target
+from kcache.transport.messages import Request, Response
+
+# Two groups serve the same stored Events, with different fields.
+_OTHER_GROUP = {("", "events"): "events.k8s.io", ("events.k8s.io", "events"): ""}
+_ON_PODS = ("binding", "eviction")
+
+
+class WriteRecorder:
+    """Records the outcome of one write. Made before it is sent, as events can outrun the reply."""
+
+    def __init__(
+        self, observations: Observations, request: Request, target: Target, now: float
+    ) -> None:
+        self.target = target = _subject(request, target)
+        self._request = request
+        self._observations = observations
+        self._log = observations.of(target.group, target.plural)
+        self._key = key_of(target.name or "", target.namespace)
+        self._sent = now
+        self._newest_before = self._log.newest_version
+        self._before = self._log.holders(self._key) if target.subresource in _ON_PODS else {}
+
+    def finish(self, response: Response | None, now: float) -> None:
+        """`response` is None if it was lost, or the caller stopped waiting for it."""
+        target = self.target
+        if response is not None and self._changed_nothing(response):
+            return
+        if response is not None and response.ok and self._is_complete(response):
+            record(self._log, target, now, lambda: self._accepted(response, now))
+        else:
+            self._log.add(unknown(target, now))
+        if (group := _OTHER_GROUP.get((target.group, target.plural))) is not None:
+            self._observations.of(group, target.plural).add(unknown(target, now))
+
+    @property
+    def _deletes_collection(self) -> bool:
+        return self._request.method == "DELETE" and self.target.name is None
+
+    def _changed_nothing(self, response: Response) -> bool:
+        # A collection is deleted object by object, and any of them can fail the request.
+        if not 400 <= response.status < 500 or response.status == 408 or self._deletes_collection:
+            return False
+        # A 404 or 409 shows that the caller's picture of the object is out of date. A loop that
+        # retries on conflict must not be handed that picture again.
+        return response.status not in (404, 409) or self.target.name is None
+
+    def _is_complete(self, response: Response) -> bool:
+        """Whether the reply tells of all that the write did, in whichever attempt."""
+        return response.attempts == 1 or not self._deletes_collection
+
+    def _accepted(self, response: Response, now: float) -> Iterator[Observation]:
+        body = response.body or b""
+        if self.target.subresource in _ON_PODS:
+            yield self._transition(now)
+        elif self._deletes_collection:
+            yield from self._deleted_collection(body, now)
+        elif self._request.method == "DELETE" and (status := status_of(body)):
+            yield _deleted(self._key, dig(status, "details", "uid"), self.target, now, self._sent)
+        elif self._is_gone(document := msgspec.json.decode(body)):
+            # The reply's version is that of some event before the DELETED one.
+            yield _deleted(self._key, document["metadata"].get("uid"), self.target, now, self._sent)
+        else:
+            entry = shown(self.target, body, now, self._sent)
+            if response.status == 201:
+                self._log.check_history(entry.version, self._newest_before, self._sent)
+            yield entry
+
+    def _is_gone(self, document: dict[str, Any]) -> bool:
+        """Whether the object in a reply was removed, by a delete or with its last finalizer."""
+        deleting = self._request.method == "DELETE" or dig(document, "metadata", "deletionTimestamp")
+        return bool(deleting) and not _is_terminating(document)
+
+    def _transition(self, now: float) -> Transition:
+        body = self._request.body
+        if self.target.subresource == "binding":
+            uid = dig(body, "metadata", "uid")
+            is_done = functools.partial(_is_bound, dig(body, "target", "name"))
+        else:
+            uid = dig(body, "deleteOptions", "preconditions", "uid")
+            is_done = functools.partial(_lingers, dig(body, "deleteOptions", "gracePeriodSeconds"))
+        return Transition(
+            key=self._key,
+            namespace=self.target.namespace,
+            learned=now,
+            before=self._before,
+            uid=uid,
+            is_done=is_done,
+        )
+
+    def _deleted_collection(self, body: bytes, now: float) -> Iterator[Observation]:
+        """The reply lists the objects as they were before their deletion."""
+        request = self._request
+        options = dict(request.query) if request.body is None else request.body
+        lingers = functools.partial(_lingers, dig(options, "gracePeriodSeconds"))
+        for item in msgspec.json.decode(body, type=_Items).items or ():
+            before = shown(self.target, bytes(item), now, self._sent)
+            metadata = msgspec.json.decode(item)["metadata"]
+            key = key_of(metadata["name"], before.namespace)
+            yield before
+            yield Deleted(
+                key=key,
+                namespace=before.namespace,
+                learned=now,
+                uid=metadata.get("uid"),
+                may_linger=lingers,
+            )
+
+
+class _Items(msgspec.Struct):
+    items: list[msgspec.Raw] | None
+
+
+def _subject(request: Request, target: Target) -> Target:
+    """The object that a write is about. A create names it in its body."""
+    if request.method != "POST" or target.name is not None:
+        return target
+    name = dig(request.body, "metadata", "name")
+    target = target._replace(name=name if isinstance(name, str) and name else None)
+    if (target.group, target.plural) == ("", "bindings"):
+        return target._replace(plural="pods", subresource="binding")
+    return target
+
+
+def _deleted(key: str, uid: str | None, target: Target, now: float, sent: float) -> Deleted:
+    return Deleted(key=key, namespace=target.namespace, learned=now, sent=sent, uid=uid)
+
+
+def _is_bound(node: str | None, pod: Packed) -> bool:
+    return pod.field("spec.nodeName") == node
+
+
+def _lingers(grace: object, held: Packed) -> bool:
+    """Whether an object is as a delete with this grace period leaves it, if it does not vanish."""
+    document = held.document()
+    actual = dig(document, "metadata", "deletionGracePeriodSeconds") or 0
+    return _is_terminating(document) and not (str(grace).isdigit() and actual > int(str(grace)))
+
+
+def _is_terminating(document: dict[str, Any]) -> bool:
+    """Whether an object is being deleted, and something keeps the server from removing it yet."""
+    metadata = document["metadata"]
+    return bool(metadata.get("deletionTimestamp")) and bool(
+        metadata.get("finalizers")
+        or metadata.get("deletionGracePeriodSeconds")
+        or (document.get("kind") == "Namespace" and dig(document, "spec", "finalizers"))
+    )

@@ -1,0 +1,145 @@
+"""Stock clients share caches after `install()`, and are never the worse for it."""
+
+import asyncio
+import logging
+
+import pytest
+
+import kcache
+from kcache.adapters.install import groups, users
+from kcache.engine.engine import Engine
+from tests.adapters.install.support import PACKAGES, Library, lists
+from tests.support import until
+
+
+async def test_clients_share_one_cache_until_uninstall(install, on_fake, fake_apiserver):
+    before = dict(vars(on_fake.client.ApiClient))
+    install()
+    await on_fake.write("default")
+    await on_fake.warm("default")
+    fake_apiserver.requests.clear()
+    for _ in range(5):
+        assert (await on_fake.read("default")).data == {"value": "1"}
+    assert not fake_apiserver.requests.matching(verb=["get", "list"])
+    assert lists() == 1
+
+    kcache.uninstall()
+    await until(lambda: not fake_apiserver.watches)
+    await on_fake.read("default")
+    assert len(fake_apiserver.requests.matching(verb="get")) == 1
+    assert dict(vars(on_fake.client.ApiClient)) == before
+    assert kcache.statistics().hits == 0
+
+
+async def test_a_subclass_keeps_its_own_call_api(install, on_fake):
+    calls = []
+
+    class Counting(on_fake.client.ApiClient):
+        def call_api(self, *arguments, **options):
+            calls.append(arguments)
+            return super().call_api(*arguments, **options)
+
+    install(cache=["configmaps"])
+    await on_fake.write("default", kind=Counting)
+    await on_fake.warm("default")
+    assert await on_fake.is_hit("default", kind=Counting)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("writing", PACKAGES)
+@pytest.mark.parametrize("token", ["admin", None])
+async def test_a_write_is_read_back_in_every_library(
+    install, on_fake, fake_apiserver, writing, token
+):
+    install(cache=["configmaps"])
+    await on_fake.write("default")
+    await on_fake.warm("default")
+    with fake_apiserver.faults.hold_watches():
+        body = {"metadata": {"name": "a"}, "data": {"value": "2"}}
+        writer = Library(writing, fake_apiserver)
+        await writer.call("replace_namespaced_config_map", "a", "default", body, token=token)
+        assert (await on_fake.read("default")).data == {"value": "2"}
+
+
+async def test_each_event_loop_has_caches_that_end_with_it(install, fake_apiserver):
+    library = Library("kubernetes_asyncio", fake_apiserver)
+    install(cache=["configmaps"])
+    await library.write("default")
+    await library.warm("default")
+
+    async def elsewhere():
+        await library.warm("default")
+        await until(lambda: len(fake_apiserver.watches) == 2)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    await asyncio.to_thread(asyncio.run, elsewhere())
+    await until(lambda: len(fake_apiserver.watches) == 1)
+    assert len(kcache.statistics().informers) == 1
+    assert kcache.statistics().hits == 2
+    assert await library.is_hit("default")
+
+
+async def test_an_unused_engine_is_closed_and_its_totals_kept(
+    install, on_fake, fake_apiserver, monkeypatch
+):
+    monkeypatch.setattr(groups, "_SECONDS_BETWEEN_SWEEPS", 0)
+    install(cache=kcache.Auto(idle_timeout=1))
+    await on_fake.write("default")
+    await on_fake.warm("default")
+    await until(lambda: not kcache.statistics().informers and not fake_apiserver.watches)
+    closed, close, hits = [], Engine.close, kcache.statistics().hits
+    monkeypatch.setattr(Engine, "close", lambda engine: closed.append(engine) or close(engine))
+    monkeypatch.setattr(users, "_IDLE_SECONDS", 0)
+    await on_fake.read("default")
+    await until(lambda: closed)
+    assert kcache.statistics().hits == hits > 0
+
+
+async def test_a_cache_that_is_refused_does_not_fail_a_read(install, on_fake, fake_apiserver):
+    await on_fake.write("default")
+    fake_apiserver.faults.forbid(verb=["list", "watch"])
+    install(cache=["configmaps"])
+    assert (await on_fake.read("default")).data == {"value": "1"}
+
+
+@pytest.mark.parametrize("sent", [False, True])
+async def test_a_fault_in_kcache_fails_no_call_and_repeats_no_write(
+    install, on_fake, fake_apiserver, monkeypatch, caplog, sent
+):
+    handle = Engine.handle
+
+    async def broken(engine, request, backend=None):
+        if sent:
+            await handle(engine, request, backend)
+        raise KeyError("a bug")
+
+    install()
+    monkeypatch.setattr(Engine, "handle", broken)
+    assert (await on_fake.write("default")).data == {"value": "1"}
+    assert (await on_fake.read("default")).data == {"value": "1"}
+    assert len(fake_apiserver.requests.matching(verb="create")) == 1
+    (warning,) = [each for each in caplog.records if each.levelno >= logging.WARNING]
+    assert "KeyError: 'a bug'" in logging.Formatter().format(warning)
+
+
+async def test_a_lost_reply_fails_a_write_as_in_stock(install, on_fake, fake_apiserver):
+    errors = []
+    for name in ("stock", "installed"):
+        fake_apiserver.faults.disconnect(applied=True, verb="create")
+        with pytest.raises(Exception, match=r"(?i)disconnected") as caught:
+            await on_fake.write("default", name)
+        errors.append(type(caught.value))
+        install()
+    assert errors[0] is errors[1]
+    assert len(fake_apiserver.requests.matching(verb="create")) == 2
+
+
+async def test_bad_options_leave_the_installation_as_it_was(install, on_fake):
+    install(cache=["configmaps"])
+    await on_fake.write("default")
+    await on_fake.warm("default")
+    with pytest.raises(ValueError, match="max_staleness"):
+        install(max_staleness=-1)
+    with pytest.raises(TypeError, match="cach"):
+        install(cach="auto")
+    assert await on_fake.is_hit("default")

@@ -1,0 +1,177 @@
+"""What unmodified programs ask of a real apiserver, stock and then with KCACHE=auto.
+
+make bench-programs ARGS="[--only airflow_triggers] [--explain] [--chart docs/programs.svg]"
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from kubernetes_asyncio import client
+
+from kcache.testing import ControlPlane
+from tests.benchmarks.drain_meters import USER, Audit
+from tests.benchmarks.programs.cluster import Simulation, prepare
+
+DRIVERS = Path(__file__).parent / "drivers"
+LONGEST_RUN = 600
+
+
+class Program(NamedTuple):
+    """A driver, and the virtual environment that it runs in."""
+
+    title: str
+    venv: str
+    tasks: int
+    makes_its_own: bool = True
+    """Whether it creates the objects that it follows."""
+
+
+PROGRAMS = {
+    "airflow_triggers": Program("Airflow triggerer, {} pods", "airflow", 100, makes_its_own=False),
+    "airflow_pod_manager": Program("Airflow PodManager, {} pods", "airflow", 50),
+    "dagster_jobs": Program("Dagster, {} Jobs", "dagster", 50),
+    "prefect_jobs": Program("Prefect, {} Jobs", "prefect", 25),
+    "kubespawner_servers": Program("KubeSpawner, {} servers", "kubespawner", 50),
+}
+
+
+class Run(NamedTuple):
+    """What one run of a program did, and how it ended."""
+
+    outcomes: dict
+    reads: Counter
+    """By verb and resource. All that kcache adds counts here, its reviews too."""
+    writes: int
+    seconds: float
+    stderr: str
+
+
+def environment(plane, home):
+    """Nothing of the developer's, and no telemetry."""
+    kubeconfig = json.loads(plane.kubeconfig.read_text()) | {"current-context": USER}
+    (home / "kubeconfig").write_text(json.dumps(kubeconfig))
+    return {
+        "PATH": os.defpath,
+        "HOME": str(home),
+        "KUBECONFIG": str(home / "kubeconfig"),
+        "DO_NOT_TRACK": "1",
+        "SCARF_ANALYTICS": "false",
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false",
+    }
+
+
+async def next_message(process, errors):
+    async for line in process.stdout:
+        if line.startswith(b"BENCHMARK "):
+            return line.removeprefix(b"BENCHMARK ")
+    await process.wait()
+    raise RuntimeError(f"the program ended early:\n{errors.read_text()[-3000:]}")
+
+
+async def run(plane, folder, name, tasks, python, settings):
+    namespace = f"{name.replace('_', '-')}-{settings.get('KCACHE', 'stock')}"
+    (home := folder / namespace).mkdir()
+    errors, audit_log = home / "stderr", folder / "audit.log"
+    offset = audit_log.stat().st_size if audit_log.exists() else 0
+    async with client.ApiClient(plane.configuration) as api, asyncio.TaskGroup() as group:
+        await prepare(api, namespace, USER)
+        simulation = Simulation(api, namespace)
+        simulating = group.create_task(simulation.run())
+        with errors.open("w") as stderr:
+            process = await asyncio.create_subprocess_exec(
+                *(python, DRIVERS / f"{name}.py", namespace, str(tasks)),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=stderr,
+                env=environment(plane, home) | settings,
+                cwd=home,
+                limit=2**24,
+            )
+        try:
+            async with asyncio.timeout(LONGEST_RUN):
+                await next_message(process, errors)
+                for number in () if PROGRAMS[name].makes_its_own else range(tasks):
+                    await simulation.create_pod(f"task-{number}")
+                began = time.monotonic()
+                process.stdin.write(b"\n")
+                outcomes = json.loads(await next_message(process, errors))
+                await process.communicate()
+        finally:
+            simulating.cancel()
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+    seconds = time.monotonic() - began
+    return Run(outcomes, *count_requests(audit_log, offset), seconds, errors.read_text())
+
+
+def count_requests(audit_log, offset):
+    reads, writes = Counter(), 0
+    for entry in map(json.loads, audit_log.read_bytes()[offset:].splitlines()):
+        if entry["stage"] == "RequestReceived":
+            about = entry.get("objectRef", {"resource": "discovery"})
+            resource = "/".join(filter(None, [about["resource"], about.get("subresource")]))
+            if entry["verb"] in ("get", "list", "watch") or resource == "selfsubjectreviews":
+                reads[f"{entry['verb']} {resource}"] += 1
+            else:
+                writes += 1
+    return reads, writes
+
+
+def compare(title, stock, cached, explain):
+    """Print one program's figures. Returns whether it did the same both times."""
+    different = [task for task, then in stock.outcomes.items() if then != cached.outcomes[task]]
+    ratio = stock.reads.total() / cached.reads.total()
+    verdict = f"{len(different)} outcomes DIFFER" if different else "the same outcomes"
+    print(f"\n{title}: {ratio:.1f} times fewer reads and watches, {verdict}")
+    for label, each in (("stock", stock), ("KCACHE=auto", cached)):
+        kinds = ", ".join(f"{count} {kind}" for kind, count in each.reads.most_common())
+        rest = f"{each.writes} writes; {each.seconds:.0f} s"
+        print(f"  {label:<12}{each.reads.total():>6} ({kinds}); {rest}")
+    for task in different[:3] or list(stock.outcomes)[-1:]:
+        print(
+            f"  {task}: {stock.outcomes[task]}\n  {'cached':>{len(task)}}: {cached.outcomes[task]}"
+        )
+    print(cached.stderr[-6000:] if explain else "", end="", flush=True)
+    return not different
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
+    parser.add_argument("--tasks", type=int, help="in place of each program's own number")
+    parser.add_argument("--venvs", type=Path, default=Path(".venv-programs"))
+    parser.add_argument("--explain", action="store_true", help="show why reads stayed live")
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+    caching = {"KCACHE": "auto"} | ({"KCACHE_REPORT": "1"} if options.explain else {})
+    counts, same = {}, True
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        async with ControlPlane(apiserver_flags=Audit(folder).flags) as plane:
+            for name in options.only:
+                program = PROGRAMS[name]
+                python = options.venvs.absolute() / program.venv / "bin/python"
+                tasks = options.tasks or program.tasks
+                runs = [await run(plane, folder, name, tasks, python, s) for s in ({}, caching)]
+                title = program.title.format(tasks)
+                same &= compare(title, *runs, options.explain)
+                counts[title] = [each.reads.total() for each in runs]
+    if options.chart:
+        from tests.benchmarks.programs.chart import draw
+
+        draw(counts, options.chart)
+    return 0 if same else 1
+
+
+sys.exit(asyncio.run(main()))
