@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import http.client
+import os
 import secrets
 import shutil
 import socket
@@ -28,6 +29,10 @@ from kcache.testing.programs import find_programs, program
 _GUARD = 'read _; rm -rf "$0"; kill -9 0'
 # A port that was free a moment ago may have been taken by the time a program binds it.
 _PORT_ATTEMPTS = 3
+# Well under the 3 s for which the apiserver lets a read wait for its watch cache.
+_PROGRESS_INTERVAL = {"ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "250ms"}
+# The watch cache streams lists only on etcd 3.5.13 or later. Without it, any etcd will do.
+_STREAMING_FLAGS = ("--watch-cache=false", "--feature-gates=WatchList=true")
 
 
 class ControlPlane:
@@ -40,6 +45,9 @@ class ControlPlane:
             KUBEBUILDER_ASSETS, or else 1.34.3.
         apiserver_flags: Added after the default flags, which they therefore override.
         controllers: The controllers of kube-controller-manager to run, such as "disruption".
+        watch_progress: Whether etcd reports progress, so that idle watches get bookmarks.
+        streaming_lists: Make `sendInitialEvents` work, by running with no watch cache. There are
+            then no periodic bookmarks.
         timeout: How long the apiserver may take to become ready.
     """
 
@@ -49,12 +57,15 @@ class ControlPlane:
         version: str | None = None,
         apiserver_flags: Sequence[str] = (),
         controllers: Sequence[str] = (),
+        watch_progress: bool = True,
+        streaming_lists: bool = False,
         timeout: float = 120,
     ) -> None:
         if isinstance(apiserver_flags, str) or isinstance(controllers, str):
             raise TypeError("apiserver_flags and controllers are lists of strings")
         self._version = version
-        self._flags = list(apiserver_flags)
+        self._flags = [*(_STREAMING_FLAGS if streaming_lists else ()), *apiserver_flags]
+        self._environment = _PROGRESS_INTERVAL if watch_progress else {}
         self._controllers = list(controllers)
         self._timeout = timeout
         self._tokens = {user: secrets.token_hex(16) for user in USERS}
@@ -243,6 +254,7 @@ class ControlPlane:
         with (self._folder / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
                 [program(self._programs, name), *flags],
+                env=os.environ | self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

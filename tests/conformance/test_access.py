@@ -75,3 +75,14 @@ def test_service_account_tokens(api):
 def test_only_the_administrator_impersonates(api, alice):
     assert 'User "bob"' in api.get("secrets", headers={"Impersonate-User": "bob"})["message"]
     assert "cannot impersonate" in alice.get("pods", headers={"Impersonate-User": "bob"})["message"]
+
+
+def test_users_can_ask_who_they_are(api, alice):
+    def who(wire, **headers):
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        info = wire.post(path, {}, headers=headers).ok["status"]["userInfo"]
+        return info["username"], info.get("uid"), info["groups"]
+
+    assert who(api) == ("admin", "admin", ["system:masters", "system:authenticated"])
+    assert who(alice) == ("alice", "alice", ["system:authenticated"])
+    assert who(api, **{"Impersonate-User": "bob"}) == ("bob", None, ["system:authenticated"])

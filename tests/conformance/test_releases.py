@@ -25,9 +25,8 @@ def cluster(request, release):
     if request.param == "real":
         if os.environ.get("KUBEBUILDER_ASSETS") and not shutil.which("micromamba"):
             pytest.skip("KUBEBUILDER_ASSETS holds one release, and others need micromamba")
-        server = ControlPlane(version=release)
+        server = ControlPlane(version=release, watch_progress=False)
     else:
-        # conda-forge's etcd is too old to report progress.
         server = FakeApiServer(version=release, watch_progress=False, version_wait=0.01)
     with server:
         yield server
@@ -96,9 +95,7 @@ def test_a_restart_keeps_objects_but_expires_versions(api, cluster):
 @pytest.mark.parametrize("kind", ["fake", pytest.param("real", marks=pytest.mark.real)])
 def test_a_working_streaming_list(kind):
     real = kind == "real"
-    with (
-        ControlPlane(apiserver_flags=["--watch-cache=false"]) if real else FakeApiServer() as server
-    ):
+    with ControlPlane(streaming_lists=True) if real else FakeApiServer() as server:
         api = Wire(server.configuration, "default")
         created = api.post("configmaps", config_map())
         with api.watch("configmaps", **STREAMING) as events:

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.conformance.samples import config_map, make, pod
+from tests.conformance.wire import eventually
 
 
 def summary(events):
@@ -99,3 +100,17 @@ def test_metadata_only_watches(api):
 )
 def test_bad_watches_are_refused_before_the_stream(api, query, status):
     assert api.get("configmaps", watch="true", timeoutSeconds=1, **query).status == status
+
+
+def test_an_idle_watch_gets_a_bookmark_before_its_timeout(api):
+    version = api.get("podtemplates").version
+    elsewhere = api.post("configmaps", config_map()).version
+    eventually(lambda: api.get("podtemplates", resourceVersion=elsewhere).status == 200)
+
+    def last_events():
+        options = {"resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": 4}
+        with api.watch("podtemplates", **options) as events:
+            return events.rest()
+
+    kind, bookmark = eventually(last_events)[-1]
+    assert kind == "BOOKMARK" and int(bookmark["metadata"]["resourceVersion"]) >= int(elsewhere)

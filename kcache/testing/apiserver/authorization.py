@@ -62,7 +62,7 @@ class Authority:
             request.user = other
 
     def authorize(self, request: Request) -> None:
-        if request.resource in ("", "selfsubjectaccessreviews"):
+        if request.resource in ("", "selfsubjectaccessreviews", "selfsubjectreviews"):
             return
         if not self.allows(action := Action.of(request)):
             raise action.refusal()
@@ -95,16 +95,26 @@ class Authority:
                 yield from dig(self._store.get(roles, namespace, reference["name"]), "rules") or ()
 
 
+def user_info(request: Request) -> Document:
+    """Who a request is served as. An impersonated user has no UID."""
+    info = {"username": request.user, "groups": _groups(request.user)}
+    return info if "Impersonate-User" in request.headers else info | {"uid": request.user}
+
+
+def _groups(user: str) -> list[str]:
+    groups = ["system:masters"] if user in (ADMIN, ANONYMOUS) else []
+    if user.startswith("system:serviceaccount:"):
+        groups += ["system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
+    return [*groups, "system:authenticated"]
+
+
 def _includes(subject: Document, namespace: str | None, user: str) -> bool:
     if subject["kind"] == "ServiceAccount":
         namespace = subject.get("namespace", namespace)
         return user == f"system:serviceaccount:{namespace}:{subject['name']}"
     if subject["kind"] == "User":
         return bool(user == subject["name"])
-    groups = ["system:authenticated"]
-    if user.startswith("system:serviceaccount:"):
-        groups += ["system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
-    return subject["name"] in groups
+    return subject["name"] in _groups(user)
 
 
 def _permits(rule: Document, action: Action) -> bool:

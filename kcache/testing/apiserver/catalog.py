@@ -11,12 +11,14 @@ from kcache.testing.apiserver.resources import BUILT_IN, Resource
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, minor: int) -> None:
         self.revision = 0
         """Changes whenever discovery's answers do."""
         self.unavailable: Counter[str] = Counter()
         """The group versions that do not answer, with how many reasons each has."""
         self._served = {name: [resource] for name, resource in BUILT_IN.items()}
+        if minor < 28:
+            del self._served["selfsubjectreviews.authentication.k8s.io"]
         # Logs and faults may still speak of a resource whose definition is gone.
         self._retired: dict[str, list[Resource]] = {}
 

@@ -10,7 +10,7 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.objects.paths import Target, parse_path
 from kcache.testing.apiserver import bodies, patches
-from kcache.testing.apiserver.authorization import Action, Authority
+from kcache.testing.apiserver.authorization import Action, Authority, user_info
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import delete
 from kcache.testing.apiserver.discovery import (
@@ -67,7 +67,7 @@ _ACTIONS = {
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.catalog = Catalog()
+        self.catalog = Catalog(settings.minor)
         self.store = Store(settings.history)
         self.writer = Writer(self.store, settings)
         self.watches = Watches(self.store, settings)
@@ -207,6 +207,10 @@ class Model:
                 return bind(self.writer, dataclasses.replace(write, resource=PODS, name=name), body)
             case "serviceaccounts/token":
                 return self.authority.issue_token(self.writer.existing(write), body)
+            case "selfsubjectreviews":
+                head = {"kind": write.resource.kind, "apiVersion": write.resource.api_version}
+                status = {"userInfo": user_info(request)}
+                return head | {"metadata": {"creationTimestamp": timestamp()}, "status": status}
             case "selfsubjectaccessreviews" | "subjectaccessreviews":
                 return self._review(request, write.resource, body)
         return self.writer.create(write, body)

@@ -90,6 +90,7 @@ _BUILT_IN = {
         StatefulSet statefulsets -sts all generation /scale /status
     """,
     "events.k8s.io/v1": "Event events -ev upsert",
+    "authentication.k8s.io/v1": "SelfSubjectReview selfsubjectreviews cluster createonly",
     "authorization.k8s.io/v1": """
         SelfSubjectAccessReview selfsubjectaccessreviews cluster createonly
         SubjectAccessReview subjectaccessreviews cluster createonly
