@@ -11,8 +11,8 @@ from typing import Any, Self, Unpack
 
 from kcache import ApiClient, Informer, UsageError
 from kcache.controller.keys import Key
-from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, WorkQueue, check_backoff, summarize
-from kcache.controller.statistics import ControllerStatistics, Tally
+from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, QueueGroup, WorkQueue
+from kcache.controller.statistics import ControllerStatistics
 from kcache.controller.stopping import stop
 from kcache.controller.watches import (
     Clusters,
@@ -20,9 +20,9 @@ from kcache.controller.watches import (
     Scope,
     UpdateFilter,
     Watch,
-    eventually,
     opened,
     owners_of,
+    retry_forever,
 )
 from kcache.controller.workers import Reconcile, Workers
 from kcache.util.checks import check_count, check_function, check_seconds, check_text
@@ -71,7 +71,6 @@ class Controller:
         check_function("reconcile", reconcile)
         check_count("workers", workers)
         check_seconds("grace", grace, zero=True)
-        check_backoff(first_backoff, max_backoff)
         for option, seconds in ("resync", resync), ("timeout", timeout):
             if seconds is not None:
                 check_seconds(option, seconds)
@@ -79,10 +78,7 @@ class Controller:
         self._on_fleet = not isinstance(api, ApiClient)
         self._watches = {api: [self._primary]}
         self._workers = Workers(name, reconcile, workers, timeout, grace)
-        self._backoff = first_backoff, max_backoff
-        self._tally = Tally()
-        # One for each cluster, so that the keys of a dead one cannot take up every worker.
-        self._queues: dict[str | None, WorkQueue[Key]] = {}
+        self._queues = QueueGroup[Key](name, first_backoff, max_backoff)
         self._objects: dict[str | None, Informer[Any]] = {}
         self._warm: contextlib.AsyncExitStack | None = None
         self._running = False
@@ -134,7 +130,7 @@ class Controller:
             workers=self._workers.capacity,
             results=self._workers.results.copy(),
             timeouts=self._workers.timeouts,
-            queue=summarize(self._name, self._tally, list(self._queues.copy().values())),
+            queue=self._queues.statistics(),
         )
 
     async def run(self) -> None:
@@ -151,12 +147,11 @@ class Controller:
                         jobs.append(functools.partial(self._serve, None, informers))
                     else:
                         join = functools.partial(self._serve_member, source)
-                        jobs.append(functools.partial(source._run_per_cluster, join))
+                        jobs.append(functools.partial(source.run_per_cluster, join))
                 await self._run_together(jobs)
         finally:
             self._running = False
-            for cluster in list(self._queues):
-                self._queues.pop(cluster).clear()
+            self._queues.clear()
 
     async def __aenter__(self) -> Self:
         """Sync the caches and keep them warm, so that a standby can `run` without delay."""
@@ -167,7 +162,7 @@ class Controller:
                 if isinstance(source, ApiClient):
                     await self._synced(stack, source, watches)
                 else:
-                    holding = source._run_per_cluster(functools.partial(_hold, watches))
+                    holding = source.run_per_cluster(functools.partial(_keep_warm, watches))
                     task = start(holding, f"{self._name} warm caches")
                     stack.push_async_callback(stop, task)
             self._warm = stack.pop_all()
@@ -191,14 +186,7 @@ class Controller:
             raise ValueError(f"controller {self._name} runs on a fleet, so {key} needs a cluster")
         if key.cluster is not None and not self._on_fleet:
             raise ValueError(f"controller {self._name} runs on one cluster, so {key} may name none")
-        return self._queue_of(key.cluster)
-
-    def _queue_of(self, cluster: str | None) -> WorkQueue[Key]:
-        if (queue := self._queues.get(cluster)) is None:
-            first, most = self._backoff
-            queue = self._queues[cluster] = WorkQueue(first_backoff=first, max_backoff=most)
-            queue._tally = self._tally
-        return queue
+        return self._queues.of(key.cluster)
 
     async def _synced(
         self, stack: contextlib.AsyncExitStack, api: ApiClient, watches: list[Watch]
@@ -209,7 +197,7 @@ class Controller:
         return informers
 
     async def _run_together(self, jobs: list[_Job]) -> None:
-        """No job ends by itself unless something is wrong, and then they all do."""
+        """Run jobs that should never end. If one does, stop the others and raise why."""
         tasks = [start(job(), self._name) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -223,7 +211,7 @@ class Controller:
     async def _serve_member(self, fleet: Clusters, cluster: str, api: ApiClient) -> None:
         async with opened(api, self._watches[fleet]) as informers:
             for informer in informers.values():
-                await eventually(informer.wait_synced)
+                await retry_forever(informer.wait_synced)
             try:
                 await self._serve(cluster, informers)
             finally:
@@ -231,8 +219,8 @@ class Controller:
                     self._note_departure(informers)
 
     def _note_departure(self, informers: _Informers) -> None:
-        """Objects that leave with their cluster matter to the keys that they map to."""
-        with contextlib.suppress(UsageError):  # Its client was closed by hand.
+        """When a cluster leaves the fleet, reconcile the keys that its objects map to."""
+        with contextlib.suppress(UsageError):  # The program closed that cluster's client.
             for watch, informer in informers.items():
                 for item in informer.by_key.values():
                     self._map(watch, item, None, low_priority=False)
@@ -245,16 +233,16 @@ class Controller:
         if self._primary not in informers:
             return await self._run_together(jobs)
         self._objects[cluster] = informers[self._primary]
-        jobs.append(functools.partial(self._workers.serve, self._queue_of(cluster)))
+        jobs.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
         try:
             await self._run_together(jobs)
         finally:
             del self._objects[cluster]
-            self._queues.pop(cluster).clear()
+            self._queues.discard(cluster)
 
     async def _follow(self, cluster: str | None, watch: Watch, informer: Informer[Any]) -> None:
         if watch.source is not self._primary.source:
-            cluster = None  # It would name a cluster of some other fleet.
+            cluster = None  # Keys name the controller's own clusters, and this is not one.
         async with informer.events(old_on_update=watch.needs_old, resync=watch.resync) as events:
             async for event in events:
                 if not watch.passes(event):
@@ -262,9 +250,9 @@ class Controller:
                 low = event.initial or event.resync
                 if watch is self._primary:
                     key = Key(event.name, event.namespace, cluster=cluster)
-                    self._queue_of(cluster).add(key, low_priority=low)
+                    self._queues.of(cluster).add(key, low_priority=low)
                     continue
-                # The old state too: an object that moves from one owner to another concerns both.
+                # Map the old state too, since an object that changes owner concerns both owners.
                 for item in (event.old, event.object):
                     if item is not None:
                         self._map(watch, item, cluster, low_priority=low)
@@ -281,6 +269,6 @@ class Controller:
             self._log.exception("cannot map a change to keys", watching=str(watch.resource))
 
 
-async def _hold(watches: list[Watch], cluster: str, api: ApiClient) -> None:
+async def _keep_warm(watches: list[Watch], cluster: str, api: ApiClient) -> None:
     async with opened(api, watches):
         await asyncio.Event().wait()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import json
 import random
 import socket
 import uuid
@@ -15,9 +14,11 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiError, UsageError
+from kcache.controller.failures import describe
 from kcache.controller.lease import Lease
 from kcache.controller.statistics import ElectionStatistics
 from kcache.controller.stopping import Term, current_term, stop
+from kcache.util import clock
 from kcache.util.checks import check_function, check_seconds, check_text
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
@@ -71,7 +72,7 @@ class LeaderElection:
         self._renew_deadline = renew_deadline
         self._retry_period = retry_period
         self._margin = lease_duration - renew_deadline
-        # Half, so that a request that hangs leaves time for another.
+        # Half the deadline, so that a request that hangs leaves time for another.
         self._request_timeout = renew_deadline / 2
         self._term: Term | None = None
         self._terms = 0
@@ -124,10 +125,10 @@ class LeaderElection:
                 self._running = False
 
     async def _acquire(self) -> Term:
-        loop, reported = asyncio.get_running_loop(), None
+        reported = None
         while True:
-            # A term counts from before the request, as others may see the write before we hear.
-            until = loop.time() + self._renew_deadline
+            # The term starts before the request: others may see the write before its reply comes.
+            until = clock.now() + self._renew_deadline
             try:
                 async with asyncio.timeout(self._request_timeout):
                     won = await self._lease.acquire()
@@ -135,24 +136,24 @@ class LeaderElection:
                 raise
             except Exception as error:
                 self._note_failure(error)
-                # Later refusals are sat out: a server that restarts gives 403 for a moment.
+                # Only the first attempt is fatal, since a restarting server briefly answers 403.
                 status = error.status if isinstance(error, ApiException) else None
                 if status in _REFUSALS and not self._answered:
                     message = f"cannot stand for Lease {self._path}: {self._last_error}"
                     raise ApiError(message, status=status) from error
             else:
                 self._answered, self._last_error = True, None
-                if won and loop.time() < until:
+                if won and clock.now() < until:
                     return Term(until)
                 if reported != self._lease.holder:
                     reported = self._lease.holder
                     self._log.info("standing by", leader=reported)
             pause = self._retry_period * random.uniform(1, _JITTER)
-            left = self._lease.free_at - loop.time()
+            left = self._lease.free_at - clock.now()
             await asyncio.sleep(left if 0 < left < pause else pause)
 
     async def _lead(self, term: Term, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T] | None:
-        """The work's task, if it ended by itself."""
+        """Run the work for one term. Returns its task, or None if losing the Lease ended it."""
         self._term, self._terms = term, self._terms + 1
         self._log.info("leading")
         interrupted = False
@@ -169,7 +170,7 @@ class LeaderElection:
         context.run(current_term.set, term)
         working = start(call(), f"{self._path} leader", context)
         term.ended.add_done_callback(interrupt)
-        keeping = start(self._keep(term, working), f"{self._path} renew")
+        renewing = start(self._keep_renewing(term, working), f"{self._path} renew")
         try:
             await asyncio.wait([working])
         finally:
@@ -179,20 +180,19 @@ class LeaderElection:
                 term.ended.remove_done_callback(interrupt)
                 term.end()
                 self._overdue = False
-                await stop(keeping)
+                await stop(renewing)
         failed = not working.cancelled() and working.exception() is not None
         return working if failed or not interrupted else None
 
-    async def _keep(self, term: Term, working: asyncio.Task[T]) -> None:
-        loop = asyncio.get_running_loop()
+    async def _keep_renewing(self, term: Term, working: asyncio.Task[T]) -> None:
         began = term.until - self._renew_deadline
         while True:
-            await asyncio.wait([term.ended], timeout=began + self._retry_period - loop.time())
+            await asyncio.wait([term.ended], timeout=began + self._retry_period - clock.now())
             if not term.held:
                 break
-            began = loop.time()
+            began = clock.now()
             try:
-                async with asyncio.timeout_at(min(began + self._request_timeout, term.until)):
+                async with asyncio.timeout(min(self._request_timeout, term.until - began)):
                     renewed = await self._lease.renew()
             except Exception as error:
                 self._note_failure(error)
@@ -202,10 +202,10 @@ class LeaderElection:
                 break
             term.extend(began + self._renew_deadline)
         term.end()
-        await self._insist(working)
+        await self._keep_cancelling(working)
 
-    async def _insist(self, working: asyncio.Task[T]) -> None:
-        """Runs only for as long as cancelled work does."""
+    async def _keep_cancelling(self, working: asyncio.Task[T]) -> None:
+        """Cancel work that outlives its term again and again. `_lead` ends this with the work."""
         await asyncio.sleep(self._margin / 2)
         working.cancel()
         await asyncio.sleep(self._margin / 2)
@@ -227,18 +227,6 @@ class LeaderElection:
         before, self._last_error = self._last_error, describe(error)
         if self._last_error != before:
             self._log.warning("cannot read or write the Lease", error=self._last_error)
-
-
-def describe(error: Exception) -> str:
-    """One line, where an ApiException would print all its headers."""
-    if isinstance(error, ApiException):
-        try:
-            return f"{error.status} {json.loads(error.body or '')['message']}"
-        except (ValueError, KeyError, TypeError):
-            return f"{error.status} {error.reason}"
-    if isinstance(error, TimeoutError) and not str(error):
-        return "the server did not answer in time"
-    return f"{type(error).__name__}: {error}"
 
 
 def _check_timing(lease_duration: float, renew_deadline: float, retry_period: float) -> None:

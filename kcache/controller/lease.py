@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import datetime
 from typing import Any
 
@@ -10,11 +9,14 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import live
+from kcache.util import clock
 
 _Document = dict[str, Any]
 
 
 class Lease:
+    """Acquires, renews and releases a Lease for one candidate, and remembers who holds it."""
+
     def __init__(
         self, api: client.ApiClient, name: str, namespace: str, identity: str, duration: int
     ) -> None:
@@ -22,7 +24,8 @@ class Lease:
         self.free_at = 0.0
         """When, on this process's clock, the last holder seen must have stopped."""
         self.may_hold = False
-        # As dicts, which keep fields that the models lack, and times exactly as they were written.
+        """Whether the Lease may name this candidate, so that it should be released."""
+        # Dicts keep the fields that the models lack, and times exactly as they were written.
         self._api: Any = client.CustomObjectsApi(api)
         self._collection = "coordination.k8s.io", "v1", namespace, "leases"
         self._name = name
@@ -35,10 +38,10 @@ class Lease:
     async def acquire(self) -> bool:
         """Take the Lease if it is free, expired or still ours."""
         await self._read()
-        if not self._is_ours() and asyncio.get_running_loop().time() < self.free_at:
+        if not self._is_ours() and clock.now() < self.free_at:
             return False
         try:
-            await self._claim()
+            await self._write_as_holder()
         except ApiException as error:
             if error.status != 409:
                 raise
@@ -49,7 +52,7 @@ class Lease:
         """False if someone has taken or cleared it. Raises if that is not known."""
         if self._is_ours():
             try:
-                await self._claim()  # Needs no read: it fails if the Lease has changed.
+                await self._write_as_holder()  # Needs no read: it fails if the Lease has changed.
                 return True
             except ApiException as error:
                 if error.status not in (404, 409):
@@ -57,7 +60,7 @@ class Lease:
         await self._read()
         if self._stored is not None and not self._is_ours():
             return False
-        await self._claim()
+        await self._write_as_holder()
         return True
 
     async def release(self) -> None:
@@ -82,7 +85,7 @@ class Lease:
         return (self._stored or {}).get("spec") or {}
 
     def _is_ours(self) -> bool:
-        # By the time as well, so that two processes given one identity do not both lead.
+        # The acquire time must match too, or two processes with one identity would both lead.
         ours = self._acquire_time is not None and self.holder == self._identity
         return ours and self._spec.get("acquireTime") == self._acquire_time
 
@@ -108,9 +111,9 @@ class Lease:
             duration = self._spec.get("leaseDurationSeconds") or self._duration
             self._others_duration = duration if is_taken else 0
         # Counted from when the change was seen, since other machines' clocks cannot be trusted.
-        self.free_at = asyncio.get_running_loop().time() + self._others_duration
+        self.free_at = clock.now() + self._others_duration
 
-    async def _claim(self) -> None:
+    async def _write_as_holder(self) -> None:
         now, transitions = _now(), self._spec.get("leaseTransitions") or 0
         if not self._is_ours():
             self._acquire_time = now

@@ -10,6 +10,8 @@ from kcache.util.durations import Durations, Histogram
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueueStatistics:
+    """What a work queue holds now, and what has passed through it."""
+
     name: str
     depth: int
     """Keys that are due and wait for a worker."""
@@ -28,6 +30,8 @@ class QueueStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ControllerStatistics:
+    """A controller's workers, the outcomes of its reconciles, and its queue."""
+
     name: str
     workers: int
     """How many reconciles may run at once, over all clusters; 0 while it is not running."""
@@ -40,6 +44,8 @@ class ControllerStatistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ElectionStatistics:
+    """An election, as one candidate sees it."""
+
     name: str
     is_leader: bool
     leader: str | None
@@ -51,7 +57,7 @@ class ElectionStatistics:
 
 
 @dataclass(slots=True)
-class Tally:
+class QueueTotals:
     """A queue's totals, kept apart so that a controller's outlive its queues."""
 
     adds: int = 0

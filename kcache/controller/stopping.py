@@ -6,19 +6,20 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
+from kcache.util import clock
 from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 
 
-def is_hurried() -> bool:
-    """Whether this task was cancelled twice. Two in one turn of the loop raise only once."""
+def is_cancelled_twice() -> bool:
+    """Asks the task, since two cancellations in one turn of the loop raise only one error."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 1
 
 
 async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> None:
-    """Cancel tasks, and outlast them whatever happens.
+    """Cancel tasks and wait until all have ended, cancelling again every `again_after` seconds.
 
     If the caller is cancelled meanwhile, that is passed on: a second Ctrl-C ends a grace period.
     """
@@ -28,7 +29,7 @@ async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> N
     while pending := {task for task in pending if not task.done()}:
         for task in pending:
             task.cancel()
-            if is_hurried():
+            if is_cancelled_twice():
                 task.cancel()
         try:
             _, pending = await asyncio.wait(pending, timeout=again_after)
@@ -51,17 +52,17 @@ class Term:
         self._loop = asyncio.get_running_loop()
         self.until = until
         self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._timer = self._loop.call_at(until, self.end)
+        self._timer = self._loop.call_later(until - clock.now(), self.end)
 
     @property
     def held(self) -> bool:
         # The clock comes first: after the process was paused, the timer has yet to run.
-        return self._loop.time() < self.until and not self.ended.done()
+        return clock.now() < self.until and not self.ended.done()
 
     def extend(self, until: float) -> None:
         if self.held:
             self._timer.cancel()
-            self.until, self._timer = until, self._loop.call_at(until, self.end)
+            self.until, self._timer = until, self._loop.call_later(until - clock.now(), self.end)
 
     def end(self) -> None:
         self._timer.cancel()

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,7 +21,7 @@ from kcache import ApiClient, Cached, Error, Event, Informer
 from kcache.controller.filters import read
 from kcache.controller.keys import Key
 from kcache.informers.holding import ScopeOptions
-from kcache.informers.waiting import FIRST_DELAY, LONGEST_DELAY
+from kcache.util import backoff
 from kcache.util.checks import check_function
 from kcache.util.log import get_logger
 
@@ -31,10 +40,13 @@ class Scope(ScopeOptions, total=False):
 
 @runtime_checkable
 class Clusters(Protocol):
-    """A `kcache.fleet.Fleet`, which lies in the layer above."""
+    """What a controller needs of a `kcache.fleet.Fleet`, whose package imports this one."""
 
+    @property
+    def unhealthy(self) -> Mapping[str, str]: ...
+    def __iter__(self) -> Iterator[str]: ...
     def __contains__(self, cluster: object, /) -> bool: ...
-    async def _run_per_cluster(self, work: ClusterWork) -> None: ...
+    async def run_per_cluster(self, work: ClusterWork) -> None: ...
 
 
 def checked_scope(resource: str | type, scope: Scope) -> Scope:
@@ -57,6 +69,8 @@ def checked_scope(resource: str | type, scope: Scope) -> Scope:
 
 @dataclass(slots=True, eq=False)
 class Watch:
+    """A resource that a controller follows, and how its changes are filtered and mapped."""
+
     source: ApiClient | Clusters
     resource: str | type
     scope: Scope
@@ -105,8 +119,8 @@ def owners_of(item: Any, owners: Informer[Any]) -> Iterator[Key]:
         group = read(reference, "apiVersion").rpartition("/")[0]
         if (group, read(reference, "kind")) == (resource.group, resource.kind):
             key = Key(read(reference, "name"), namespace)
-            # One outside the controller's selectors would look deleted to `reconcile`; one that
-            # the cache has yet to hear of will come with an event of its own.
+            # Skip owners that are not cached. One outside the controller's selectors would look
+            # deleted to `reconcile`, and a new one is reconciled when its own event arrives.
             if str(key) in owners.by_key:
                 yield key
 
@@ -124,11 +138,9 @@ async def opened(
         yield informers
 
 
-async def eventually(attempt: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """For a cluster of a fleet, whose trouble its informers log and which must stop no other."""
-    delay = FIRST_DELAY
-    while True:
+async def retry_forever(attempt: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Retry a wait on one cluster of a fleet. Its informers log the errors, so this does not."""
+    for failures in itertools.count(1):
         with contextlib.suppress(Error):
             return await attempt()
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, LONGEST_DELAY)
+        await asyncio.sleep(backoff.RECONNECT.delay(failures))

@@ -5,12 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-import math
 from collections.abc import Awaitable, Callable
 
 from kcache.controller.keys import Key, Requeue
 from kcache.controller.queue import WorkQueue
-from kcache.controller.stopping import Term, current_term, is_hurried, stop
+from kcache.controller.stopping import Term, current_term, is_cancelled_twice, stop
 from kcache.util.log import get_logger
 from kcache.util.tasks import Signal, start
 
@@ -21,6 +20,8 @@ _CLEANUP = 5.0
 
 
 class Workers:
+    """Takes keys from queues, reconciles them, and requeues each as its outcome asks."""
+
     def __init__(
         self, name: str, reconcile: Reconcile, count: int, timeout: float | None, grace: float
     ) -> None:
@@ -47,10 +48,11 @@ class Workers:
         self.capacity += self._count
         try:
             while True:
-                await signal.until(lambda: len(running) < self._count, math.inf)
+                await signal.until(lambda: len(running) < self._count)
                 key = await queue.get()
                 if term is not None and not term.held:
-                    await signal.until(lambda: False, math.inf)  # Cancellation is on its way.
+                    # Leadership is lost, so start nothing until the election cancels this task.
+                    await asyncio.Event().wait()
                 # A task each, so that no context variable or cancellation passes to the next key.
                 task = start(self._work_on(key, queue), f"{self._name} reconcile {key}")
                 running.add(task)
@@ -58,7 +60,7 @@ class Workers:
         finally:
             self.capacity -= self._count
             try:
-                if not is_hurried():
+                if not is_cancelled_twice():
                     await self._allow_grace(running, signal, term)
             finally:
                 await stop(*running, again_after=_CLEANUP)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import inspect
-import math
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, Unpack
@@ -13,15 +11,14 @@ from typing import Any, Self, TypeVar, Unpack
 from kubernetes_asyncio.client import Configuration
 
 from kcache import ApiClient, Statistics, UsageError, load_configuration
-from kcache.controller.stopping import stop
 from kcache.controller.watches import ClusterWork, Scope
 from kcache.fleet.answers import Answers, ClusterUnavailableError
-from kcache.fleet.informer import SYNC_PATIENCE, FleetInformer
+from kcache.fleet.informer import SYNC_TIMEOUT, FleetInformer
 from kcache.fleet.member import Member
+from kcache.fleet.membership import Membership
 from kcache.transport.configuration import kubeconfig_contexts
 from kcache.util.checks import check_function, check_seconds, check_text
 from kcache.util.log import get_logger
-from kcache.util.tasks import Signal, clean_up, start
 
 T = TypeVar("T")
 
@@ -45,15 +42,9 @@ class Fleet(Mapping[str, ApiClient]):
         inspect.signature(ApiClient).bind(None, **options)
         self._probing = probe_period, probe_timeout
         self._options = options
-        self._members: dict[str, Member] = {}
-        """Replaced and never edited, so that other threads can read it."""
-        self._leaving: dict[str, asyncio.Task[None]] = {}
-        self._followers: dict[Callable[[Member], None], None] = {}
-        self._informers: dict[FleetInformer[Any], None] = {}
-        self._changed = Signal()
-        self._closed = False
+        self._membership = Membership()
 
-    # A fleet is itself, whatever it holds just now.
+    # Compared by identity, unlike other mappings, so that a fleet can be a dict's key.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
@@ -85,17 +76,13 @@ class Fleet(Mapping[str, ApiClient]):
             # None would mean the default configuration, and so some other cluster.
             kind = type(configuration).__name__
             raise TypeError(f"cluster {name!r} needs a Configuration, not a {kind}")
-        while leaving := self._leaving.get(name):
+        while leaving := self._membership.leaving.get(name):
             await asyncio.wait([leaving])
         self._check_open()
         if name in self._members:
             raise UsageError(f"the fleet already has a cluster named {name!r}; let it leave first")
         api = ApiClient(configuration, **self._options | options)
-        member = Member(name, api, self._changed, *self._probing)
-        self._members = self._members | {name: member}
-        for follower in self._followers:
-            follower(member)
-        self._changed.notify()
+        self._membership.add(Member(name, api, self._membership.changed, *self._probing))
         return api
 
     async def join_contexts(
@@ -129,9 +116,9 @@ class Fleet(Mapping[str, ApiClient]):
 
     async def leave(self, name: str) -> None:
         """Stop all work on a cluster, and close its client. Nothing in the cluster is changed."""
-        if name not in self._members and name not in self._leaving:
+        if name not in self._members and name not in self._membership.leaving:
             raise UsageError(f"the fleet has no cluster named {name!r}, only {list(self)}")
-        await asyncio.shield(self._leaving.get(name) or self._send_away(name))
+        await asyncio.shield(self._membership.leaving.get(name) or self._membership.remove(name))
 
     async def gather(
         self, function: Callable[[str, ApiClient], Awaitable[T]], *, timeout: float = 10
@@ -158,13 +145,21 @@ class Fleet(Mapping[str, ApiClient]):
         }
         return await _collect([name for name in members if name not in missing], ask, missing)
 
+    async def run_per_cluster(self, work: ClusterWork) -> None:
+        """Await `work(name, api)` for each cluster, present and future, until the fleet closes.
+
+        A cluster's work is cancelled when it leaves. An error is logged, and ends only that work.
+        """
+        check_function("work", work)
+        await self._membership.run_per_cluster(work)
+
     def informer(self, resource: str | type, **scope: Unpack[Scope]) -> FleetInformer[Any]:
         """Watch a resource in every cluster, present and future. Options as for one cluster."""
         self._check_open()
-        return FleetInformer(self, resource, scope)
+        return FleetInformer(self._membership, resource, scope)
 
     async def lister(
-        self, resource: str | type, *, timeout: float = SYNC_PATIENCE, **scope: Unpack[Scope]
+        self, resource: str | type, *, timeout: float = SYNC_TIMEOUT, **scope: Unpack[Scope]
     ) -> FleetInformer[Any]:
         """An `informer`, once each cluster has synced or failed, or `timeout` has passed."""
         informer = self.informer(resource, **scope)
@@ -177,22 +172,7 @@ class Fleet(Mapping[str, ApiClient]):
 
     async def close(self) -> None:
         """Let every cluster leave. Safe to call again."""
-        self._closed = True
-        members, interruption = list(self._members.values()), None
-        for member in members:
-            self._send_away(member.name)
-        self._changed.notify()
-        while self._leaving:
-            try:
-                await asyncio.wait(self._leaving.values())
-            except asyncio.CancelledError as error:
-                # Cancelling the departures themselves would leave their clients open.
-                interruption = error
-                for member in members:
-                    member.interrupt()
-        await clean_up(*(informer.close for informer in self._informers))
-        if interruption is not None:
-            raise interruption
+        await self._membership.close()
 
     async def __aenter__(self) -> Self:
         self._check_open()
@@ -201,39 +181,12 @@ class Fleet(Mapping[str, ApiClient]):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _run_per_cluster(self, work: ClusterWork) -> None:
-        """Run `work` for each cluster from when it joins until it leaves, or this is cancelled."""
-        tasks: set[asyncio.Task[None]] = set()
-        context = contextvars.copy_context()  # The caller's, and not that of whoever calls `join`.
-
-        def follow(member: Member) -> None:
-            task = member.spawn(work(member.name, member.api), context.copy())
-            tasks.add(task)
-            task.add_done_callback(tasks.discard)
-
-        self._followers[follow] = None
-        try:
-            for member in self._members.values():
-                follow(member)
-            await self._changed.until(lambda: self._closed, math.inf)
-            if tasks:  # Each has been cancelled, and may be in its grace period.
-                await asyncio.wait(tasks)
-        finally:
-            del self._followers[follow]
-            await stop(*tasks)
-
-    def _send_away(self, name: str) -> asyncio.Task[None]:
-        member = self._members[name]
-        self._members = {other: kept for other, kept in self._members.items() if other != name}
-        # A task, since the caller may be a reconcile that this very departure will cancel.
-        task = start(member.close(), f"cluster {name} leaving")
-        self._leaving[name] = task
-        task.add_done_callback(lambda _: self._leaving.pop(name))
-        self._changed.notify()
-        return task
+    @property
+    def _members(self) -> Mapping[str, Member]:
+        return self._membership.members
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._membership.closed:
             raise UsageError("this fleet is closed")
 
 

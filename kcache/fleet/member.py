@@ -10,8 +10,9 @@ from typing import Any, cast
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient
-from kcache.controller.election import describe
+from kcache.controller.failures import describe
 from kcache.controller.stopping import stop
+from kcache.util import clock
 from kcache.util.log import get_logger
 from kcache.util.tasks import Signal, start
 
@@ -20,6 +21,8 @@ _FAILURES = 2
 
 
 class Member:
+    """Probes one cluster's health, and owns the tasks that use its client."""
+
     def __init__(
         self, name: str, api: ApiClient, changed: Signal, period: float, timeout: float
     ) -> None:
@@ -42,7 +45,7 @@ class Member:
         return task
 
     def interrupt(self) -> None:
-        """While it closes: end the grace period of its work."""
+        """Cancel its tasks a second time while it closes, which ends their grace period."""
         for task in self._tasks:
             task.cancel()
 
@@ -58,9 +61,9 @@ class Member:
             self._log.error("work on a cluster failed", exc_info=error)
 
     async def _keep_probing(self, period: float, timeout: float) -> None:
-        loop, failures = asyncio.get_running_loop(), 0
+        failures = 0
         while True:
-            began = loop.time()
+            began = clock.now()
             problem = await self._probe(timeout)
             failures = failures + 1 if problem else 0
             if failures == _FAILURES:
@@ -71,7 +74,7 @@ class Member:
             if failures >= _FAILURES or (self.problem and not problem):
                 self.problem = problem
                 self._changed.notify()
-            await asyncio.sleep(began + period - loop.time())
+            await asyncio.sleep(began + period - clock.now())
 
     async def _probe(self, timeout: float) -> str | None:
         try:

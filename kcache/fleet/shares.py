@@ -56,7 +56,7 @@ def whole_weights(weights: Mapping[str, float]) -> dict[str, int]:
             raise TypeError(f"the weight of {name!r} must be a number, not {weight!r}")
         if not 0 <= weight < math.inf:
             raise ValueError(f"the weight of {name!r} must be finite and 0 or more, not {weight}")
-    # Through text, so that 0.2 is a fifth.
+    # Converted through text, so that the float 0.2 is exactly a fifth.
     exact = {name: Fraction(str(weight)) for name, weight in weights.items() if weight}
     scale = math.lcm(*(weight.denominator for weight in exact.values()))
     divisor = math.gcd(*(int(weight * scale) for weight in exact.values()))

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from time import monotonic
 
 from kcache.fleet.shares import spread, whole_weights
+from kcache.util import clock
 from kcache.util.checks import check_count, check_seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
+    """The size to give each cluster now, and why some differ from their weight's share."""
+
     replicas: Mapping[str, int]
     """What to ask of each cluster."""
     unhealthy: frozenset[str]
@@ -25,6 +27,8 @@ class Plan:
 
 @dataclass(slots=True)
 class _Cluster:
+    """What a spreader remembers of one cluster."""
+
     was_unhealthy: bool = False
     limit: int | None = None
     probe_at: float | None = None
@@ -65,7 +69,7 @@ class Spreader:
         weighted = whole_weights(weights)
         for name, count in ready.items():
             check_count(f"the ready replicas of {name!r}", count, least=0)
-        now = monotonic()
+        now = clock.now()
         self._clusters = {name: self._clusters.get(name) or _Cluster() for name in weighted}
         healthy = {name: cluster for name, cluster in self._clusters.items() if name in ready}
         for name in weighted.keys() - healthy.keys():

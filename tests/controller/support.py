@@ -1,5 +1,20 @@
 import asyncio
 import contextlib
+import functools
+from unittest import mock
+
+from tests.transport import simulation
+
+
+def simulated(test):
+    """Run an async test on a virtual event loop, whose time is kcache's clock too."""
+
+    @functools.wraps(test)
+    async def run(*arguments, **options):
+        with mock.patch("kcache.util.clock.now", simulation.now):
+            await test(*arguments, **options)
+
+    return simulation.simulated(run)
 
 
 @contextlib.asynccontextmanager

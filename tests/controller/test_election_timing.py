@@ -13,8 +13,8 @@ from kubernetes_asyncio.client.exceptions import ApiException
 
 import kcache
 from kcache.controller import LeaderElection
-from tests.controller.support import running
-from tests.transport.simulation import now, simulated
+from tests.controller.support import running, simulated
+from tests.transport.simulation import now
 
 
 class Server:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import kcache
 from kcache.controller import WorkQueue
 from kcache.controller.queue import OVERTAKES
-from tests.transport.simulation import now, simulated
+from tests.controller.support import simulated
+from tests.transport.simulation import now
 
 
 async def take_all(queue):
@@ -188,6 +189,6 @@ def test_no_key_runs_twice_at_once_and_every_add_is_followed_by_a_run(steps, ran
             for worker in workers:
                 worker.cancel()
         assert not owed
-        assert not (queue._backoffs or queue._retrying or queue._delayed or queue._again)
+        assert not (queue._failures or queue._retrying or queue._delayed or queue._again)
 
     check()

@@ -8,8 +8,8 @@ import pytest
 from kcache.controller import Key, Requeue, WorkQueue
 from kcache.controller.stopping import Term, current_term
 from kcache.controller.workers import Workers
-from tests.controller.support import Calls, running
-from tests.transport.simulation import now, simulated
+from tests.controller.support import Calls, running, simulated
+from tests.transport.simulation import now
 
 
 @contextlib.asynccontextmanager

@@ -112,7 +112,7 @@ def at(monkeypatch):
     spreader = Spreader(timeout=300, probe_after=600)
 
     def plan(time, *counts, replicas=10):
-        monkeypatch.setattr("kcache.fleet.spreader.monotonic", lambda: time)
+        monkeypatch.setattr("kcache.util.clock.now", lambda: time)
         ready = {name: n for name, n in zip(WEIGHTS, counts, strict=True) if n is not None}
         plan.last = spreader.plan(replicas, WEIGHTS, ready=ready)
         return list(plan.last.replicas.values())
@@ -178,7 +178,7 @@ def test_when_all_are_frozen_all_replicas_are_still_asked_for(at):
 def test_whatever_came_before_the_workers_end_up_where_there_is_room(before, after, tolerate):
     spreader, asked, clock = Spreader(tolerate=tolerate), dict.fromkeys(WEIGHTS, 0), [0]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kcache.fleet.spreader.monotonic", lambda: clock[0])
+        patch.setattr("kcache.util.clock.now", lambda: clock[0])
         for capacities in [before] * 30 + [after] * 60:
             room = {
                 n: most for n, most in zip(WEIGHTS, capacities, strict=True) if most is not None
