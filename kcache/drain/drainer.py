@@ -1,17 +1,17 @@
-"""The drainer's public face."""
+"""The class that programs use to drain nodes."""
 
 from __future__ import annotations
 
 from typing import Self
 
 from kcache import ApiClient, ApiError, Error, UsageError
-from kcache.drain.cluster import Cluster
+from kcache.drain.caches import SharedCaches
+from kcache.drain.node_drain import NodeDrain
 from kcache.drain.nodes import check_node_name
 from kcache.drain.options import Options
 from kcache.drain.progress import EventHandler, Progress
 from kcache.drain.reports import DrainError, DrainResult, ErrorCode, Failure, RefusedDrainError
-from kcache.drain.run import Run
-from kcache.drain.server import Server, is_forbidden
+from kcache.drain.requests import Requests, is_forbidden
 from kcache.objects.labels import parse_label_selector
 from kcache.util.checks import check_function
 
@@ -84,9 +84,9 @@ class Drainer:
             retry_interval=retry_interval,
         )
         self._api = api
-        self._server = Server(api)
+        self._requests = Requests(api)
         self._handlers = _handlers(on_event)
-        self._held: list[Cluster] = []
+        self._held: list[SharedCaches] = []
 
     async def drain(self, node: str, *, on_event: EventHandler | None = None) -> DrainResult:
         """Cordon a node and remove its pods, or raise DrainError. The node stays cordoned.
@@ -94,24 +94,25 @@ class Drainer:
         Safe to cancel, and to call again. `on_event` is called as well as the drainer's own.
         """
         check_node_name(node)
-        progress = Progress(node, self._handlers + _handlers(on_event), self._api._tasks)
-        cluster = Cluster.hold(self._api)
+        handlers = self._handlers + _handlers(on_event)
+        caches = SharedCaches.acquire(self._api)
+        progress = Progress(node, handlers, caches)
         try:
-            run = Run(node, self._server, cluster, self._options, progress)
+            run = NodeDrain(node, self._requests, caches, self._options, progress)
             try:
                 result = await run.drain()
             except UsageError:
                 raise
             except (Failure, Error) as cause:
                 error = _as_drain_error(cause, run.result())
-                progress.tell("failed", str(error).partition("\n")[0])
+                progress.emit("failed", str(error).partition("\n")[0])
                 await progress.flush()
                 raise error from (None if isinstance(cause, Failure) else cause)
-            progress.tell("drained", "dry run finished" if result.dry_run else "drained")
+            progress.emit("drained", "dry run finished" if result.dry_run else "drained")
             await progress.flush()
             return result
         finally:
-            cluster.release(linger=True)
+            caches.release(linger=True)
             await progress.close()
 
     async def cordon(self, node: str) -> bool:
@@ -123,24 +124,24 @@ class Drainer:
         return await self._set_cordon(node, False)
 
     async def __aenter__(self) -> Self:
-        self._held.append(cluster := Cluster.hold(self._api))
+        self._held.append(caches := SharedCaches.acquire(self._api))
         try:
-            await cluster.wait_synced()
+            await caches.wait_synced()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        cluster = self._held.pop()
-        cluster.release(linger=False)
-        await cluster.stop_if_idle()
+        caches = self._held.pop()
+        caches.release(linger=False)
+        await caches.stop_if_idle()
 
     async def _set_cordon(self, name: str, cordoned: bool) -> bool:
         check_node_name(name)
-        differs = (await self._server.read_node(name)).cordoned != cordoned
+        differs = (await self._requests.read_node(name)).cordoned != cordoned
         if differs and not self._options.dry_run:
-            await self._server.set_cordon(name, cordoned)
+            await self._requests.set_cordon(name, cordoned)
         return differs
 
 

@@ -1,4 +1,4 @@
-"""A drainer's settings, checked once. `Drainer` says what each means."""
+"""A drainer's settings, checked once."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _SWITCHES = (
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
+    """The arguments of a `Drainer`, which documents them."""
+
     timeout: float
     delete_when_stuck: bool
     pod_selector: LabelSelector
@@ -43,8 +45,8 @@ class Options:
             check_seconds(name, getattr(self, name), endless=True)
         for name in ("detach_timeout", "reattach_timeout", "unhealthy_after"):
             check_seconds(name, getattr(self, name), zero=True, endless=True)
-        if (patience := self.skip_terminating_after) is not None:
-            check_seconds("skip_terminating_after", patience, zero=True, endless=True)
+        if (limit := self.skip_terminating_after) is not None:
+            check_seconds("skip_terminating_after", limit, zero=True, endless=True)
         grace = self.grace_period
         if grace is not None and (type(grace) is not int or grace < 0):
             raise ValueError(

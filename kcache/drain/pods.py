@@ -1,4 +1,4 @@
-"""The little that a drain needs to know of a pod, and which pods it may remove."""
+"""Pods as a drain sees them, and which of them it may remove."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from kcache.drain.alarm import Alarm, parse_date
 from kcache.drain.options import Options
 from kcache.drain.reports import Reason
+from kcache.drain.wakeup import Wakeup, parse_date
 
 _MIRROR = "kubernetes.io/config.mirror"
 _DEFAULT_GRACE = 30
@@ -16,6 +16,8 @@ _DEFAULT_GRACE = 30
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
+    """The fields of a pod that a drain depends on."""
+
     uid: str
     namespace: str
     name: str
@@ -85,7 +87,7 @@ class Pod:
         return self.controller_kind == "DaemonSet" and not self.finished
 
 
-def why_skipped(pod: Pod, options: Options, alarm: Alarm) -> Reason | None:
+def why_skipped(pod: Pod, options: Options, wakeup: Wakeup) -> Reason | None:
     """Why the node counts as drained with this pod still on it."""
     if not options.pod_selector.matches(pod.labels):
         return Reason("not_selected", f"it does not match {options.pod_selector}")
@@ -95,9 +97,9 @@ def why_skipped(pod: Pod, options: Options, alarm: Alarm) -> Reason | None:
         return Reason("daemon_set", "it belongs to a DaemonSet")
     if pod.finished and options.skip_finished:
         return Reason("finished", "it has finished")
-    patience, date = options.skip_terminating_after, pod.deletion_date
-    if patience is not None and date is not None and alarm.reached_date(date + patience):
-        return Reason("terminating", f"its grace period ended over {patience:g} s ago")
+    limit, date = options.skip_terminating_after, pod.deletion_date
+    if limit is not None and date is not None and wakeup.reached_date(date + limit):
+        return Reason("terminating", f"its grace period ended over {limit:g} s ago")
     return None
 
 

@@ -7,8 +7,8 @@ import inspect
 from collections import deque
 from collections.abc import Callable
 
+from kcache.drain.caches import SharedCaches
 from kcache.drain.reports import DrainEvent, EventType, Reason
-from kcache.util.asyncio_runtime import AsyncioRuntime
 from kcache.util.log import get_logger
 from kcache.util.tasks import cancel
 
@@ -16,28 +16,30 @@ EventHandler = Callable[[DrainEvent], object]
 
 # How long a finished drain waits for its handlers.
 _FLUSH_TIMEOUT = 30.0
-# A drain with no timeout must not grow for ever.
+# Bounds the memory of a drain that has no timeout.
 _MOST_WARNINGS = 1000
 
 _log = get_logger(__name__)
 
 
 class Progress:
-    def __init__(self, node: str, handlers: list[EventHandler], tasks: AsyncioRuntime) -> None:
+    """Logs one drain's events, queues them for its handlers, and collects its warnings."""
+
+    def __init__(self, node: str, handlers: list[EventHandler], caches: SharedCaches) -> None:
         self.remaining = 0
         self.warnings: dict[str, None] = {}
         self._node = node
         self._handlers = handlers
-        self._tasks = tasks
+        self._caches = caches
         self._backlog: deque[DrainEvent] = deque()
         self._task: asyncio.Task[None] | None = None
 
-    def tell(
+    def emit(
         self, type: EventType, message: str, *, pod: str | None = None, reason: Reason | None = None
     ) -> None:
         log = _log.warning if type in ("warning", "stuck") else _log.debug if pod else _log.info
         log(message, node=self._node, **({"pod": pod} if pod else {}))
-        if not self._handlers or self._tasks.closed:
+        if not self._handlers:
             return
         left = self.remaining
         self._backlog.append(
@@ -46,14 +48,14 @@ class Progress:
             )
         )
         if self._task is None or self._task.done():
-            self._task = self._tasks.spawn(self._deliver(), f"drain events of {self._node}")
+            self._task = self._caches.spawn(self._deliver(), f"drain events of {self._node}")
 
     def warn(self, message: str, *, pod: str | None = None) -> None:
-        """Says each thing once."""
+        """Emit a warning, unless the same one has been emitted before."""
         if (text := f"{pod}: {message}" if pod else message) not in self.warnings:
             if len(self.warnings) < _MOST_WARNINGS:
                 self.warnings[text] = None
-            self.tell("warning", message, pod=pod)
+            self.emit("warning", message, pod=pod)
 
     async def flush(self) -> None:
         if self._task is not None:

@@ -91,6 +91,8 @@ class DrainEvent:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DrainResult:
+    """What a drain did, and which pods it left on the node."""
+
     node: str
     evicted: tuple[str, ...] = ()
     """Pods that this drain evicted and that are gone, in the order in which they went."""
@@ -131,7 +133,7 @@ class RefusedDrainError(DrainError, ApiError):
 
 
 class Failure(Exception):
-    """Ends a drain from within. It reaches the caller as a DrainError."""
+    """Raised inside a drain to end it. `Drainer` adds the result, and raises a DrainError."""
 
     def __init__(self, code: ErrorCode, problem: str) -> None:
         super().__init__(problem)

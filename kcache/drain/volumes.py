@@ -25,6 +25,8 @@ _DISK_FIELDS = {
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
+    """The fields of a VolumeAttachment that a drain depends on."""
+
     name: str
     uid: str
     node: str
@@ -36,6 +38,8 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
+    """A PersistentVolume, and how to recognise it in a node's status."""
+
     name: str
     endings: tuple[str, ...] = ()
     """How its name in a node's `status.volumesAttached` can end."""
@@ -46,7 +50,9 @@ class Volume:
         return node is not None and any(name.endswith(self.endings) for name in node.volumes)
 
 
-class Volumes:
+class VolumeIndex:
+    """Finds a pod's volumes, and the nodes that each is attached to."""
+
     def __init__(
         self, claims: Lister[Document], volumes: Lister[Document], nodes: Mapping[str, Node]
     ) -> None:

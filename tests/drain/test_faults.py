@@ -203,7 +203,7 @@ async def test_caches_are_shared_then_stopped(scene, cluster, monkeypatch):
         await scene.start(scene.other_node)
         assert [each.lists for each in scene.api.statistics().informers] == [1] * 6
     assert not scene.api.statistics().informers
-    monkeypatch.setattr("kcache.drain.cluster._LINGER", 0.01)
+    monkeypatch.setattr("kcache.drain.caches._LINGER", 0.01)
     await scene.start()
     await until(lambda: not scene.api.statistics().informers)
 
@@ -298,7 +298,7 @@ async def test_caches_that_cannot_sync_do_not_linger(scene, cluster):
 async def test_a_server_that_hangs_cannot_outlast_the_timeout(
     scene, cluster, monkeypatch, hung, text
 ):
-    monkeypatch.setattr("kcache.drain.run._TIME_TO_ANSWER", 0.3)
+    monkeypatch.setattr("kcache.drain.node_drain._TIME_TO_ANSWER", 0.3)
     cluster.faults.hang(**hung)
     assert re.search(text, str(await scene.start(timeout=0.05).fails("timeout")))
 

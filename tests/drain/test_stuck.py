@@ -68,7 +68,7 @@ async def test_a_deleted_node_is_stuck(scene, blocked, when):
 
 
 async def test_a_finalizer_still_fails_the_drain(scene, monkeypatch):
-    monkeypatch.setattr("kcache.drain.run._TIME_TO_DELETE", (0.3, 0.3))
+    monkeypatch.setattr("kcache.drain.node_drain._TIME_TO_DELETE", (0.3, 0.3))
     await scene.pod("a", metadata={"finalizers": ["example.com/hold"]})
     await scene.delete(f"{scene.pods}/a")
     result = (await scene.start(timeout=0.05, delete_when_stuck=True).fails("timeout")).result

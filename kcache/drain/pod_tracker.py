@@ -6,57 +6,63 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kcache.drain.alarm import Alarm
-from kcache.drain.budgets import Coverage
+from kcache.drain.budgets import PodBudgets
 from kcache.drain.options import Options
 from kcache.drain.pods import Pod, why_refused, why_skipped
 from kcache.drain.progress import Progress
 from kcache.drain.reports import Reason
-from kcache.drain.server import Answer
+from kcache.drain.requests import Outcome
 from kcache.drain.volumes import Document
+from kcache.drain.wakeup import Wakeup
 
 Removal = Literal["evicted", "deleted"]
 
-# One or two replacements can land through races with the scheduler. More tolerate the cordon.
+# A replacement or two can land on the node before the scheduler sees the cordon. If more do,
+# the pods tolerate the cordon, and evicting them would never end.
 MOST_RETURNS = 3
 
 UNTRIED = Reason("queued", "its eviction has not been answered yet")
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class TrackedPod:
+    """One pod on the node, and how far its removal has come."""
+
     pod: Pod
     returns: int
-    """How many pods it is removed from one that was here first, by way of replacement."""
+    """0 for a pod that was here first, 1 for its replacement on this node, and so on."""
     skipped: Reason | None = None
     refused: Reason | None = None
     waiting: Reason = UNTRIED
     announced: bool = False
     gone: bool = False
-    task: asyncio.Task[Answer] | None = None
+    task: asyncio.Task[Outcome] | None = None
     removal: Removal | None = None
     """What the server has accepted."""
     unanswered: Removal | None = None
-    """What it may have carried out without saying so."""
+    """A request whose reply was lost, and which may have taken effect."""
     failures: int = 0
     retry_at: float = 0.0
     turn_until: float = 0.0
-    coverage: Coverage = field(default_factory=Coverage)
+    """After a lost reply, the next pod with volumes waits until then."""
+    pod_budgets: PodBudgets = field(default_factory=PodBudgets)
 
     @property
     def leaving(self) -> bool:
         return self.gone or self.removal is not None or self.pod.terminating
 
 
-class Roster:
-    def __init__(self, options: Options, alarm: Alarm, progress: Progress) -> None:
-        self.entries: dict[str, Entry] = {}
+class PodTracker:
+    """Follows the pods of one node, and sorts them into those that stay and those that leave."""
+
+    def __init__(self, options: Options, wakeup: Wakeup, progress: Progress) -> None:
+        self.entries: dict[str, TrackedPod] = {}
         self.namespaces: set[str] = set()
         self.removed: dict[Removal, list[str]] = {"evicted": [], "deleted": []}
         self.departed: set[str] = set()
-        """UIDs, so that a cache that lags the server cannot bring their pods back."""
+        """UIDs of pods that are gone, so that late events about them are ignored."""
         self._options = options
-        self._alarm = alarm
+        self._wakeup = wakeup
         self._progress = progress
         self._returns: dict[str, int] = {}
 
@@ -67,8 +73,8 @@ class Roster:
         if pod.uid in self.departed:
             return
         if (entry := self.entries.get(pod.uid)) is None:
-            returns = self._returns.get(_lineage(pod), 0)
-            entry = self.entries[pod.uid] = Entry(pod, returns)
+            returns = self._returns.get(_owner_key(pod), 0)
+            entry = self.entries[pod.uid] = TrackedPod(pod, returns)
             self.namespaces.add(pod.namespace)
         elif entry.pod == pod:
             return
@@ -79,13 +85,13 @@ class Roster:
         if (entry := self.entries.get(document["metadata"]["uid"])) is not None:
             self.mark_gone(entry)
 
-    def mark_gone(self, entry: Entry) -> None:
+    def mark_gone(self, entry: TrackedPod) -> None:
         entry.gone = True
         self._note_leaving(entry)
 
-    def review(self) -> list[Entry]:
-        """Apply the filters and announce what is new. Gives the entries that it has closed."""
-        # A pod's last event can come before the reply that says whose doing it was.
+    def review(self) -> list[TrackedPod]:
+        """Apply the filters and emit events. Returns the pods that have gone since last time."""
+        # A deletion can be seen before the eviction's reply, which says whether we caused it.
         closed = [each for each in self.entries.values() if each.gone and each.task is None]
         for entry in closed:
             del self.entries[entry.pod.uid]
@@ -96,25 +102,25 @@ class Roster:
             if removal := entry.removal or entry.unanswered:
                 self.removed[removal].append(entry.pod.key)
             if entry.announced and not entry.skipped:
-                self._progress.tell("gone", "gone", pod=entry.pod.key)
+                self._progress.emit("gone", "gone", pod=entry.pod.key)
         for entry in news:
             key, why = entry.pod.key, entry.skipped
             if why is None:
-                self._progress.tell("found", "to be evicted", pod=key)
+                self._progress.emit("found", "to be evicted", pod=key)
             else:
-                self._progress.tell("skipped", f"skipped: {why}", pod=key, reason=why)
+                self._progress.emit("skipped", f"skipped: {why}", pod=key, reason=why)
         return closed
 
-    def to_leave(self) -> list[Entry]:
+    def to_leave(self) -> list[TrackedPod]:
         """Highest priority first."""
         entries = (entry for entry in self.entries.values() if entry.skipped is None)
         return sorted(entries, key=lambda entry: (-entry.pod.priority, entry.pod.key))
 
-    def block(self, entry: Entry, reason: Reason) -> None:
-        """Say why a pod waits, unless that has been said in other words."""
+    def block(self, entry: TrackedPod, reason: Reason) -> None:
+        """Record why a pod waits. An event is emitted only if the cause has changed."""
         before, entry.waiting = entry.waiting, reason
         if before is UNTRIED or (before.code, before.budgets) != (reason.code, reason.budgets):
-            self._progress.tell("blocked", reason.message, pod=entry.pod.key, reason=reason)
+            self._progress.emit("blocked", reason.message, pod=entry.pod.key, reason=reason)
             if reason.code in ("budget_never_allows", "budget_broken"):
                 self._progress.warn(reason.message)
 
@@ -126,10 +132,10 @@ class Roster:
         entries = sorted(self.to_leave(), key=lambda entry: entry.refused is None)
         return {e.pod.key: e.refused or _why_waiting(e) for e in entries if not e.gone}
 
-    def _filter(self, entry: Entry) -> bool:
-        """Whether there is news: the pod is new, or has changed sides."""
+    def _filter(self, entry: TrackedPod) -> bool:
+        """Apply the filters. Returns whether the pod is new, or newly skipped or not skipped."""
         was_skipped, was_announced = entry.skipped is not None, entry.announced
-        entry.skipped = why_skipped(entry.pod, self._options, self._alarm)
+        entry.skipped = why_skipped(entry.pod, self._options, self._wakeup)
         entry.announced, entry.refused = True, None
         if entry.skipped is None and not entry.leaving:
             entry.refused = why_refused(entry.pod, self._options)
@@ -138,18 +144,18 @@ class Roster:
                 entry.refused = Reason("keeps_returning", message)
         return not was_announced or was_skipped != (entry.skipped is not None)
 
-    def _note_leaving(self, entry: Entry) -> None:
+    def _note_leaving(self, entry: TrackedPod) -> None:
         if entry.announced and entry.leaving:
-            lineage = _lineage(entry.pod)
-            self._returns[lineage] = max(self._returns.get(lineage, 0), entry.returns + 1)
-        self._alarm.ring()
+            owner = _owner_key(entry.pod)
+            self._returns[owner] = max(self._returns.get(owner, 0), entry.returns + 1)
+        self._wakeup.set()
 
 
-def _lineage(pod: Pod) -> str:
+def _owner_key(pod: Pod) -> str:
     return pod.controller_uid or pod.key
 
 
-def _why_waiting(entry: Entry) -> Reason:
+def _why_waiting(entry: TrackedPod) -> Reason:
     if not entry.leaving:
         return entry.waiting
     held = f", held by {', '.join(entry.pod.finalizers)}" if entry.pod.finalizers else ""

@@ -21,8 +21,8 @@ _LONGEST_MESSAGE = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """What came of an eviction or a delete. `lost` may have been carried out, `failed` was not."""
+class Outcome:
+    """The result of an eviction or delete. A `lost` one may have taken effect; a `failed` not."""
 
     kind: Literal[
         "accepted", "gone", "budget", "several_budgets", "namespace_terminating", "failed", "lost"
@@ -31,7 +31,9 @@ class Answer:
     retry_after: float | None = None
 
 
-class Server:
+class Requests:
+    """Sends a drain's requests to the server, never to a cache."""
+
     def __init__(self, api: client.ApiClient) -> None:
         self._core = client.CoreV1Api(api)
         self._storage = client.StorageV1Api(api)
@@ -43,7 +45,7 @@ class Server:
         try:
             return await self.read_node(name)
         except ApiError as error:
-            # A proxy's 404 names no object, and must not pass for the end of a node.
+            # A 404 that names no object comes from a proxy, and says nothing about the node.
             if error.status == 404 and _details(error).get("name") == name:
                 return None
             raise
@@ -66,7 +68,7 @@ class Server:
         )
         return [Pod.parse(item) for item in document["items"] or ()]
 
-    async def evict(self, pod: Pod, grace: int | None) -> Answer:
+    async def evict(self, pod: Pod, grace: int | None) -> Outcome:
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -74,28 +76,28 @@ class Server:
             "deleteOptions": _delete_options(pod.uid, grace),
         }
         evict = self._core.create_namespaced_pod_eviction
-        return await _answer(
+        return await _outcome(
             pod.uid, _call(f"evict {pod.key}", evict, pod.name, pod.namespace, body)
         )
 
-    async def delete_pod(self, pod: Pod) -> Answer:
+    async def delete_pod(self, pod: Pod) -> Outcome:
         delete, body = self._core.delete_namespaced_pod, _delete_options(pod.uid, 0)
-        return await _answer(
+        return await _outcome(
             pod.uid, _call(f"delete {pod.key}", delete, pod.name, pod.namespace, body=body)
         )
 
-    async def delete_attachment(self, name: str, uid: str) -> Answer:
+    async def delete_attachment(self, name: str, uid: str) -> Outcome:
         delete, body = self._storage.delete_volume_attachment, _delete_options(uid, None)
-        return await _answer(
+        return await _outcome(
             uid, _call(f"delete the VolumeAttachment {name}", delete, name, body=body)
         )
 
 
 def is_forbidden(error: Exception) -> bool:
-    """Whether the caller lacks the right, which no waiting will change."""
+    """Whether authentication or RBAC refused the request."""
     if not isinstance(error, ApiError) or error.status not in (401, 403):
         return False
-    # Admission control and overfull budgets answer 403 too, and may relent.
+    # A 403 also comes from admission control, and from a budget with too many disruptedPods.
     return not (
         "denied the request" in str(error)
         or "denied request" in str(error)
@@ -104,8 +106,8 @@ def is_forbidden(error: Exception) -> bool:
     )
 
 
-def is_passing(error: Error) -> bool:
-    """Whether a request that failed so is worth sending again later."""
+def is_transient(error: Error) -> bool:
+    """Whether a request that failed in this way is worth sending again later."""
     return not (isinstance(error, UsageError) or is_forbidden(error))
 
 
@@ -148,32 +150,33 @@ async def _call(
     return document
 
 
-async def _answer(uid: str, call: Awaitable[object]) -> Answer:
+async def _outcome(uid: str, call: Awaitable[object]) -> Outcome:
     try:
         await call
     except Error as error:
-        if not is_passing(error):
+        if not is_transient(error):
             raise
         if not isinstance(error, ApiError):
-            return Answer("lost", str(error))
+            return Outcome("lost", str(error))
         return _explain(error, uid)
-    return Answer("accepted")
+    return Outcome("accepted")
 
 
-def _explain(error: ApiError, uid: str) -> Answer:
+def _explain(error: ApiError, uid: str) -> Outcome:
     status, message = error.status, str(error)
-    # A 409 that quotes the UID is the precondition's. Others come of contention for the budget.
+    # A 409 that quotes the UID means that a new object has the name. Any other 409 means that
+    # concurrent evictions raced to update the budget.
     if (status == 404 and _details(error).get("name")) or (status == 409 and uid in message):
-        return Answer("gone")
+        return Outcome("gone")
     if status == 429 and (cause := _cause(error, "DisruptionBudget")) is not None:
-        return Answer("budget", cause or message, _details(error).get("retryAfterSeconds"))
+        return Outcome("budget", cause or message, _details(error).get("retryAfterSeconds"))
     if status == 500 and "more than one PodDisruptionBudget" in message:
-        return Answer("several_budgets", message)
+        return Outcome("several_budgets", message)
     if _cause(error, "NamespaceTerminating") is not None:
-        return Answer(
+        return Outcome(
             "namespace_terminating", "it cannot be evicted, but will go with its namespace"
         )
-    return Answer("lost" if status >= 500 else "failed", message)
+    return Outcome("lost" if status >= 500 else "failed", message)
 
 
 def _decode(body: bytes) -> dict[str, Any]:
