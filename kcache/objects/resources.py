@@ -35,6 +35,9 @@ _BUILT_IN_GROUPS = frozenset(
     ]
 )
 
+DEFINING_GROUPS = ("apiextensions.k8s.io", "apiregistration.k8s.io")
+"""The groups of CRDs and APIServices. A write to one can change what the server serves."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resource:

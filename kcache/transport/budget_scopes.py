@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable
 
 from kcache.errors import Error
-from kcache.objects.resources import Resource
-from kcache.transport.budgets import CreateLimiter, WriteBudget, WriteBudgetError
+from kcache.objects.resources import DEFINING_GROUPS, Resource
+from kcache.transport.budgets import WriteBudget, WriteBudgetError
 from kcache.transport.messages import Request
+from kcache.transport.quotas import Quota
 from kcache.util.runtime import Runtime
 
 Resolve = Callable[[str | type], Awaitable[Resource]]
-
-# A write to these groups may be what makes a budget's resource exist.
-_DEFINING_GROUPS = ("apiextensions.k8s.io", "apiregistration.k8s.io")
 
 
 class Scope:
     """The writes that one budget covers."""
 
-    def __init__(self, budget: WriteBudget | CreateLimiter) -> None:
+    def __init__(self, budget: WriteBudget | Quota) -> None:
         self.budget = budget
         self.queued = 0
         """How many of them wait now."""
@@ -45,7 +43,7 @@ class Scope:
             return budget.resource is None and budget.namespace is None
         if budget.namespace not in (None, target.namespace):
             return False
-        if isinstance(budget, CreateLimiter) and (request.method != "POST" or target.name):
+        if isinstance(budget, Quota) and not request.may_create:
             return False
         if budget.resource is None:
             # A renewal that waited behind a batch of writes would lose its lease.
@@ -56,8 +54,11 @@ class Scope:
 class Scopes:
     """The scopes of all budgets. The first write resolves their names, and others wait for it."""
 
-    def __init__(self, budgets: Iterable[WriteBudget | CreateLimiter], runtime: Runtime) -> None:
+    def __init__(
+        self, budgets: Iterable[WriteBudget | Quota], resolve: Resolve | None, runtime: Runtime
+    ) -> None:
         self.all = [Scope(budget) for budget in budgets]
+        self._resolve = resolve
         self._runtime = runtime
         self._attempt_ended = runtime.signal()
         self._is_resolving = False
@@ -65,17 +66,18 @@ class Scopes:
         self._waiting = 0
         self._failure: Error | None = None
 
-    async def covering(self, request: Request, resolve: Resolve | None) -> tuple[Scope, ...]:
+    async def covering(self, request: Request) -> tuple[Scope, ...]:
         """The budgets that a write must pass. Raises while one names no known resource."""
         try:
-            await self._wait_until_resolved(resolve)
+            await self._wait_until_resolved()
         except Error:
+            # The program must keep its lease, and may be about to install the missing resource.
             target = request.target
-            if not (request.is_lease or (target and target.group in _DEFINING_GROUPS)):
+            if not (request.is_lease or (target and target.group in DEFINING_GROUPS)):
                 raise
         return tuple(scope for scope in self.all if scope.covers(request))
 
-    async def _wait_until_resolved(self, resolve: Resolve | None) -> None:
+    async def _wait_until_resolved(self) -> None:
         earlier_failure = self._failure
         if self._waiting and not self._is_resolving:
             # Earlier writes have been woken but have not run yet, and must not be overtaken.
@@ -86,7 +88,7 @@ class Scopes:
             if self._is_resolving:
                 await self._wait(self._end_of_attempt())
             else:
-                await self._resolve_all(resolve)
+                await self._resolve_all()
 
     async def _end_of_attempt(self) -> None:
         ended = self._attempts_ended
@@ -99,12 +101,12 @@ class Scopes:
         finally:
             self._waiting -= 1
 
-    async def _resolve_all(self, resolve: Resolve | None) -> None:
+    async def _resolve_all(self) -> None:
         failure, self._is_resolving = None, True
         try:
             for scope in self.all:
                 try:
-                    await scope.resolve(resolve)
+                    await scope.resolve(self._resolve)
                 except Error as error:  # The other budgets must still hold for the writes that go.
                     failure = failure or _not_applicable(scope, error)
             self._failure = failure

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 
 from kcache.errors import Error
 from kcache.objects.queries import is_namespace
 from kcache.objects.resources import version_and_kind
-from kcache.transport.messages import Request, Response
 from kcache.util.checks import check_burst, check_count, check_rate
 
 
@@ -66,23 +64,3 @@ class WriteBudget:
         what = getattr(self.resource, "__name__", self.resource) or "all resources"
         where = f" in namespace {self.namespace}" if self.namespace else ""
         return f"the write budget of {amount} a second for {what}{where}"
-
-
-class CreateLimiter(ABC):
-    """An entry of a transport's `write_budgets` that decides for itself when a create may go.
-
-    A higher layer implements it, since the decision may rest on informers. It belongs to one
-    client and waits through that client's runtime. Its `str` names it in errors and logs.
-    """
-
-    resource: str | type
-    namespace: str | None = None
-    max_queued: int = 100_000
-
-    @abstractmethod
-    async def admit(self, request: Request) -> None:
-        """Return when the create may be sent. Asked once, however often it is retried."""
-
-    @abstractmethod
-    def finished(self, request: Request, response: Response | None) -> None:
-        """Called once for each admitted create. With no response, it may or may not be stored."""

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from kcache.transport.backend import Backend
 from kcache.transport.budget_scopes import Scope
-from kcache.transport.budgets import CreateLimiter
 from kcache.transport.counters import stored_size
 from kcache.transport.messages import Request, Response
+from kcache.transport.quotas import QuotaLimiter
 from kcache.util import clock
 
 # Libraries take a timeout of 0 for none at all.
@@ -27,7 +27,8 @@ class Call:
         self.stored_size = stored_size(request)
         self.budgets: tuple[Scope, ...] = ()
         """The WriteBudgets that each attempt must pass."""
-        self.admitted_by: list[CreateLimiter] = []
+        self.admitted_by: list[QuotaLimiter] = []
+        """The quotas that must be told how it ended."""
         self.attempts = 0
         self.doing: str | Callable[[], str] = "waiting for discovery"
         """What it waits for now. A function is called only if someone asks."""

@@ -97,6 +97,7 @@ class Counters:
             delayed=budgets.delayed,
             rejected=budgets.rejected,
             seconds_waited=budgets.seconds_waited,
+            quotas=budgets.quota_statistics(),
         )
 
 

@@ -79,6 +79,19 @@ class Request:
             return False
         return not (self.is_read or self.is_relayed or self._is_dry_run())
 
+    @property
+    def may_create(self) -> bool:
+        """Whether it is a create, or a server-side apply, which creates what does not exist."""
+        if self.target is None or self.target.subresource:
+            return False
+        if self.method == "PATCH":
+            return "apply-patch" in (self.header("Content-Type") or "")
+        return self.method == "POST" and self.target.name is None
+
+    def header(self, name: str) -> str | None:
+        """A header's value, in whatever case the program has spelt its name."""
+        return next((v for k, v in self.headers.items() if k.lower() == name.lower()), None)
+
     def _is_set(self, flag: str) -> bool:
         return any(
             name == flag and str(value).lower() not in ("false", "0") for name, value in self.query

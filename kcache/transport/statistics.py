@@ -65,6 +65,23 @@ class WriteCost:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class QuotaStatistics:
+    """What one quota sees, and how many creates it holds back."""
+
+    name: str
+    waiting: int = 0
+    """Creates that wait for it now."""
+    changes_per_second: float = 0.0
+    """The load on the counted resources, whoever causes it."""
+    changes_per_create: float | None = None
+    """How many changes each created object has led to; None until that is known."""
+    active: int | None = None
+    """Unfinished objects, if it counts them."""
+    problem: str | None = None
+    """Why it cannot see the load now."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class WriteStatistics:
     """What the client has written, and how much its budgets have held back."""
 
@@ -80,6 +97,8 @@ class WriteStatistics:
     rejected: int
     """Writes that found a budget's queue full."""
     seconds_waited: float
+    quotas: tuple[QuotaStatistics, ...] = ()
+    """One for each quota that has met a create."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,12 +12,13 @@ from kcache.errors import ResponseTooLargeError, UsageError
 from kcache.objects.paths import parse_path
 from kcache.transport.backend import Backend
 from kcache.transport.budget_queues import BudgetQueues
-from kcache.transport.budget_scopes import Resolve, Scopes
-from kcache.transport.budgets import CreateLimiter, WriteBudget
+from kcache.transport.budget_scopes import Resolve, Scope, Scopes
+from kcache.transport.budgets import WriteBudget
 from kcache.transport.calls import Call, summary
 from kcache.transport.congestion import Slot
 from kcache.transport.counters import Counters
 from kcache.transport.messages import Request, Response
+from kcache.transport.quotas import OpenInformer, Quota
 from kcache.transport.retries import Reason, delay_before, reason_in_failure, reason_in_response
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
@@ -33,7 +34,13 @@ _NO_THROTTLE = ThrottleStatistics(
 
 
 class Transport:
-    """The one way from a client to its server, for the program's requests and kcache's own."""
+    """The one way from a client to its server, for the program's requests and kcache's own.
+
+    A call passes its quotas once. Each attempt then passes the write budgets and the throttle,
+    gets the current credentials, and goes to the backend.
+
+    `resolve` and `informer` come from the layers above, and only `write_budgets` use them.
+    """
 
     def __init__(
         self,
@@ -42,17 +49,17 @@ class Transport:
         *,
         retries: int = 10,
         throttle: Throttle | None = None,
-        write_budgets: Sequence[WriteBudget | CreateLimiter] = (),
+        write_budgets: Sequence[WriteBudget | Quota] = (),
+        resolve: Resolve | None = None,
+        informer: OpenInformer | None = None,
     ) -> None:
         self.backend = backend
-        self.resolve: Resolve | None = None
-        """Finds the resources that budgets name. Set later, as discovery needs a transport."""
         self._runtime = runtime
         self._retries = retries
         self._logger = logger = LongWaitLogger()
         self._throttle = throttle and AdmissionQueue(throttle, backend.pool_size, runtime, logger)
-        self._scopes = Scopes(write_budgets, runtime)
-        self._budgets = BudgetQueues(self._scopes.all, runtime, logger)
+        self._scopes = Scopes(write_budgets, resolve, runtime)
+        self._budgets = BudgetQueues(self._scopes.all, informer, runtime, logger)
         self._counters = Counters()
         self._deadlines: dict[Timeout, None] = {}
         self._closed = False
@@ -157,11 +164,9 @@ class Transport:
     async def _pass_budgets_and_throttle(self, call: Call) -> Slot | None:
         size, is_retry = call.stored_size, call.attempts > 0
         if self._scopes.all and size is not None and not is_retry:
-            for scope in await self._scopes.covering(call.request, self.resolve):
-                if isinstance(limiter := scope.budget, CreateLimiter):
-                    call.doing = f"waiting for {limiter}"
-                    await self._budgets.admit(scope, limiter, call.request)
-                    call.admitted_by.append(limiter)
+            for scope in await self._scopes.covering(call.request):
+                if isinstance(scope.budget, Quota):
+                    await self._pass_quota(call, scope, scope.budget)
                 else:
                     call.budgets += (scope,)
         if not (budgets := call.budgets):
@@ -169,6 +174,13 @@ class Transport:
         call.doing = lambda: "waiting for " + " and ".join(str(each.budget) for each in budgets)
         async with self._budgets.turn(budgets, size or 0, is_retry=is_retry):
             return await self._pass_throttle(call)
+
+    async def _pass_quota(self, call: Call, scope: Scope, quota: Quota) -> None:
+        limiter = self._budgets.limiter_of(scope, quota)
+        if limiter.covers(call.request):
+            call.doing = lambda: f"waiting for {quota}: {limiter.cause()}"
+            await self._budgets.pass_quota(scope, call.request)
+            call.admitted_by.append(limiter)
 
     async def _pass_throttle(self, call: Call) -> Slot | None:
         request, throttle = call.request, self._throttle

@@ -45,8 +45,9 @@ async def budgeted(*budgets, server=None, serve=None, throttle=None):
 
     options = {"write_budgets": budgets, "throttle": throttle or Throttle()}
     runtime = AsyncioRuntime()
+    options["resolve"] = lambda name: names.resolve(name)
     async with connected(route, runtime, **options) as (transport, _):
-        transport.resolve = Discovery(transport, runtime, cache_folder=None).resolve
+        names = Discovery(transport, runtime, cache_folder=None)
         yield transport, sent
 
 
