@@ -15,6 +15,7 @@ from kcache.adapters.aio.credentials import Credentials
 from kcache.adapters.aio.library import Library
 from kcache.adapters.aio.sessions import session_identity
 from kcache.adapters.aio.sockets import Sockets
+from kcache.adapters.aio.tls_contents import stock_context
 from kcache.errors import UsageError
 from kcache.transport.backend import Route
 from kcache.transport.messages import Request, Response
@@ -46,7 +47,7 @@ class ClientBackend(AiohttpBackend):
         self._sockets = Sockets()
         self._refused: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
         """The credentials and certificates that each reply with status 401 was given."""
-        trust_intermediates(library.tls_context(client.rest_client))
+        trust_intermediates(stock_context(client.rest_client))
 
     @property
     def host(self) -> str:

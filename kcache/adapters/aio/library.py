@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from urllib.parse import parse_qsl
 import aiohttp
 
 from kcache.adapters import wire
-from kcache.adapters.aio.sessions import tls_context
 from kcache.adapters.models import codec_for
 from kcache.errors import extend_api_error
 from kcache.objects.paths import parse_path
@@ -69,10 +67,6 @@ class Library(ABC):
     def session(self, rest_client: Any) -> Any:
         """The REST client's aiohttp session, or whatever the program has put in its place."""
         return rest_client.pool_manager
-
-    def tls_context(self, rest_client: Any) -> ssl.SSLContext | None:
-        """The context that the REST client's constructor has just made."""
-        return tls_context(rest_client.pool_manager)
 
     def decodes_as_stock(self, client: Any, *public_steps: str) -> bool:
         """Whether nobody has replaced a step of decoding, on the client or on any of its classes."""

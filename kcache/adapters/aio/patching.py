@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import inspect
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import aiohttp
@@ -14,9 +12,10 @@ import aiohttp
 from kcache.adapters.aio.credentials import take_authorization
 from kcache.adapters.aio.library import Library
 from kcache.adapters.aio.responses import ServedWatch
-from kcache.adapters.aio.stock import CallingClient, TlsContents
+from kcache.adapters.aio.stock import CallingClient
 from kcache.adapters.aio.websockets import routed
 from kcache.adapters.install.contract import Router
+from kcache.adapters.wrapping import wrap
 from kcache.transport.messages import Request
 from kcache.util.log import get_logger
 
@@ -24,7 +23,7 @@ _log = get_logger(__name__)
 
 
 class Patch:
-    """Wraps methods in place, so that it covers subclasses and the clients that exist already.
+    """Sends the calls of a library's stock clients through a router.
 
     Each wrapper takes the stock function first, and then that function's own arguments.
     """
@@ -32,42 +31,20 @@ class Patch:
     def __init__(self, library: Library, router: Router, ws_client: type | None) -> None:
         self._library = library
         self._router = router
-        self._tls = TlsContents()
         self._watches: weakref.WeakKeyDictionary[Any, weakref.WeakSet[aiohttp.StreamReader]]
         self._watches = weakref.WeakKeyDictionary()
-        self._wrapped: list[tuple[type, str, Any, Any]] = []
         api_client, rest_client = library.client.ApiClient, library.client.rest.RESTClientObject
-        self._wrap(api_client, library.sending_method, self._send)
-        self._wrap(api_client, library.decoding_method, self._decode)
-        self._wrap(rest_client, "__init__", self._construct)
-        self._wrap(rest_client, "close", self._close)
+        self._undo = [
+            wrap(api_client, library.sending_method, self._send),
+            wrap(api_client, library.decoding_method, self._decode),
+            wrap(rest_client, "close", self._close),
+        ]
         if ws_client is not None:
-            self._wrap(ws_client, "request", self._connect)
+            self._undo.append(wrap(ws_client, "request", self._connect))
 
     def undo(self) -> None:
-        wrapped, self._wrapped = self._wrapped, []
-        for owner, name, stock, wrapper in wrapped:
-            # If someone has wrapped it in turn it must stay, and from now on it only passes on.
-            if vars(owner).get(name) is wrapper:
-                setattr(owner, name, stock)
-
-    def _wrap(self, owner: type, name: str, change: Callable[..., Any]) -> None:
-        stock = getattr(owner, name)
-
-        @functools.wraps(stock)
-        def wrapper(*arguments: Any, **options: Any) -> Any:
-            if not self._wrapped:
-                return stock(*arguments, **options)
-            return change(stock, *arguments, **options)
-
-        @functools.wraps(stock)
-        async def async_wrapper(*arguments: Any, **options: Any) -> Any:
-            return await wrapper(*arguments, **options)
-
-        # `unittest.mock` and tracing libraries look at which kind of function it is.
-        chosen = async_wrapper if inspect.iscoroutinefunction(stock) else wrapper
-        self._wrapped.append((owner, name, stock, chosen))
-        setattr(owner, name, chosen)
+        while self._undo:
+            self._undo.pop()()
 
     async def _send(self, stock: Any, client: Any, /, *arguments: Any, **options: Any) -> Any:
         try:
@@ -95,7 +72,7 @@ class Patch:
             return None
         request = self._library.read_call(client, *arguments, **options)
         credentials = take_authorization(request.headers)
-        backend = CallingClient(self._library, client, credentials, self._tls)
+        backend = CallingClient(self._library, client, credentials)
         return (request, backend) if request.url.startswith(f"{backend.host}/") else None
 
     def _decode(self, stock: Any, client: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -105,12 +82,6 @@ class Patch:
             _log.warning("leaving a reply to the stock client", error=type(error).__name__)
             result = None
         return stock(client, *arguments, **options) if result is None else result
-
-    def _construct(
-        self, stock: Any, rest_client: Any, /, configuration: Any, *arguments: Any, **options: Any
-    ) -> None:
-        stock(rest_client, configuration, *arguments, **options)
-        self._tls.note(rest_client, self._library.tls_context(rest_client), configuration)
 
     def _note_watch(self, rest_client: Any, response: Any) -> None:
         if isinstance(response, ServedWatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import ssl
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -76,11 +75,6 @@ def proxy_of(session: aiohttp.ClientSession, url: str) -> tuple[str, dict[str, s
 def proxy_headers(login: str | None) -> dict[str, str] | None:
     # aiohttp renames this header to Proxy-Authorization, for tunnels and plain requests alike.
     return {"Authorization": login} if login else None
-
-
-def tls_context(session: Any) -> ssl.SSLContext | None:
-    context = getattr(getattr(session, "connector", None), "_ssl", None)
-    return context if isinstance(context, ssl.SSLContext) else None
 
 
 def session_identity(session: Any) -> Hashable:

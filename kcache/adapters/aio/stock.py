@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import ssl
-import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -13,48 +10,18 @@ import aiohttp
 
 from kcache.adapters.aio.connections import AiohttpBackend, route_of
 from kcache.adapters.aio.library import Library
-from kcache.adapters.aio.sessions import clone_connector, proxy_of, session_identity, tls_context
+from kcache.adapters.aio.sessions import clone_connector, proxy_of, session_identity
 from kcache.adapters.aio.sockets import Sockets
+from kcache.adapters.aio.tls_contents import session_context, tls_content
 from kcache.adapters.install.contract import StockBackend
-from kcache.config.entries import read_file
 from kcache.transport.backend import Backend, Route
 from kcache.transport.messages import Request, Response
-
-
-class TlsContents:
-    """Remembers what each TLS context was loaded with, since a context cannot be asked.
-
-    A Configuration may have changed since, as when a program uses one to make clients for two
-    users. So it is read when the context is made.
-    """
-
-    def __init__(self) -> None:
-        self._contents: weakref.WeakKeyDictionary[ssl.SSLContext, tuple[Hashable, Hashable]]
-        self._contents = weakref.WeakKeyDictionary()
-        self._seen_made: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def note(self, rest_client: Any, context: ssl.SSLContext | None, configuration: Any) -> None:
-        self._seen_made.add(rest_client)
-        if context is not None:
-            self._contents[context] = _authority(configuration), _digest(configuration.cert_file)
-
-    def of(self, rest_client: Any, context: ssl.SSLContext, configuration: Any) -> tuple[Any, Any]:
-        """The authority and the client certificate. What is in doubt equals nothing else."""
-        if context not in self._contents:
-            if rest_client in self._seen_made:  # So the context is the program's own.
-                self._contents[context] = object(), None
-            else:
-                certificate = object() if configuration.cert_file else None
-                self._contents[context] = _authority(configuration), certificate
-        return self._contents[context]
 
 
 class CallingClient(AiohttpBackend, StockBackend):
     """The connections and credentials of a stock client, for one call."""
 
-    def __init__(
-        self, library: Library, client: Any, credentials: Mapping[str, str], tls: TlsContents
-    ) -> None:
+    def __init__(self, library: Library, client: Any, credentials: Mapping[str, str]) -> None:
         super().__init__(library)
         self.codec = library.codec
         self._client = client
@@ -66,11 +33,11 @@ class CallingClient(AiohttpBackend, StockBackend):
         self._proxy = from_environment[0] if from_environment else rest_client.proxy or None
         self._tls: tuple[Any, ...] = (None, None)
         if route.host.startswith("https"):
-            context = tls_context(session)
+            context = session_context(session)
             if context is None:  # The program's own connector, with aiohttp's defaults or no TLS.
                 self._tls = getattr(session.connector, "_ssl", None), None
             else:
-                authority, certificate = tls.of(rest_client, context, client.configuration)
+                authority, certificate = tls_content(rest_client, context, client.configuration)
                 self._tls = (authority, context.verify_mode, context.check_hostname), certificate
 
     @property
@@ -164,16 +131,3 @@ class _Detached(AiohttpBackend):
         self._sockets.abort()
         if self._connector is not None:
             await self._connector.close()
-
-
-def _authority(configuration: Any) -> Hashable:
-    return _digest(configuration.ssl_ca_cert), getattr(configuration, "ca_cert_data", None)
-
-
-def _digest(path: Any) -> Hashable:
-    if not path:
-        return None
-    try:
-        return hashlib.sha256(read_file(str(path))).digest()
-    except OSError:
-        return object()

@@ -7,7 +7,6 @@ result, then `response_deserialize`.
 
 from __future__ import annotations
 
-import ssl
 from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import quote, urlencode
@@ -32,9 +31,6 @@ class PydanticLibrary(Library):
         if rest_client.pool_manager is None:
             rest_client.pool_manager = rest_client._create_pool_manager()
         return rest_client.pool_manager
-
-    def tls_context(self, rest_client: Any) -> ssl.SSLContext | None:
-        return cast(ssl.SSLContext, rest_client.ssl_context)
 
     async def send(
         self, rest_client: Any, request: Request, headers: Mapping[str, str]

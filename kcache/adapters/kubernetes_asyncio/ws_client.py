@@ -7,6 +7,7 @@ from typing import Any
 from kubernetes_asyncio import stream
 
 from kcache.adapters.aio.certificates import trust_intermediates
+from kcache.adapters.aio.tls_contents import stock_context
 from kcache.adapters.aio.websockets import routed
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
 
@@ -15,5 +16,5 @@ class WsApiClient(stream.WsApiClient):
     """The stock `WsApiClient`, with the proxy and the TLS settings that `kcache.ApiClient` uses."""
 
     async def request(self, *arguments: Any, **options: Any) -> Any:
-        trust_intermediates(LIBRARY.tls_context(self.rest_client))
+        trust_intermediates(stock_context(self.rest_client))
         return await stream.WsApiClient.request(routed(LIBRARY, self), *arguments, **options)

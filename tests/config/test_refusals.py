@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kcache import ConfigurationError, load_configuration
-from tests.configuration.support import (
+from tests.config.support import (
     EXEC_V1,
     SECRET,
     encoded,

@@ -13,7 +13,7 @@ import pytest
 from kubernetes_asyncio import client
 
 from kcache import ApiClient, ConfigurationError, load_configuration
-from tests.configuration.support import SECRET, Witness, tunnel_proxy, whoami
+from tests.config.support import SECRET, Witness, tunnel_proxy, whoami
 
 WATCH = {"query_params": [("watch", True)]}
 

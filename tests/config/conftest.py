@@ -1,6 +1,6 @@
 import pytest
 
-from tests.configuration.support import Authority, Clock, ScriptedPlugin, Witness, write
+from tests.config.support import Authority, Clock, ScriptedPlugin, Witness, write
 
 
 @pytest.fixture(autouse=True)

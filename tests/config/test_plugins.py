@@ -11,7 +11,7 @@ from kubernetes_asyncio.client import CoreV1Api
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, ConfigurationError, load_configuration
-from tests.configuration.support import (
+from tests.config.support import (
     EXEC_V1,
     SECRET,
     SERVER,
@@ -265,7 +265,7 @@ async def test_error_output_is_quoted_without_secrets(plugin, authority):
 
 FORK = """
 import asyncio, os, sys, kcache
-from tests.configuration.support import credential_headers
+from tests.config.support import credential_headers
 
 loaded = asyncio.run(kcache.load_configuration(sys.argv[1]))
 loaded._source.renewal(rejected=True)

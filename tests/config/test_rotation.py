@@ -9,7 +9,7 @@ from kubernetes_asyncio import client, config
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
 from kcache import ApiClient, ConfigurationError, load_configuration
-from tests.configuration.support import Authority, Witness, whoami, write
+from tests.config.support import Authority, Witness, whoami, write
 
 
 async def open_watch(api):

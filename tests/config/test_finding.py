@@ -8,7 +8,7 @@ import yaml
 
 from kcache import ConfigurationError, load_configuration
 from kcache.config.kubeconfig import kubeconfig_contexts
-from tests.configuration.support import (
+from tests.config.support import (
     SERVER,
     credential_headers,
     encoded,

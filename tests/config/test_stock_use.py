@@ -16,7 +16,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.stream import WsApiClient
 
 from kcache import ConfigurationError, load_configuration
-from tests.configuration.support import (
+from tests.config.support import (
     SECRET,
     credential_headers,
     encoded,

@@ -11,7 +11,7 @@ from kubernetes_asyncio import client
 
 from kcache import ApiClient, Error, load_configuration
 from kcache.testing import ControlPlane
-from tests.configuration.support import encoded, kubeconfig, tunnel_proxy, write
+from tests.config.support import encoded, kubeconfig, tunnel_proxy, write
 from tests.support import until
 
 pytestmark = pytest.mark.real
