@@ -15,6 +15,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context, ContextVar
 from typing import Any, Generic, Self, TypeVar, cast
 
+from kcache.errors import UsageError
 from kcache.util import clock
 from kcache.util.runtime import Cancelled, Runtime, Task
 
@@ -67,11 +68,17 @@ class ThreadRuntime(Runtime):
         super().__init__()
         self._lock: threading.RLock = lock or threading.RLock()
         self.lock = self._lock
+        self.abandoned = False
+        """Whether it belongs to the parent of this process. Its lock may then be held for ever."""
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine of this runtime on the calling thread. Ctrl-C interrupts its waits."""
+        if self.abandoned:
+            work.close()
+            raise UsageError("this was opened before a fork, and only the parent can go on with it")
         with self._lock:
-            return _drive(work, _Caller())
+            # A handler that closes its own informer is still that task, and must not wait for it.
+            return _drive(work, _Caller(self.current_task()))
 
     def time_left(self) -> float:
         """Until the running coroutine's nearest timeout. Sockets must be given this themselves."""
@@ -79,7 +86,7 @@ class ThreadRuntime(Runtime):
 
     def abandon(self) -> None:
         """In a forked child: stop the tasks that survive there as greenlets, touching no socket."""
-        self.closed = True
+        self.closed = self.abandoned = True
         for task in self._tasks:
             cast("_Thread[Any]", task).abandon()
 

@@ -13,7 +13,7 @@ import urllib3
 from urllib3 import PoolManager, Retry, exceptions
 
 from kcache.adapters.kubernetes.bodies import Body, socket_timeout
-from kcache.adapters.kubernetes.pools import Interrupter, awaiting_reply
+from kcache.adapters.kubernetes.pools import Interrupter, awaiting_reply, renew_after_fork
 from kcache.transport.backend import Backend, Failure
 from kcache.transport.messages import Request, Response
 from kcache.util.thread_runtime import ThreadRuntime
@@ -45,16 +45,19 @@ class PoolBackend(Backend):
         self._runtime = runtime
 
     @abstractmethod
-    def twin(self) -> PoolManager:
+    def own_pool(self) -> PoolManager:
         """The pool for kcache's own requests."""
 
     async def send(self, request: Request, credentials: Mapping[str, str]) -> Response:
         native: Native | None = request.native
-        manager = self.twin() if native is None else native.manager
+        manager = self.own_pool() if native is None else native.manager
+        renew_after_fork(manager)
         options = {} if native is None else dict(native.options)
         if native is None or not native.has_own_retries:
             options["retries"] = _ONE_ATTEMPT
         headers = {**request.headers, **credentials}
+        if native is None:
+            headers.setdefault("Accept-Encoding", "gzip")  # A list of pods shrinks tenfold.
         if request.body is not None:
             is_json = not isinstance(request.body, bytes)
             options["body"] = json.dumps(request.body) if is_json else request.body
@@ -82,7 +85,8 @@ class PoolBackend(Backend):
         finally:
             awaiting_reply.reset(token)
         # For a body that the program reads itself, urllib3's total limits each silence.
-        body = Body(response, self._runtime, read or (None if request.buffered else total), credentials)
+        silence = read or (None if request.buffered else total)
+        body = Body(response, self._runtime, silence, credentials)
         return Response(response.status, response.headers, stream=body, native=body)
 
     def classify(self, error: Exception) -> Failure | None:

@@ -10,7 +10,7 @@ from urllib3 import PoolManager
 from kcache.adapters.kubernetes import credentials
 from kcache.adapters.kubernetes.backend import PoolBackend
 from kcache.adapters.kubernetes.bodies import Body
-from kcache.adapters.kubernetes.pools import close_pools, proxy_of, twin_of
+from kcache.adapters.kubernetes.pools import close_pools, route_of, twin_of
 from kcache.transport.backend import Route
 from kcache.transport.messages import Response
 from kcache.util.thread_runtime import ThreadRuntime
@@ -38,9 +38,7 @@ class ClientBackend(PoolBackend):
 
     @property
     def route(self) -> Route:
-        configuration = self._api.configuration
-        proxy = configuration.proxy or proxy_of(self._manager)
-        return Route(self.host, configuration.tls_server_name, proxy, configuration.ssl_ca_cert)
+        return route_of(self.host, self._manager)
 
     @property
     def identity(self) -> Hashable:
@@ -60,7 +58,7 @@ class ClientBackend(PoolBackend):
             ],
         )
 
-    def twin(self) -> PoolManager:
+    def own_pool(self) -> PoolManager:
         manager = self._manager
         made_from = (manager, dict(manager.connection_pool_kw))
         if self._twin is None or self._twin_made_from != made_from:

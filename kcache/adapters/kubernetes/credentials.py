@@ -15,8 +15,14 @@ def credential_headers(configuration: Any) -> dict[str, str]:
     return {token["key"]: token["value"]} if token and token["value"] else {}
 
 
+def take_authorization(headers: dict[str, str]) -> dict[str, str]:
+    """Remove the Authorization header, however it is spelt, and return it."""
+    names = [name for name in headers if name.lower() == "authorization"]
+    return {name: headers.pop(name) for name in names}
+
+
 def is_own_token(configuration: Any, authorization: str | None) -> bool:
-    """Whether a call's Authorization header, or its lack of one, is the configuration's."""
+    """Whether a call's `authorization` header, or its lack of one, is the configuration's."""
     # The stock code has just run the refresh hook, so mostly there is no need to run it again.
     for name, key in configuration.api_key.items():
         prefix = configuration.api_key_prefix.get(name)

@@ -13,6 +13,8 @@ from typing import Any
 
 from urllib3 import PoolManager
 
+from kcache.transport.backend import Route
+
 # urllib3 logs a warning for each connection that comes back to a full pool, as all watches do at
 # once when the server restarts. The size does not limit how many connections are open.
 _TWIN_SIZE = 256
@@ -67,6 +69,11 @@ def close_pools(manager: PoolManager) -> None:
 def proxy_of(manager: PoolManager) -> str | None:
     proxy = getattr(manager, "proxy_url", manager.proxy)  # The first is that of SOCKS.
     return None if proxy is None else str(proxy)
+
+
+def route_of(host: str, manager: PoolManager) -> Route:
+    settings = manager.connection_pool_kw
+    return Route(host, settings.get("server_hostname"), proxy_of(manager), settings.get("ca_certs"))
 
 
 def renew_after_fork(manager: PoolManager) -> None:

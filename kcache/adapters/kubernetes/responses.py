@@ -17,13 +17,17 @@ from kcache.util.thread_runtime import ThreadRuntime
 
 
 def in_memory(
-    status: int, headers: Mapping[str, str], body: bytes, reason: str | None = None
+    status: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    reason: str | None = None,
+    kind: type[HTTPResponse] = HTTPResponse,
 ) -> HTTPResponse:
     """A response that has yet to be read, with a body that is already decompressed."""
     headers = HTTPHeaderDict(headers)
     if headers.pop("Content-Encoding", None):
         headers.discard("Content-Length")
-    return HTTPResponse(
+    return kind(
         io.BytesIO(body),
         headers,
         status,
@@ -32,6 +36,10 @@ def in_memory(
         preload_content=False,
         enforce_content_length=False,
     )
+
+
+class Log(HTTPResponse):
+    """A reply that holds a pod's log, as valid UTF-8."""
 
 
 class Deferred:
@@ -116,7 +124,7 @@ class _Events:
 
     def close(self) -> None:
         # At exit, the engine's lock may be held by a daemon thread that will never run again.
-        if not self.closed and not sys.is_finalizing():
+        if not (self.closed or self._runtime.abandoned or sys.is_finalizing()):
             self.closed = True
             with self._runtime.lock:
                 self._stream.close()

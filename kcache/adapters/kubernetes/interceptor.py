@@ -14,8 +14,9 @@ from urllib.parse import parse_qsl
 
 from urllib3 import Retry, exceptions
 
+from kcache.adapters import wire
 from kcache.adapters.kubernetes.backend import Native
-from kcache.adapters.kubernetes.responses import Deferred, ServedWatch, in_memory
+from kcache.adapters.kubernetes.responses import Deferred, Log, ServedWatch, in_memory
 from kcache.objects.paths import parse_path
 from kcache.transport.messages import Request, Response
 from kcache.transport.timeouts import Timeouts
@@ -26,13 +27,15 @@ _NO_TIMEOUTS = Timeouts()
 _FIELDS_ARE_QUERY = ("GET", "HEAD")
 
 
-class Seam(ABC):
+class Interceptor(ABC):
     """Stands in for a client's `PoolManager` during one call."""
 
     preloads = False
     """The stock code will read the whole body."""
     defers = False
     """Only stock code will see the body before it is decoded. See `Deferred`."""
+    repairs_logs = False
+    """Whether a log is returned as it was written. Unchanged programs may undo stock's parsing."""
 
     def __init__(self, api: Any, runtime: ThreadRuntime) -> None:
         self._api = api
@@ -54,6 +57,9 @@ class Seam(ABC):
             raise exceptions.MaxRetryError(self._manager, url, error) from error
         if response is None:
             return self._manager.request(method, url, **options)
+        if self.repairs_logs and request.buffered and response.ok and wire.is_log(request):
+            text = wire.log_text(response.body or b"")
+            return in_memory(response.status, response.headers, text.encode(), kind=Log)
         if response.native is not None:
             return response.native.response
         if response.stream is not None and response.body is None:
@@ -89,6 +95,7 @@ class Seam(ABC):
             buffered=preload_content or self.preloads,
         )
         request.timeouts = _timeouts(timeout, request)
+        wire.repair(request)
         if request.native.has_own_retries:
             request.retries = 0
         return request
@@ -101,7 +108,7 @@ def _document(body: str | bytes) -> Any:
     with contextlib.suppress(ValueError):
         document = json.loads(body)
         # Text that the program wrote itself is sent as it is.
-        if isinstance(document, dict | list) and json.dumps(document) == body:
+        if document is not None and json.dumps(document) == body:
             return document
     return body.encode()
 
