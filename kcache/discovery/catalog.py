@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import cachetools
-import msgspec
 
-from kcache.discovery import disk
-from kcache.discovery.documents import GroupVersion, Root, read_entries, read_root
+from kcache.discovery.disk import CacheFile, Saved
+from kcache.discovery.documents import GroupVersion, Root, ServerVersion
 from kcache.discovery.errors import UnavailableResourceError
+from kcache.discovery.fetching import Fetcher
 from kcache.discovery.jobs import SharedJobs
 from kcache.errors import ApiError
-from kcache.transport.limiters import FairSemaphore
-from kcache.transport.messages import Response
-from kcache.transport.timeouts import Timeouts
-from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.log import get_logger
 from kcache.util.runtime import Runtime
@@ -33,29 +26,19 @@ _SETTLING_SECONDS = 10.0
 _SETTLING_LIFETIME = 0.25
 # How long a failed request is remembered, and not repeated.
 _FAILURE_SECONDS = 5.0
-_ROOT_TIMEOUT = 30.0
-# One group that hangs delays every search through all groups by this much.
-_GROUP_TIMEOUT = 10.0
-_DISK_TIMEOUT = 5.0
-# Few, as a caller is waiting, and those that can wait longer have a backoff of their own.
-_RETRIES = 3
-_PARALLEL_GROUPS = 16
 
 _ROOTS = ("/api", "/apis")
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
-_ACCEPT = f"{_AGGREGATED.format('v2')},{_AGGREGATED.format('v2beta1')},application/json"
 
 _log = get_logger(__name__)
 
 
 class Catalog:
-    """The discovery documents of one server.
+    """The discovery documents of one server, as one user has them.
 
     Their ages are by the wall clock, since other processes read them from disk.
     """
 
-    def __init__(self, transport: Transport, runtime: Runtime, folder: Path | None) -> None:
-        self.host = transport.backend.host
+    def __init__(self, fetcher: Fetcher, file: CacheFile, runtime: Runtime) -> None:
         self.versions: list[GroupVersion] = []
         self.roots: dict[str, Root] = {}
         self.revision = 0
@@ -68,17 +51,15 @@ class Catalog:
         A caller notes `rounds` when it starts. Once this is higher, the documents were fetched
         after that moment.
         """
-        self._transport = transport
-        self._runtime = runtime
-        self._folder = folder
-        self._file: Path | None = None
-        self._is_loaded = folder is None
+        self._fetcher = fetcher
+        self._file = file
+        self._is_loaded = False
         self._saved_at = 0.0
-        self._version: disk.ServerVersion | None = None
+        self._version: ServerVersion | None = None
+        self._is_version_from_disk = True
         self._required_round = 0
         self._settling_until = 0.0
         self._jobs = SharedJobs(runtime)
-        self._group_requests = FairSemaphore(runtime, _PARALLEL_GROUPS)
         self._failures: cachetools.TTLCache[str, str] = cachetools.TTLCache(
             4096, _FAILURE_SECONDS, clock.now
         )
@@ -86,6 +67,11 @@ class Catalog:
     @property
     def is_refreshing(self) -> bool:
         return self._jobs.is_running("refresh")
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the server itself has been heard, and not only the disk."""
+        return self.confirmed_round > 0
 
     def invalidate(self) -> None:
         self._required_round = self.rounds + 1
@@ -117,7 +103,7 @@ class Catalog:
         except ApiError as error:
             if not self.roots:
                 raise
-            _log.info("using expired discovery", server=self.host, cause=str(error))
+            _log.info("using expired discovery", cause=str(error))
 
     async def refresh(self, *, after: int, everything: bool = False) -> None:
         """Return once a refresh later than round `after` has succeeded."""
@@ -139,13 +125,18 @@ class Catalog:
             await self._jobs.run(fetches)
             await self._jobs.run({"save": self._save})
 
-    async def server_version(self) -> str | None:
-        """The text of `/version`, if it can be had."""
+    async def server_version(self, *, trust_disk: bool = True) -> ServerVersion | None:
+        """The server's version, or the last known if it cannot be had now."""
+
+        def known() -> ServerVersion | None:
+            return None if self._is_version_from_disk and not trust_disk else self._version
+
         await self.load()
-        is_fresh = self._version is not None and _is_within(self._version.checked, LIFETIME)
+        version = known()
+        is_fresh = version is not None and _is_within(version.checked, LIFETIME)
         if not is_fresh and "/version" not in self._failures:
             await self._jobs.run({"version": self._fetch_version})
-        return self._version.document if self._version else None
+        return known()
 
     def _expired(self, lifetime: float) -> list[str]:
         """The roots to ask about again. Only a new server release changes the core group."""
@@ -159,6 +150,7 @@ class Catalog:
         ]
 
     def _needs_fetch(self, served: GroupVersion) -> bool:
+        """One that failed just now does not, and is marked as unavailable."""
         if served.path not in self._failures:
             return served.state != "current"
         if served.state == "unasked":
@@ -188,24 +180,9 @@ class Catalog:
             await self._save()
 
     async def _fetch_root(self, path: str) -> Root:
-        known, asked = self.roots.get(path), time.time()
-        headers = {"Accept": _ACCEPT}
-        if known and known.etag:
-            headers["If-None-Match"] = known.etag
-        reply = await self._get(path, _ROOT_TIMEOUT, headers)
-        if reply.status == 406:  # From a proxy that does not try the later choices.
-            reply = await self._get(path, _ROOT_TIMEOUT)
-        if reply.status == 304 and known:
-            known.checked = asked
-            return known
-        if reply.status == 404 and path == "/api":  # Servers built only for CRDs have no core.
-            return Root([], True, None, asked)
-        if not reply.ok:
-            raise reply.refusal(f"discover the server's resources at {path}")
-        try:
-            root = read_root(reply.body or b"", reply.headers.get("ETag"), asked)
-        except ValueError as error:
-            raise UnavailableResourceError(f"cannot read {path}: {error}") from None
+        known = self.roots.get(path)
+        root = await self._fetcher.root(path, known)
+        # A group that is down keeps its last entries, so that their names are not taken for typos.
         before = {served.name: served.entries for served in known.versions} if known else {}
         for served in root.versions:
             if served.state != "current" and not served.entries:
@@ -216,52 +193,21 @@ class Catalog:
         if not self._needs_fetch(served):  # Another thread has come to it first.
             return
         try:
-            async with self._group_requests:
-                # A broken group answers 503, which asking again at once will not mend.
-                reply = await self._get(served.path, _GROUP_TIMEOUT, retries=1)
-            if reply.status == 404:  # Deleted since it was listed.
-                served.entries = ()
-            elif reply.ok:
-                served.entries = read_entries(reply.body or b"")
-            else:
-                raise reply.refusal(f"read {served.path}")
+            served.entries = await self._fetcher.entries(served.path)
             served.state = "current"
-        except (ApiError, ValueError) as error:
+        except ApiError as error:
             served.state = "unavailable"
             self._failures[served.path] = str(error)
         self.revision += 1
 
     async def _fetch_version(self) -> None:
         try:
-            reply = await self._get("/version", _GROUP_TIMEOUT, retries=1)
-            if not reply.ok:
-                raise reply.refusal("read /version")
-            msgspec.json.decode(reply.body or b"", type=dict[str, Any])
-            self._version = disk.ServerVersion((reply.body or b"").decode(), time.time())
-        except (ApiError, ValueError, msgspec.DecodeError) as error:
+            self._version = await self._fetcher.version()
+        except ApiError as error:
             self._failures["/version"] = str(error)
         else:
+            self._is_version_from_disk = False
             await self._save()
-
-    async def _get(
-        self,
-        path: str,
-        timeout: float,
-        headers: dict[str, str] | None = None,
-        retries: int = _RETRIES,
-    ) -> Response:
-        try:
-            return await self._transport.get(
-                path, headers=headers, timeouts=Timeouts(timeout), throttled=False, retries=retries
-            )
-        except Exception as error:
-            failure = self._transport.backend.classify(error)
-            if failure is None and not isinstance(error, OSError):
-                raise
-            problem = str(error) or type(error).__name__
-            if failure == "timeout":
-                problem = f"no answer within {timeout:g} s ({problem})"
-            raise UnavailableResourceError(f"cannot read {path}: {problem}") from error
 
     def _adopt(self, roots: dict[str, Root]) -> None:
         self.roots = roots
@@ -269,39 +215,17 @@ class Catalog:
         self.revision += 1
 
     async def _load(self) -> None:
-        route = self._transport.backend.route
-
-        def read(folder: Path) -> tuple[Path, disk.Saved]:
-            file = disk.file_for(folder, route)
-            return file, disk.load(file)
-
-        # Off the event loop and with a time limit, as a home folder may be on a dead network.
-        with contextlib.suppress(TimeoutError):
-            if self._folder is not None:
-                async with self._runtime.timeout(_DISK_TIMEOUT):
-                    self._file, saved = await _to_thread(self._runtime, partial(read, self._folder))
-                self._version = saved.version
-                if set(saved.roots) == set(_ROOTS):
-                    self._adopt(saved.roots)
+        saved = await self._file.load()
+        self._version = saved.version
+        if set(saved.roots) == set(_ROOTS):
+            self._adopt(saved.roots)
         self._is_loaded = True
 
     async def _save(self) -> None:
-        if self._file is None:
-            return
         self._saved_at = time.time()
-        content = msgspec.json.encode(disk.Saved(roots=self.roots, version=self._version))
-        try:
-            async with self._runtime.timeout(_DISK_TIMEOUT):
-                await _to_thread(self._runtime, partial(disk.save, self._file, content))
-        except TimeoutError:
-            self._file = None
+        await self._file.save(Saved(roots=self.roots, version=self._version))
 
 
 def _is_within(moment: float, seconds: float) -> bool:
     # A moment in the future means that the clock was set back, and proves nothing.
     return 0 <= time.time() - moment < seconds
-
-
-async def _to_thread(runtime: Runtime, function: Callable[[], Any]) -> Any:
-    with runtime.blocking():
-        return function()

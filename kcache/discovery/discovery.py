@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
-from pathlib import Path
 
 import cachetools
+from multidict import CIMultiDict
 
-from kcache.discovery import names
-from kcache.discovery.catalog import LIFETIME, Catalog
-from kcache.discovery.documents import GroupVersion, legacy_groups, legacy_resources
+from kcache.discovery import dynamic, names
+from kcache.discovery.catalog import Catalog
+from kcache.discovery.disk import CacheFile, Folder
+from kcache.discovery.documents import GroupVersion
 from kcache.discovery.errors import UnavailableResourceError
+from kcache.discovery.fetching import Fetcher
 from kcache.discovery.names import Match, Query
-from kcache.errors import AmbiguousResourceError, ApiError, UnknownResourceError
+from kcache.errors import AmbiguousResourceError, UnknownResourceError
 from kcache.objects.resources import Resource
+from kcache.transport.messages import Request, Response
 from kcache.transport.transport import Transport
 from kcache.util import clock
+from kcache.util.log import get_logger
 from kcache.util.runtime import Runtime
 
 # Misses may refresh three times at once, then once a second.
@@ -24,23 +27,22 @@ _MISS_INTERVAL = 1.0
 _MISS_BURST = 3
 # Without aggregation a refresh costs a request a group, and misses may cause this many a second.
 _LEGACY_REQUESTS_PER_SECOND = 20
-# Long enough for one pass of a DynamicClient through every group.
-_DOCUMENT_LIFETIME = 10.0
-_GROUP_VERSION_PATH = re.compile(r"/api/[^/]+|/apis/[^/]+/[^/]+")
+
+_log = get_logger(__name__)
 
 
 class Discovery:
     """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`."""
 
-    def __init__(
-        self, transport: Transport, runtime: Runtime, *, cache_folder: str | os.PathLike[str] | None
-    ) -> None:
+    def __init__(self, transport: Transport, runtime: Runtime, *, cache_folder: Folder) -> None:
+        if isinstance(cache_folder, str | os.PathLike):
+            # Settled now, as the program may change its working directory.
+            cache_folder = os.path.abspath(os.path.expanduser(cache_folder))
         self._transport = transport
         self._runtime = runtime
-        self._folder = (
-            None if cache_folder is None else Path(os.path.expanduser(cache_folder)).absolute()
-        )
-        self._catalog = Catalog(transport, runtime, self._folder)
+        self._folder = cache_folder
+        self._catalog: Catalog | None = None
+        self._identity: object = None
         self._resolved: cachetools.LRUCache[Query, tuple[int, Resource]] = cachetools.LRUCache(1024)
         self._next_miss_refresh = float("-inf")
         self._miss_round = 0
@@ -83,41 +85,46 @@ class Discovery:
         text = f"{plural}.{version}.{group}".removesuffix(".")
         return await self._resolve(Query(text, plural, ((group, version),), exact=True))
 
-    async def document(self, path: str) -> bytes | None:
-        """The legacy JSON of a discovery path, or None if the server should be asked."""
-        path = path.removesuffix("/")
-        catalog = self._current()
+    async def server_minor(self) -> int | None:
+        """The N of the Kubernetes 1.N that the server behaves as; None if it cannot be had."""
         try:
-            if path == "/version":
-                text = await catalog.server_version()
-                return None if text is None else text.encode()
-            if path == "/apis":
-                # A DynamicClient asks for this after a miss too, so it must always be current.
-                await catalog.refresh(after=catalog.rounds)
-                return legacy_groups(catalog.roots[path])
-            if not _GROUP_VERSION_PATH.fullmatch(path):
-                return None
-            await catalog.load()
-            if not catalog.is_fresh(_DOCUMENT_LIFETIME if path.startswith("/apis") else LIFETIME):
-                await catalog.refresh(after=catalog.rounds)
-        except ApiError:
-            return None  # The caller then meets the failure as the stock client would.
-        served = next((served for served in catalog.versions if served.path == path), None)
-        if served is not None and served.state == "unasked":
-            await catalog.fetch_groups([served])
-        if served is None or served.state != "current" or not served.entries:
+            version = await self._current().server_version()
+        except Exception as error:  # Credential hooks are users' code, and may raise anything.
+            _log.debug("server version unknown", error=type(error).__name__)
             return None
-        return legacy_resources(served)
+        return None if version is None else version.minor
+
+    async def answer(self, request: Request) -> Response | None:
+        """The reply to a DynamicClient's discovery request; None if the server must be asked."""
+        backend = self._transport.backend
+        if (path := dynamic.discovery_path(request, backend)) is None:
+            return None
+        seconds = request.timeouts.until_reply
+        try:
+            async with self._runtime.timeout(seconds) as deadline:
+                body = await dynamic.document(self._current(), path)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            message = f"timed out after {seconds:g} s, while {request} was waiting for discovery"
+            raise backend.timeout_error("total", message) from None
+        headers = CIMultiDict({"Content-Type": "application/json"})
+        return None if body is None else Response(200, headers, body=body)
 
     def invalidate(self) -> None:
         """Check with the server at the next lookup: what it serves has changed, or is about to."""
-        self._catalog.invalidate()
+        if not self._runtime.closed:
+            self._current().invalidate()
 
     def _current(self) -> Catalog:
-        """The catalog of the server that the client points to now."""
+        """The catalog of the server and the user that the client has now."""
         self._runtime.check_usable()
-        if self._catalog.host != self._transport.backend.host:
-            self._catalog = Catalog(self._transport, self._runtime, self._folder)
+        backend = self._transport.backend
+        identity = backend.identity
+        if self._catalog is None or self._identity != identity:
+            fetcher = Fetcher(self._transport, self._runtime)
+            file = CacheFile(self._folder, backend.route, self._runtime)
+            self._catalog, self._identity = Catalog(fetcher, file, self._runtime), identity
             self._resolved.clear()
             self._next_miss_refresh, self._miss_round = float("-inf"), 0
         return self._catalog

@@ -11,15 +11,22 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import EllipsisType
 from urllib.parse import urlsplit
 
 import msgspec
 
-from kcache.discovery.documents import Root
+from kcache.discovery.documents import Root, ServerVersion
 from kcache.transport.backend import Route
 from kcache.util.log import get_logger
+from kcache.util.runtime import Runtime
+
+Folder = str | os.PathLike[str] | EllipsisType | None
+"""Where the files are: a path, `...` for the user's cache folder, or None for nowhere."""
 
 _FORMAT = 1
+# A home folder may be on a network that is down.
+_TIMEOUT = 5.0
 # Over a hundred times what 1,423 CRDs take.
 _MAX_BYTES = 64 * 2**20
 # Files of servers that are gone, such as test clusters on random ports, would pile up.
@@ -29,19 +36,48 @@ _OWN_FILE = re.compile(r"discovery-v\d+-.*-[0-9a-f]{32}\.json(\..*\.tmp)?")
 _log = get_logger(__name__)
 
 
-class ServerVersion(msgspec.Struct):
-    """The text of `/version`, and when it was fetched."""
-
-    document: str
-    checked: float
-
-
 class Saved(msgspec.Struct, kw_only=True):
     """The content of one file."""
 
     format: int = _FORMAT
     roots: dict[str, Root] = {}
     version: ServerVersion | None = None
+
+
+class CacheFile:
+    """One server's file. It is read and written without holding up the runtime's other work."""
+
+    def __init__(self, folder: Folder, route: Route, runtime: Runtime) -> None:
+        self._folder = folder
+        self._route = route
+        self._runtime = runtime
+        self._path: Path | None = None
+
+    async def load(self) -> Saved:
+        if self._folder is not None:
+            with contextlib.suppress(TimeoutError):
+                async with self._runtime.timeout(_TIMEOUT):
+                    self._path, saved = await self._runtime.run_blocking(self._find_and_load)
+                    return saved
+        return Saved()
+
+    async def save(self, saved: Saved) -> None:
+        """Does nothing unless `load` has reached the disk."""
+        if (path := self._path) is None:
+            return
+        content = msgspec.json.encode(saved)
+        try:
+            async with self._runtime.timeout(_TIMEOUT):
+                await self._runtime.run_blocking(lambda: save(path, content))
+        except TimeoutError:
+            self._path = None
+
+    def _find_and_load(self) -> tuple[Path | None, Saved]:
+        folder = default_folder() if self._folder is ... else self._folder
+        if folder is None:
+            return None, Saved()
+        path = file_for(Path(folder), self._route)
+        return path, load(path)
 
 
 def default_folder() -> Path | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -51,6 +52,26 @@ class Root(_Struct):
     etag: str | None
     checked: float
     """When the server last confirmed it, in seconds since the epoch."""
+
+
+class ServerVersion(msgspec.Struct):
+    """The text of `/version`, and when it was fetched."""
+
+    document: str
+    checked: float
+
+    @property
+    def minor(self) -> int | None:
+        """The N of the Kubernetes 1.N that the server behaves as."""
+        try:
+            fields = msgspec.json.decode(self.document, type=dict[str, object])
+        except msgspec.DecodeError:
+            return None
+        # Providers add to the number, as in "31+", and some builds leave it empty.
+        for name, prefix in (("emulationMinor", ""), ("minor", ""), ("gitVersion", r"v?1\.")):
+            if found := re.match(prefix + r"(\d{1,4})", str(fields.get(name))):
+                return int(found[1])
+        return None
 
 
 # What servers send. Go writes an empty list as null, and extension servers omit what they like.

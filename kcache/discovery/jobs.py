@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from kcache.errors import Error
 from kcache.util.runtime import Runtime, Signal
-from kcache.util.thread_runtime import ThreadRuntime
 
 Work = Callable[[], Awaitable[None]]
 
@@ -70,13 +69,13 @@ class SharedJobs:
             job.has_ended = True
             job.ended.notify()
 
-        if not isinstance(self._runtime, ThreadRuntime):
-            self._runtime.spawn(perform(), f"discovery {key}").add_done_callback(end)
-            self._running[key] = job
-        else:
+        if self._runtime.tasks_are_threads:
             self._running[key] = job
             try:
                 await perform()
             finally:
                 end()
+        else:
+            self._runtime.spawn(perform(), f"discovery {key}").add_done_callback(end)
+            self._running[key] = job
         return job

@@ -57,7 +57,9 @@ class Transport:
         self._runtime = runtime
         self._retries = retries
         self._logger = logger = LongWaitLogger()
-        self._throttle = throttle and AdmissionQueue(throttle, backend.pool_size, runtime, logger)
+        self._throttle = (
+            AdmissionQueue(throttle, backend.pool_size, runtime, logger) if throttle else None
+        )
         self._scopes = Scopes(write_budgets, resolve, runtime)
         self._budgets = BudgetQueues(self._scopes.all, informer, runtime, logger)
         self._counters = Counters()

@@ -23,6 +23,7 @@ class AsyncioRuntime(Runtime):
     """Runs everything on the event loop that created it, and refuses any other caller."""
 
     lock = _NOTHING
+    tasks_are_threads = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,6 +48,9 @@ class AsyncioRuntime(Runtime):
         self, interrupt: Callable[[], object] | None = None
     ) -> AbstractContextManager[None]:
         return _NOTHING
+
+    async def run_blocking(self, function: Callable[[], T]) -> T:
+        return await asyncio.to_thread(function)
 
     def current_task(self) -> Task[Any] | None:
         return asyncio.current_task()

@@ -64,6 +64,8 @@ class Runtime(ABC):
 
     lock: AbstractContextManager[object]
     """Held by a plain function that the program calls, while it touches the engine's state."""
+    tasks_are_threads = True
+    """If so, work that a caller can do itself is not worth a task."""
 
     def __init__(self) -> None:
         self.closed = False
@@ -124,6 +126,11 @@ class Runtime(ABC):
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task
+
+    async def run_blocking(self, function: Callable[[], T]) -> T:
+        """Call a function that may block for long, such as one that reads a file."""
+        with self.blocking():
+            return function()
 
     async def wait(self, task: Task[Any], timeout: float = math.inf) -> bool:
         """Whether the task ended in time. It carries on if the caller leaves first."""

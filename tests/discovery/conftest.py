@@ -9,4 +9,5 @@ from tests.transport.simulation import now
 def virtual_time(monkeypatch):
     """Make the cache age by the event loop's clock."""
     clock = SimpleNamespace(time=lambda: 1_000_000 + now())
-    monkeypatch.setattr("kcache.discovery.catalog.time", clock)
+    for module in ("catalog", "fetching"):
+        monkeypatch.setattr(f"kcache.discovery.{module}.time", clock)

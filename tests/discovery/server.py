@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from kcache import Discovery, Throttle
 from kcache.util.asyncio_runtime import AsyncioRuntime
-from tests.transport.simulation import connected, response
+from tests.transport.simulation import connected, now, request, response
 
 FORMATS = ["v2", "v2beta1", "legacy"]
 
@@ -123,6 +123,12 @@ class Server:
         return {"version": version, "resources": resources, "freshness": "Current"}
 
 
+async def document(discovery, path, **fields):
+    """What the cache answers a DynamicClient; None if it leaves that to the server."""
+    reply = await discovery.answer(request("GET", path, **{"buffered": False} | fields))
+    return reply and json.loads(reply.body)
+
+
 @contextlib.asynccontextmanager
 async def discovering(server, folder=None, **route):
     """A Discovery of this server. `server.backend` is what leads there."""
@@ -132,3 +138,22 @@ async def discovering(server, folder=None, **route):
         server.backend = transport.backend
         server.backend.settings.update(route)
         yield Discovery(transport, runtime, cache_folder=folder)
+
+
+@contextlib.asynccontextmanager
+async def budgeted(*budgets, server=None, serve=None, informer=None):
+    """A transport with discovery, and the list of the other requests that it sends."""
+    discovery, sent = server or Server(), []
+
+    async def route(request):
+        if request.target is None and request.is_read:
+            return await discovery(request)
+        sent.append((request, now()))
+        return await serve(request) if serve else response()
+
+    options = {"write_budgets": budgets, "throttle": Throttle(), "informer": informer}
+    options["resolve"] = lambda name: names.resolve(name)
+    runtime = AsyncioRuntime()
+    async with connected(route, runtime, **options) as (transport, _):
+        names = Discovery(transport, runtime, cache_folder=None)
+        yield transport, sent

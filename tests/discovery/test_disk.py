@@ -3,11 +3,13 @@
 import asyncio
 import concurrent.futures
 import os
+import threading
 
 import msgspec
 import pytest
 
 from kcache.discovery import disk
+from kcache.discovery.documents import ServerVersion
 from tests.discovery.server import FORMATS, Server, discovering
 from tests.transport.simulation import simulated
 
@@ -74,6 +76,17 @@ async def test_a_client_that_moves_to_another_server_starts_afresh():
     assert server.seen == COLD * 2
 
 
+async def test_a_disk_that_hangs_holds_up_neither_the_loop_nor_discovery(tmp_path, monkeypatch):
+    has_resolved = threading.Event()
+    monkeypatch.setattr(disk, "_TIMEOUT", 0.01)
+    monkeypatch.setattr(disk, "load", lambda path: has_resolved.wait(60))
+    try:
+        assert await start(Server(), tmp_path) == COLD
+    finally:
+        has_resolved.set()
+    assert os.listdir(tmp_path) == []
+
+
 DAMAGE = {
     "empty": lambda file: file.write_bytes(b""),
     "cut short": lambda file: file.write_bytes(file.read_bytes()[:-20]),
@@ -111,7 +124,7 @@ def test_readers_never_see_half_of_a_write(tmp_path):
     file = tmp_path / "shared.json"
 
     def write_then_read(number):
-        version = disk.ServerVersion(str(number % 10) * 100_000, 0)
+        version = ServerVersion(str(number % 10) * 100_000, 0)
         disk.save(file, msgspec.json.encode(disk.Saved(version=version)))
         return disk.load(file).version.document
 

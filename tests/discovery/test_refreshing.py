@@ -1,12 +1,11 @@
 """When discovery asks the server, and how it bears a server's failures."""
 
 import asyncio
-import json
 
 import pytest
 
 import kcache
-from tests.discovery.server import FORMATS, Server, discovering
+from tests.discovery.server import FORMATS, Server, discovering, document
 from tests.transport.simulation import now, response, simulated
 
 pytestmark = pytest.mark.usefixtures("virtual_time")
@@ -180,7 +179,7 @@ async def test_a_failure_is_never_taken_for_absence(fault, status, words):
         with pytest.raises(kcache.ApiError, match=words) as caught:
             await discovery.resolve("pods")
         assert caught.value.status == status
-        assert await discovery.document("/apis") is None
+        assert await document(discovery, "/apis") is None
         server.fault = None
         await discovery.resolve("pods")
         server.fault = fault
@@ -226,27 +225,19 @@ async def test_closing_ends_those_who_wait(path):
 
 
 @pytest.mark.parametrize(
-    ("version", "document"), [({"minor": "31+"}, b'{"minor": "31+"}'), (b"<html>", None)]
+    ("version", "minor"),
+    [
+        ({"minor": "31+"}, 31),
+        ({"minor": "", "gitVersion": "v1.29.4-k3s1"}, 29),
+        ({"minor": "34", "emulationMinor": "32"}, 32),
+        ({}, None),
+        (b"<html>", None),
+    ],
 )
 @simulated
-async def test_the_servers_version_is_asked_once(version, document):
+async def test_the_servers_minor_version_is_asked_once(version, minor):
     server = Server()
     server.version = version
     async with discovering(server) as discovery:
-        assert [await discovery.document("/version") for _ in range(3)] == [document] * 3
+        assert [await discovery.server_minor() for _ in range(3)] == [minor] * 3
     assert server.paths == ["/version"]
-
-
-@pytest.mark.parametrize("format", FORMATS)
-@simulated
-async def test_documents_show_every_change_however_often_they_are_asked_for(format):
-    server = Server(format)
-    async with discovering(server) as discovery:
-        for number in range(10):
-            server.add("new.io/v1", f"Thing{number}")
-            groups = json.loads(await discovery.document("/apis"))["groups"]
-            assert groups[-1]["preferredVersion"] == {"groupVersion": "new.io/v1", "version": "v1"}
-            listed = json.loads(await discovery.document("/apis/new.io/v1/"))["resources"]
-            assert listed[-1]["kind"] == f"Thing{number}"
-        for path in ["/apis/absent.io/v1", "/healthz", "/openapi/v3"]:
-            assert await discovery.document(path) is None

@@ -142,7 +142,7 @@ class Wire(Backend):
 
     def __init__(self, serve):
         self.settings = {"host": HOST}
-        self.token = None
+        self.user = self.token = None
         self.serve = serve
         self.sent = []
 
@@ -153,6 +153,10 @@ class Wire(Backend):
     @property
     def route(self):
         return Route(**self.settings)
+
+    @property
+    def identity(self):
+        return self.host, self.user
 
     @property
     def pool_size(self):

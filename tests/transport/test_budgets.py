@@ -1,7 +1,6 @@
 """Write budgets and the accounting of writes. Times here are virtual, so they are exact."""
 
 import asyncio
-import contextlib
 import dataclasses
 import json
 
@@ -10,15 +9,12 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap, V1Node, V1Pod
 
 import kcache
-from kcache import Throttle, WriteBudget
-from kcache.discovery.discovery import Discovery
-from kcache.util.asyncio_runtime import AsyncioRuntime
-from tests.discovery.server import Server
+from kcache import WriteBudget
+from tests.discovery.server import Server, budgeted
 from tests.transport.simulation import (
     LEASE,
     PODS,
     busy_loop,
-    connected,
     now,
     request,
     response,
@@ -30,25 +26,6 @@ from tests.transport.simulation import (
 SECRETS = "/api/v1/namespaces/a/secrets"
 ELSEWHERE = "/api/v1/namespaces/b/pods"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-
-
-@contextlib.asynccontextmanager
-async def budgeted(*budgets, server=None, serve=None, throttle=None):
-    """A transport with discovery, and the list of the other requests that it sends."""
-    discovery, sent = server or Server(), []
-
-    async def route(request):
-        if request.target is None and request.is_read:
-            return await discovery(request)
-        sent.append((request, now()))
-        return await serve(request) if serve else response()
-
-    options = {"write_budgets": budgets, "throttle": throttle or Throttle()}
-    runtime = AsyncioRuntime()
-    options["resolve"] = lambda name: names.resolve(name)
-    async with connected(route, runtime, **options) as (transport, _):
-        names = Discovery(transport, runtime, cache_folder=None)
-        yield transport, sent
 
 
 def times(sent, path=""):

@@ -26,6 +26,7 @@ from tests.transport.simulation import (
 WRITES = ["POST", "PUT", "PATCH", "DELETE"]
 EVICTION = f"{PODS}/web/eviction"
 BUDGET = "Cannot evict pod as it would violate the pod's disruption budget."
+WEBHOOK = 'admission webhook "w" denied the request: too many requests'
 AGAIN = {"Retry-After": "1"}
 
 
@@ -71,6 +72,17 @@ def test_retry_after(text, seconds):
         ("GET", PODS, lambda: response(403, headers=AGAIN), None),
         *[(method, PODS, lambda: response(504, headers=AGAIN), None) for method in WRITES],
         ("GET", PODS, lambda: status(429, "storage is (re)initializing"), "initializing"),
+        ("GET", PODS, lambda: response(429, b"The apiserver is shutting down"), "initializing"),
+        ("POST", PODS, lambda: status(429, "limit reached on type Server for key "), "rate_limit"),
+        ("POST", PODS, lambda: status(429, WEBHOOK, headers=AGAIN), "rate_limit"),
+        ("POST", PODS, lambda: status(429, "etcdserver: too many requests"), "overload"),
+        (
+            "GET",
+            PODS,
+            lambda: status(429, "Too many requests, please try again later."),
+            "overload",
+        ),
+        ("GET", PODS, lambda: response(429, b"<html>Slow down</html>"), "overload"),
         ("POST", EVICTION, lambda: status(429, BUDGET, cause="DisruptionBudget"), None),
         ("POST", EVICTION, lambda: status(429, "", cause="DisruptionBudget", headers=AGAIN), None),
         ("POST", EVICTION, lambda: status(429, "admission webhook denied the request"), None),
@@ -137,6 +149,30 @@ async def test_the_timeout_covers_every_attempt(timeout, seconds):
         with pytest.raises(TimeoutError, match=f"POST {PODS} was waiting .* answered 429"):
             await transport.send(request(timeout=timeout))
     assert now() == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("timeout", [4, (4, 4)], ids=["kcache's timer", "the library's timer"])
+@pytest.mark.parametrize(
+    ("failure", "words", "cause"),
+    [
+        (too_many, "the server answered 429", kcache.ApiError),
+        (lambda: ConnectionRefusedError("no listener"), "no listener", ConnectionRefusedError),
+    ],
+)
+@simulated
+async def test_a_timeout_names_the_failures_before_it(timeout, failure, words, cause):
+    first = once(failure)
+
+    async def serve(request):
+        if len(sent) == 1:
+            return await first(request)
+        async with asyncio.timeout(request.timeouts.read):
+            await silent(request)
+
+    async with connected(serve) as (transport, sent):
+        with pytest.raises(TimeoutError, match=f"server's reply; before that.*{words}") as caught:
+            await transport.send(request(timeout=timeout))
+    assert isinstance(caught.value.__cause__, cause)
 
 
 @pytest.mark.parametrize("timeout", [10, Timeouts(total=10, read=7)])

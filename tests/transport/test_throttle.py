@@ -1,6 +1,7 @@
 """The throttle against simulated servers. Times here are virtual, so they are exact."""
 
 import asyncio
+import itertools
 import logging
 import random
 
@@ -23,10 +24,12 @@ from tests.transport.simulation import (
     response,
     send_all,
     simulated,
+    status,
     too_many,
 )
 
 ADAPTIVE = Throttle()
+EVENTS = "/api/v1/namespaces/a/events"
 
 
 def refused_share(sent):
@@ -155,6 +158,22 @@ async def test_requests_that_are_always_slow_are_not_overload():
 
 
 @simulated
+async def test_a_rate_limit_on_one_resource_slows_no_other():
+    async def serve(request):
+        reply = await healthy(request)
+        return (
+            status(429, "limit reached on type Server") if request.url.endswith(EVENTS) else reply
+        )
+
+    async with connected(serve, throttle=ADAPTIVE) as (transport, _):
+        events = asyncio.create_task(send_all(transport, 200, "POST", EVENTS))
+        await asyncio.sleep(5)
+        await send_all(transport, 1000)
+        assert now() < 5.15
+        assert {reply.status for reply in await events} == {429}
+
+
+@simulated
 async def test_calls_that_hang_do_not_stop_the_others():
     async def serve(request):
         await asyncio.sleep(600 if request.method == "PUT" else 0.01)
@@ -266,6 +285,32 @@ async def test_cancellation_never_loses_a_slot_or_a_turn(qps, budget, cancels):
     assert all(call.result().ok for call, when in zip(calls, cancels, strict=True) if when is None)
     assert (state.throttle.in_flight, state.throttle.queued, state.writes.queued) == (0, 0, 0)
     assert now() < 0.7
+
+
+def test_callers_come_and_go_under_uvloop():
+    """Its clock counts whole milliseconds, so its timers fire early by the precise one."""
+    uvloop = pytest.importorskip("uvloop")
+    refusals = itertools.cycle([True, True, False])
+
+    async def serve(request):
+        await asyncio.sleep(0)
+        return too_many("0") if next(refusals) else response()
+
+    async def main():
+        async with connected(serve, throttle=Throttle(qps=5000, burst=1)) as (transport, sent):
+            calls = []
+            for _ in range(3000):
+                calls.append(asyncio.create_task(transport.send(request())))
+                await asyncio.sleep(0)
+            for call in calls:
+                call.cancel()
+            results = await asyncio.gather(*calls, return_exceptions=True)
+            state = transport.statistics().throttle
+        assert [each for each in results if isinstance(each, Exception)] == []
+        assert (state.in_flight, state.queued) == (0, 0)
+        assert state.refusals == sum(each.status == 429 for each in sent) > 0
+
+    uvloop.run(main())
 
 
 @pytest.mark.parametrize(
