@@ -1,4 +1,4 @@
-"""Cache-backed Kubernetes clients for kubernetes-asyncio."""
+"""Cache-backed Kubernetes clients, for `kubernetes` and `kubernetes-asyncio`."""
 
 # With KCACHE set, every Python process imports this module at its start, so it imports nothing.
 TYPE_CHECKING = False
@@ -87,7 +87,7 @@ _MODULES = {
     "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
     "transport.throttle": ["Throttle"],
 }
-_SUBPACKAGES = ("controller", "drain", "fleet", "metrics", "testing")
+_SUBPACKAGES = ("controller", "drain", "fleet", "kubernetes", "metrics", "testing")
 
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.

@@ -6,23 +6,32 @@ A cache that starts later lists the server's latest state, so it reflects the ca
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 from urllib.parse import urlsplit
 
+from kcache.adapters.wrapping import wrap
 from kcache.objects.paths import parse_path
 
 # Automatic caching would do nothing yet for so few reads of one resource.
 _READS_LEFT_TO_STOCK = 3
+# With more tasks or threads a burst may follow, and no cache can answer during a stock call.
+_MOST_CALLERS = 4
+# A watch goes on showing the program new states, which later reads must not fall behind. The others
+# may last for hours, and would keep the caches from answering for as long.
+_SIGNS_OF_A_STREAM = ("watch", "follow", "/exec", "/attach", "/portforward", "/proxy")
 
 
 class FirstCalls:
-    """Wraps each `ApiClient.call_api` until a call comes that the engine should see."""
+    """Wraps each `ApiClient.call_api` until a call comes that the engine should see.
+
+    Unless it is `patient`, that is the first call.
+    """
 
     def __init__(self, *, patient: bool) -> None:
         self._patient = patient
@@ -41,52 +50,44 @@ class FirstCalls:
         self, client: Any, patch: Callable[[], None], *, asynchronous: bool
     ) -> Callable[[], None]:
         """Call `patch` before the first call that needs it. Returns a function that cancels."""
-        stock = client.call_api
-        signature = inspect.signature(stock)
-        armed = True
+        signature = inspect.signature(client.call_api)
+        is_outermost: bool | None = None
 
-        def disarm() -> None:
-            nonlocal armed
-            armed = False
-            if client.call_api is call_api:  # Or else someone has wrapped it, and it must stay.
-                client.call_api = stock
-
-        def is_for_stock(args: Any, kwargs: Any) -> bool:
-            return self._patient and self._is_for_stock(signature.bind(*args, **kwargs).arguments)
-
-        def patched() -> Any:
-            outermost = client.call_api is call_api
+        def callee(stock: Any, args: Any, kwargs: Any) -> AbstractContextManager[Any]:
+            """Gives the function to call. Many threads may get here while the first patches."""
+            nonlocal is_outermost
+            if self._patient and self._is_for_stock(signature.bind(*args, **kwargs).arguments):
+                return self._unobserved(stock)
+            if is_outermost is None:
+                is_outermost = client.call_api is ours
             self._patient = False
             patch()
-            disarm()
-            return client.call_api if outermost else stock
+            cancel()
+            if not is_outermost:  # Starting over would run another library's wrapper twice.
+                return self._unobserved(stock)
+            return contextlib.nullcontext(client.call_api)
 
-        async def call_later(args: Any, kwargs: Any) -> Any:
-            if not is_for_stock(args, kwargs):
-                return await patched()(*args, **kwargs)
-            with self._under_way():
-                return await stock(*args, **kwargs)
+        async def call_later(stock: Any, args: Any, kwargs: Any) -> Any:
+            with callee(stock, args, kwargs) as call:
+                return await call(*args, **kwargs)
 
-        @functools.wraps(stock)
-        def call_api(*args: Any, **kwargs: Any) -> Any:
-            if not armed:
-                return stock(*args, **kwargs)
+        def call_api(stock: Any, /, *args: Any, **kwargs: Any) -> Any:
             if asynchronous and not kwargs.get("async_req"):
-                return call_later(args, kwargs)
-            if not is_for_stock(args, kwargs):
-                return patched()(*args, **kwargs)
-            with self._under_way():
-                return stock(*args, **kwargs)
+                return call_later(stock, args, kwargs)
+            with callee(stock, args, kwargs) as call:
+                return call(*args, **kwargs)
 
-        client.call_api = call_api
-        return disarm
+        cancel = wrap(client, "call_api", call_api)
+        ours = client.call_api
+        return cancel
 
     def _is_for_stock(self, call: dict[str, Any]) -> bool:
         # Newer clients pass a whole URL, older ones a path's template and a query.
         url = str(call.get("url") or call.get("resource_path"))
-        # A watch goes on showing the program new states, which later reads must not fall behind.
-        is_watch = "watch" in f"{url} {call.get('query_params')}"
-        if is_watch or call.get("async_req") or _is_concurrent():
+        address = f"{url} {call.get('query_params')}"
+        if call.get("async_req") or any(sign in address for sign in _SIGNS_OF_A_STREAM):
+            return False
+        if _callers() > _MOST_CALLERS:
             return False
         if str(call.get("method")).upper() != "GET":
             return True
@@ -96,17 +97,18 @@ class FirstCalls:
         return self._reads[resource] <= _READS_LEFT_TO_STOCK
 
     @contextlib.contextmanager
-    def _under_way(self) -> Iterator[None]:
+    def _unobserved(self, stock: Any) -> Iterator[Any]:
         self._in_flight.add(call := object())
         try:
-            yield
+            yield stock
         finally:
             self._in_flight.discard(call)
 
 
-def _is_concurrent() -> bool:
-    """Whether other calls may start meanwhile. No cache could answer them until this one ends."""
+def _callers() -> int:
+    """How many calls the program might make at once."""
+    tasks = 0
     if asyncio := sys.modules.get("asyncio"):
         with contextlib.suppress(RuntimeError):  # No loop is running.
-            return len(asyncio.all_tasks()) > 1
-    return threading.active_count() > 1
+            tasks = len(asyncio.all_tasks())
+    return max(tasks, threading.active_count())

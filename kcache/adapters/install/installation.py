@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from kcache.adapters.aio.tls_contents import note_new_clients
 from kcache.adapters.install.first_calls import FirstCalls
 from kcache.adapters.install.hook import MODULES, complain, hook
 
@@ -135,9 +136,12 @@ class _Installation:
         version = str(getattr(sys.modules.get(package.partition(".")[0]), "__version__", "?"))
         releases = _RELEASES[package]
         if version.partition(".")[0] in map(str, releases):
+            is_async = package != "kubernetes"
+            if is_async:
+                self._undo.append(note_new_clients(package))
             # The library may still be half imported, so the patch waits for its first call.
             undo = self._first_calls.intercept(
-                client, lambda: self._patch(package), asynchronous=package != "kubernetes"
+                client, lambda: self._patch(package), asynchronous=is_async
             )
             self._undo.append(undo)
         else:
