@@ -38,6 +38,7 @@ PROGRAMS = {
     "airflow_triggers": Program("Airflow triggerer, {} pods", "airflow", 100, makes_its_own=False),
     "airflow_pod_manager": Program("Airflow PodManager, {} pods", "airflow", 50),
     "dagster_jobs": Program("Dagster, {} Jobs", "dagster", 50),
+    "metaflow_tasks": Program("Metaflow, {} processes", "metaflow", 10),
     "prefect_jobs": Program("Prefect, {} Jobs", "prefect", 25),
     "kubespawner_servers": Program("KubeSpawner, {} servers", "kubespawner", 50),
 }
@@ -62,6 +63,7 @@ def environment(plane, home):
         "PATH": os.defpath,
         "HOME": str(home),
         "KUBECONFIG": str(home / "kubeconfig"),
+        "USER": USER,
         "DO_NOT_TRACK": "1",
         "SCARF_ANALYTICS": "false",
         "DAGSTER_DISABLE_TELEMETRY": "1",
@@ -174,4 +176,5 @@ async def main():
     return 0 if same else 1
 
 
-sys.exit(asyncio.run(main()))
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import time
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from kubernetes_asyncio import client
@@ -10,6 +12,7 @@ from tests.benchmarks.population import send
 
 PENDING_SECONDS = 12
 RUNNING_SECONDS = 20
+_SUCCESS = "Succeeded", 0, "Completed"
 _MERGE = "application/merge-patch+json"
 
 
@@ -32,6 +35,7 @@ class Simulation:
         self._api = api
         self._namespace = namespace
         self._core = f"/api/v1/namespaces/{namespace}"
+        self._ended = defaultdict(asyncio.Event)
 
     async def run(self):
         pods = client.CoreV1Api(self._api).list_namespaced_pod
@@ -70,15 +74,16 @@ class Simulation:
         await asyncio.sleep(PENDING_SECONDS - 2)
         await enter("Running", running={"startedAt": _now()})
         await asyncio.sleep(RUNNING_SECONDS)
-        code = int(_fails(name))
-        await enter("Failed" if code else "Succeeded", terminated={"exitCode": code})
+        phase, code, reason = ("Failed", 1, "Error") if _fails(name) else _SUCCESS
+        await enter(phase, terminated={"exitCode": code, "reason": reason, "finishedAt": _now()})
+        self._ended[name].set()
 
     async def _run_job(self, job):
         name = job["metadata"]["name"]
         path = f"/apis/batch/v1/namespaces/{self._namespace}/jobs/{name}"
         await self.create_pod(name, job["spec"]["template"]["metadata"]["labels"])
         await self._set_status(path, {"active": 1, "startTime": _now()})
-        await asyncio.sleep(PENDING_SECONDS + RUNNING_SECONDS)
+        await self._ended[name].wait()
         if _fails(name):
             status, conditions = {"failed": 1}, ["FailureTarget", "Failed"]
         else:
@@ -97,7 +102,8 @@ class Simulation:
     async def _record(self, pod, reason):
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         about = {"kind": "Pod", "namespace": self._namespace, "name": name, "uid": uid}
-        event = {"metadata": {"generateName": f"{name}."}, "involvedObject": about}
+        # Named as the kubelet does, so that a list gives them in the order of their creation.
+        event = {"metadata": {"name": f"{name}.{time.time_ns():x}"}, "involvedObject": about}
         event |= {"type": "Normal", "reason": reason, "message": f"{reason} {name}"}
         await send(self._api, "POST", f"{self._core}/events", event | {"lastTimestamp": _now()})
 
