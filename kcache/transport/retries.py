@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from kcache.objects.documents import status_of
+from kcache.objects.resources import is_built_in
 from kcache.transport.backend import Failure
 from kcache.transport.messages import Request, Response
 from kcache.util.backoff import Backoff
@@ -72,8 +73,9 @@ def delay_before(retry: int, response: Response | None) -> float:
 def _reason_in_429(request: Request, response: Response) -> Reason | None:
     """Priority and fairness, max-in-flight and proxies refuse with text, before any handler runs.
 
-    A `Status` comes from further in (admission, a webhook, a disruption budget), so the server had
-    room for the request, and the refusal says nothing about other requests.
+    A `Status` with a message of its own comes from further in: from admission, which sees only
+    writes, or from an extension server. So the apiserver had room for the request, and the refusal
+    says nothing about other requests.
     """
     body = response.body or b""
     status = status_of(body)
@@ -85,4 +87,7 @@ def _reason_in_429(request: Request, response: Response) -> Reason | None:
     if _NOT_READY.search(body):
         return "initializing"
     message = str(status.get("message") or "")
-    return "rate_limit" if message and not _ONLY_TOO_MANY.fullmatch(message) else "overload"
+    names_its_cause = message and not _ONLY_TOO_MANY.fullmatch(message)
+    may_be_extension = request.target is not None and not is_built_in(request.target.group)
+    is_from_further_in = names_its_cause and (may_be_extension or not request.is_read)
+    return "rate_limit" if is_from_further_in else "overload"

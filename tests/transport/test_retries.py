@@ -25,6 +25,7 @@ from tests.transport.simulation import (
 
 WRITES = ["POST", "PUT", "PATCH", "DELETE"]
 EVICTION = f"{PODS}/web/eviction"
+METRICS = "/apis/external.metrics.k8s.io/v1beta1/namespaces/a/backlog"
 BUDGET = "Cannot evict pod as it would violate the pod's disruption budget."
 WEBHOOK = 'admission webhook "w" denied the request: too many requests'
 AGAIN = {"Retry-After": "1"}
@@ -75,6 +76,8 @@ def test_retry_after(text, seconds):
         ("GET", PODS, lambda: response(429, b"The apiserver is shutting down"), "initializing"),
         ("POST", PODS, lambda: status(429, "limit reached on type Server for key "), "rate_limit"),
         ("POST", PODS, lambda: status(429, WEBHOOK, headers=AGAIN), "rate_limit"),
+        ("GET", METRICS, lambda: status(429, "the provider's quota is spent"), "rate_limit"),
+        ("GET", PODS, lambda: status(429, "the gateway's quota is spent"), "overload"),
         ("POST", PODS, lambda: status(429, "etcdserver: too many requests"), "overload"),
         (
             "GET",
