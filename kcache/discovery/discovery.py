@@ -50,7 +50,14 @@ class Discovery:
     async def resolve(self, name: str | type, *, api_version: str | None = None) -> Resource:
         """The resource that a model class, or a name in any of kubectl's spellings, means.
 
-        Raises UnknownResourceError, AmbiguousResourceError or UnavailableResourceError.
+        Args:
+            name: Such as `V1Deployment`, `"deploy"` or `"widgets.v1.example.com"`.
+            api_version: Such as `"apps/v1"`, to look only there.
+
+        Raises:
+            UnknownResourceError: The server has no such resource.
+            AmbiguousResourceError: The name fits several resources, or is a category.
+            UnavailableResourceError: The server, or the API that the name points to, is down.
         """
         return await self._resolve(names.parse(name, api_version))
 

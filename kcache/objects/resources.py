@@ -57,6 +57,7 @@ class Resource:
 
     @property
     def api_version(self) -> str:
+        """As in a manifest: `v1` or `apps/v1`."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:

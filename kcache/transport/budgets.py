@@ -22,9 +22,18 @@ class WriteQueueFullError(WriteBudgetError):
 class WriteBudget:
     """A ceiling on writes: all of a client's, or those to one resource, one namespace or both.
 
-    `burst` and `burst_bytes` may go at once; one second's worth by default. The excess waits in
-    order, and beyond `max_queued` waiting writes the next raises WriteQueueFullError.
-    These are only settings: each client that is given them keeps its own count.
+    The excess waits in order. These are only settings: each client that is given them keeps its
+    own count.
+
+    Args:
+        resource: A model class, or a name in any of kubectl's spellings. It covers every version
+            and subresource. By default, all resources but Leases.
+        namespace: One namespace; by default all.
+        writes_per_second: A budget needs this, `bytes_per_second`, or both.
+        bytes_per_second: Counts the bodies of requests.
+        burst: How many writes may go at once; one second's worth by default.
+        burst_bytes: How many bytes may go at once; one second's worth by default.
+        max_queued: With this many writes waiting, the next raises WriteQueueFullError.
     """
 
     resource: str | type | None = None

@@ -26,10 +26,13 @@ _LEASE_DELAY = 0.25
 
 @dataclass(frozen=True, slots=True)
 class Throttle:
-    """Hold requests back when the server is overloaded, and always beyond `qps` a second.
+    """Holds requests back when the server is overloaded, and always beyond `qps` a second.
 
-    `burst` is how many may start at once under that ceiling; one second's worth by default.
     These are only settings: each client that is given them keeps its own count.
+
+    Args:
+        qps: A ceiling on attempts a second, retries included. By default there is none.
+        burst: How many may start at once under that ceiling; one second's worth by default.
     """
 
     qps: float | None = None

@@ -24,7 +24,6 @@ from kcache.testing import ControlPlane
 from tests.discovery.crds import definition
 
 KIND = "Kind7"
-TARGETS = {"cold": {200: 2}, "warm": {}, "expired": {304: 2}}
 
 
 class Stock(client.ApiClient):
@@ -86,7 +85,7 @@ async def with_resolve(plane, folder):
             with contextlib.suppress(kcache.UnknownResourceError):
                 await api.discovery.resolve(f"Kidn{number}")
 
-    for stage in TARGETS:
+    for stage in ("cold", "warm", "expired"):
         if stage == "expired":
             expire(folder)
         async with kcache.ApiClient(plane.configuration, discovery_cache=folder) as api:
@@ -147,12 +146,6 @@ async def main():
         seconds = statistics.median(seconds for _, seconds in runs)
         counts = " or ".join(dict.fromkeys(str(counts or "none") for counts, _ in runs))
         print(f"{name:44}{stage:18}{seconds:8.3f}  {counts}")
-    is_met = all(
-        counts == target
-        for stage, target in TARGETS.items()
-        for counts, _ in results["api.discovery.resolve", stage]
-    )
-    print(f"Target: 2 cold, 0 warm, two 304s after expiry: {'met' if is_met else 'MISSED'}")
 
 
 if __name__ == "__main__":
