@@ -105,6 +105,7 @@ async def run(plane, folder, name, tasks, python, settings):
                 for number in () if PROGRAMS[name].makes_its_own else range(tasks):
                     await simulation.create_pod(f"task-{number}")
                 began = time.monotonic()
+                simulation.start.set()
                 process.stdin.write(b"\n")
                 outcomes = json.loads(await next_message(process, errors))
                 await process.communicate()

@@ -36,8 +36,11 @@ class Simulation:
         self._namespace = namespace
         self._core = f"/api/v1/namespaces/{namespace}"
         self._ended = defaultdict(asyncio.Event)
+        self.start = asyncio.Event()
+        """Pods that are made beforehand wait for this, so that each run lasts as long."""
 
     async def run(self):
+        await self.start.wait()
         pods = client.CoreV1Api(self._api).list_namespaced_pod
         jobs = client.BatchV1Api(self._api).list_namespaced_job
         async with asyncio.TaskGroup() as group:
