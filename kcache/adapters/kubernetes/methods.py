@@ -16,6 +16,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -51,8 +52,16 @@ _DECODERS = MethodSet(
 _BODY_READERS = MethodSet(_SEND, _DECODE, _WHOLE_CALL if _IS_37 else "_ApiClient__call_api")
 _REST_BODY_READERS = MethodSet("request", *([] if _IS_37 else ["GET"]))
 
-# The client whose whole call is running here. On 37, only if that call will read the body.
-_calling: ContextVar[object] = ContextVar("kcache.calling", default=None)
+
+@dataclass(slots=True)
+class _Call:
+    """A whole call that is running. On 37, only one that will read the body."""
+
+    api: Any
+    response: Any = None
+
+
+_calling: ContextVar[_Call | None] = ContextVar("kcache.calling", default=None)
 
 
 def changes(intercept: Callable[[Any], Interceptor | None]) -> dict[str, Method]:
@@ -77,29 +86,32 @@ def _send(
     interceptor = intercept(api) if _can_intercept(api) else None
     if interceptor is None:
         return stock(api, *args, **kwargs)
-    if _calling.get() is api:
+    if (call := _calling.get()) is not None and call.api is api:
         interceptor.preloads = _IS_37  # Older versions tell the pool themselves.
         interceptor.defers = is_stock(stock) and _only_stock_code_reads(api)
     try:
-        return stock(_Rerouted(api, interceptor), *args, **kwargs)
+        response = stock(_Rerouted(api, interceptor), *args, **kwargs)
     except ApiError as error:
         if not _IS_36:
             raise
         twin = error.copy()
         twin.body = error.body.encode()  # The stock `call_api` decodes it.
         raise twin.with_traceback(error.__traceback__) from error.__cause__
+    if call is not None and interceptor.defers:
+        call.response = response
+    return response
 
 
 def _whole_call(stock: Method, api: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.pop("async_req", None):
         return _on_pool(api, functools.partial(_whole_call, stock, api, *args, **kwargs))
     _undo_stream(api)
-    token = _calling.set(api)
+    token = _calling.set(call := _Call(api))
     try:
         return stock(api, *args, **kwargs)
     finally:
         _calling.reset(token)
-        _reveal(vars(api).get("last_response"))
+        _reveal(call.response)  # It stays with the client, as `last_response`.
 
 
 def _decode(stock: Method, api: Any, /, response: Any, response_type: Any) -> Any:
@@ -124,7 +136,7 @@ def _whole_call_37(
         call = (stock, api, request, types, False, preloads, *rest)
         return _on_pool(api, functools.partial(_whole_call_37, *call))
     _undo_stream(api)
-    token = _calling.set(api if preloads else None)
+    token = _calling.set(_Call(api) if preloads else None)
     try:
         return stock(api, request, types, False, preloads, *rest)
     finally:

@@ -1,0 +1,174 @@
+"""Whole programs: their imports, Ctrl-C, exit, fork and gevent."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.adapters.kubernetes.support import until
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+START = """
+import os, sys, threading, time
+from kubernetes import client, config, watch
+import kcache.kubernetes
+
+config.load_kube_config()
+options = {"cache": ["configmaps"], "discovery_cache": None}
+if sys.argv[1] == "installed":
+    kcache.install(**options)
+    api, statistics = client.ApiClient(), kcache.statistics
+else:
+    api = kcache.kubernetes.ApiClient(**options)
+    statistics = api.statistics
+v1 = client.CoreV1Api(api)
+
+def value():
+    return v1.read_namespaced_config_map("a", "default").data["v"]
+
+def write(value):
+    v1.patch_namespaced_config_map("a", "default", {"data": {"v": value}})
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+"""
+
+# Each child writes a value, which the parent can learn of only from the watch that it had before.
+FORK = """
+import multiprocessing, warnings
+warnings.filterwarnings("ignore", ".*use of fork")
+
+def child(name):
+    assert statistics().hits == 0
+    write(name)
+    until(lambda: value() == name and statistics().hits)
+    if lister is not None:
+        until(lambda: lister.get("a", "default").data["v"] == name)
+    if name == "closes":
+        inherited.close()
+        api.close()
+        kcache.uninstall()
+
+def keep_busy():
+    while True:
+        value()
+        time.sleep(0)
+
+lister = api.lister("configmaps") if hasattr(api, "lister") else None
+value()
+inherited = v1.list_namespaced_config_map("default", watch=True, _preload_content=False)
+threading.Thread(target=keep_busy, daemon=True).start()
+for name in ("closes", "exits", "closes"):
+    process = multiprocessing.get_context("fork").Process(target=child, args=[name])
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    until(lambda: value() == name)
+[cache] = statistics().informers
+assert (cache.lists, cache.errors, statistics().live_reads) == (1, 0, {}), statistics()
+"""
+
+
+@pytest.fixture(params=["explicit", "installed"])
+def start(request, server):
+    started = []
+
+    def start(program, before=""):
+        script = before + START + textwrap.dedent(program)
+        process = subprocess.Popen(
+            [sys.executable, "-c", script, request.param],
+            env=os.environ | {"KUBECONFIG": str(server.kubeconfig)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+def assert_ends_quietly(process):
+    assert process.communicate(timeout=120)[1] == ""
+    assert process.returncode == 0
+
+
+def test_exit_is_quiet_with_all_left_open_and_nothing_async_was_imported(start, server):
+    server.faults.hang(resource="secrets")
+    program = """
+        events = watch.Watch().stream(v1.list_namespaced_config_map, "default")
+        next(events)
+        if hasattr(api, "informer"):
+            api.informer("secrets")
+            handling = threading.Event()
+            api.informer("configmaps").add_handler(on_add=lambda _: handling.set() or time.sleep(600))
+            handling.wait()
+        assert value() == "0" and statistics().hits
+        assert not {"aiohttp", "kubernetes_asyncio"} & sys.modules.keys()
+    """
+    assert_ends_quietly(start(program))
+
+
+def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server):
+    syncing = server.faults.hang(resource="configmaps")
+    server.faults.hang(resource="nodes")
+    server.faults.respond(429, headers={"Retry-After": "30"}, resource="pods", times=None)
+    program = """
+        def follow():
+            for event in watch.Watch().stream(v1.list_namespaced_config_map, "default"):
+                print(event["type"], flush=True)
+
+        for wait in (value, v1.list_node, v1.list_pod_for_all_namespaces, follow):
+            try:
+                wait()
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+        write("1")
+        assert value() == "1"
+    """
+    process = start(program, "import signal; signal.signal(2, signal.default_int_handler)")
+    for resource in ("configmaps", "nodes", "pods", None):
+        if resource:
+            until(lambda: server.requests.matching(resource=resource))  # noqa: B023
+        else:
+            syncing.lift()
+            assert process.stdout.readline() == "ADDED\n"
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline() == "interrupted\n"
+    assert_ends_quietly(process)
+
+
+def test_a_forked_child_starts_afresh_and_does_its_parent_no_harm(start):
+    assert_ends_quietly(start(FORK))
+
+
+def test_greenlets_share_the_cache_and_survive_a_fork(start):
+    program = """
+        import gevent
+        def work(number):
+            v1.patch_namespaced_config_map("a", "default", {"data": {f"k{number}": ""}})
+            return f"k{number}" in v1.read_namespaced_config_map("a", "default").data
+        value()
+        assert all(each.get() for each in [gevent.spawn(work, number) for number in range(8)])
+        api.wait_caught_up() if hasattr(api, "lister") else None
+        before = statistics().hits
+        if (pid := os.fork()) == 0:
+            write("child")
+            until(lambda: value() == "child" and statistics().hits > 20)
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1] == 0
+        until(lambda: value() == "child")
+        [cache] = statistics().informers
+        assert (cache.lists, cache.errors) == (1, 0) and statistics().hits > before
+    """
+    assert_ends_quietly(start(program, "from gevent import monkey; monkey.patch_all()"))

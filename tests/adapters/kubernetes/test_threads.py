@@ -1,0 +1,126 @@
+"""One client among many threads, and the ways in which a wait ends."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import urllib3
+from kubernetes import client, watch
+
+import kcache
+from tests.adapters.kubernetes.support import change, read, until
+
+
+def test_no_thread_starts_before_the_first_cache(connect, new_threads, monkeypatch):
+    api = connect(cache="auto")
+    with monkeypatch.context() as patch:
+        patch.setattr("threading.Thread.start", lambda thread: pytest.fail(thread.name))
+        client.CoreV1Api(api).create_namespaced_config_map("default", {"metadata": {"name": "b"}})
+        read(api, "b")
+    until(lambda: read(api) and api.statistics().hits)
+    assert new_threads()
+
+
+def test_a_thread_reads_what_another_has_written(api, v1, server):
+    server.faults.delay_watches(0.01)
+    with ThreadPoolExecutor(4) as writers, ThreadPoolExecutor(4) as readers:
+
+        def write_then_read(number):
+            v1.patch_namespaced_config_map("a", "default", {"data": {f"k{number}": ""}})
+            return f"k{number}" in readers.submit(read, api).result().data
+
+        assert all(writers.map(write_then_read, range(24)))
+
+
+def test_a_call_works_inside_an_event_loop(api, v1):
+    async def program():
+        v1.patch_namespaced_config_map("a", "default", {"data": {"v": "1"}})
+        api.wait_caught_up()
+        return read(api).data["v"]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(asyncio.run, program()).result() == "1"
+    assert api.statistics().hits == 1
+
+
+def test_a_call_that_hangs_holds_up_no_hit(api, v1, server):
+    with ThreadPoolExecutor(1) as pool, server.faults.hang(resource="nodes"):
+        hanging = pool.submit(v1.list_node)
+        until(lambda: server.requests.matching(resource="nodes"))
+        assert read(api).metadata.name == "a"
+    assert hanging.result().items == []
+
+
+def test_async_req_keeps_the_callers_choice_of_live(api):
+    assert read(api, async_req=True).get(60).metadata.name == "a"
+    with kcache.live():
+        pending = read(api, async_req=True)
+    assert pending.get(60).metadata.name == "a"
+    assert (api.statistics().hits, api.statistics().live_reads) == (1, {"bypassed": 1})
+
+
+def test_another_thread_can_stop_a_served_watch(v1, server):
+    watcher, seen = watch.Watch(), []
+
+    def follow():
+        for event in watcher.stream(v1.list_namespaced_config_map, "default"):
+            seen.append(event["object"].data["v"])
+
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(follow)
+        until(lambda: seen)
+        assert len(server.watches) == 1
+        watcher.stop()
+        if not hasattr(watcher, "_resp"):  # Older versions only look after the next event.
+            change(server, 1)
+        following.result(60)
+    assert seen[0] == "0"
+
+
+def test_a_dropped_served_watch_lets_its_cache_go(connect, server):
+    api = connect(cache=kcache.Auto(after_reads=1, idle_timeout=0.2))
+    until(lambda: read(api) and api.statistics().hits)
+    v1 = client.CoreV1Api(api)
+    v1.list_namespaced_config_map("default", watch=True, _preload_content=False)
+    until(lambda: not server.watches)
+
+
+def test_closing_ends_waits_and_watches(connect, server, new_threads):
+    server.faults.hang(resource="secrets")
+    api = connect(cache=["configmaps", "secrets"])
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(client.CoreV1Api(api).list_namespaced_secret, "default")
+        until(lambda: server.requests.matching(resource="secrets") and read(api))
+        api.close()
+        assert not new_threads()
+        with pytest.raises(kcache.UsageError, match="closed"):
+            waiting.result(60)
+    until(lambda: not server.watches)
+
+
+def test_a_closed_client_still_calls_the_server_as_a_stock_one_does(api, server):
+    api.close()
+    change(server, 1)
+    assert read(api).data["v"] == "1"
+    with pytest.raises(kcache.UsageError, match="closed"):
+        api.lister(client.V1ConfigMap)
+
+
+@pytest.mark.parametrize("timeout", [0.05, (5, 0.05)])
+def test_a_timeout_is_urllib3s(connect, server, timeout):
+    v1 = client.CoreV1Api(connect(cache=None, retries=0))
+    server.faults.hang(resource="nodes")
+    with pytest.raises(urllib3.exceptions.MaxRetryError) as caught:
+        v1.list_node(_request_timeout=timeout)
+    assert isinstance(caught.value.reason, urllib3.exceptions.ReadTimeoutError)
+    with pytest.raises(urllib3.exceptions.ReadTimeoutError):
+        v1.create_node({"metadata": {"name": "a"}}, _request_timeout=timeout)
+
+
+def test_the_timeout_of_a_served_watch_limits_each_silence(v1):
+    events = watch.Watch().stream(
+        v1.list_namespaced_config_map, "default", _request_timeout=(5, 0.2)
+    )
+    assert next(events)["type"] == "ADDED"
+    with pytest.raises(urllib3.exceptions.ReadTimeoutError):
+        next(events)
