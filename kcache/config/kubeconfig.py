@@ -108,15 +108,25 @@ def _parse(content: bytes, where: str) -> Mapping[str, Any]:
     try:
         document = next(yaml.load_all(content, _Loader), None)
     except Exception as error:  # Tags such as !!bool raise all sorts, each quoting the value.
-        mark = getattr(error, "problem_mark", None)
-        problem = "it is not valid YAML"
-        problem += f" at line {mark.line + 1}, column {mark.column + 1}" if mark else " text"
+        problem = _yaml_problem(error)
     else:
         if document is None or isinstance(document, dict):
             return document or {}
         problem = "it must be a YAML or JSON mapping (is it still encoded in base64?)"
     # Outside the handler, so as not to chain the parser's error, which quotes the file.
     raise ConfigurationError(f"{where}: {problem}")
+
+
+def _yaml_problem(error: Exception) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        byte = error.position + 1
+        return f"it is not valid YAML: byte {byte} is a control character, or not UTF-8"
+    if (mark := getattr(error, "problem_mark", None)) is None:
+        return "it is not valid YAML text"
+    problem = f"it is not valid YAML at line {mark.line + 1}, column {mark.column + 1}"
+    # Only the scanner's complaints are sure to quote no value.
+    is_safe = isinstance(error, yaml.scanner.ScannerError)
+    return f"{problem}: {getattr(error, 'problem', '')}" if is_safe else problem
 
 
 def kubeconfig_contexts(kubeconfig: KubeconfigSource = None) -> list[str]:

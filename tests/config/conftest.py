@@ -7,7 +7,7 @@ from tests.config.support import Authority, Clock, ScriptedPlugin, Witness, writ
 def _own_surroundings(monkeypatch, tmp_path):
     """No test finds the developer's home or proxy, or the service account of a pod it runs in."""
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for name in ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "POD_NAMESPACE"):
+    for name in ("HTTPS_PROXY", "HTTP_PROXY", "WSS_PROXY", "WS_PROXY", "NO_PROXY", "POD_NAMESPACE"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
     stock = "kubernetes_asyncio.config.incluster_config"

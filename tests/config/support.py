@@ -11,6 +11,7 @@ import traceback
 from datetime import UTC, datetime
 
 from aiohttp import web
+from kubernetes_asyncio import client
 
 from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
 
@@ -66,10 +67,29 @@ async def whoami(api, **options):
     return {"status": response.status, **json.loads(await response.read())}
 
 
+async def watcher(api):
+    """Open a watch, and return its status."""
+    options = {"auth_settings": ["BearerToken"], "_preload_content": False}
+    response = await api.call_api("/api/v1/pods", "GET", query_params=[("watch", True)], **options)
+    response.close()
+    return response.status
+
+
+async def execute(sockets):
+    """What `Witness` saw of an exec."""
+    exec_ = client.CoreV1Api(sockets).connect_get_namespaced_pod_exec
+    async with await exec_("pod", "default", _preload_content=False) as socket:
+        return json.loads((await socket.receive_bytes())[1:])
+
+
 class Authority:
-    def __init__(self, folder):
+    def __init__(self, folder, name="authority", *signer):
         self.folder = folder
-        self.certificate, self._key = self._make("authority", "-addext", "keyUsage=keyCertSign")
+        self.certificate, self._key = self._make(name, "-addext", "keyUsage=keyCertSign", *signer)
+
+    def intermediate(self, folder):
+        """An authority that this one has signed."""
+        return Authority(folder, "intermediate", "-CA", self.certificate, "-CAkey", self._key)
 
     def issue(self, name, *, groups=(), hosts=None):
         """The paths of a certificate and its key."""
@@ -98,6 +118,7 @@ class Witness:
     def __init__(self, authority, name="server", hosts="IP:127.0.0.1"):
         self.authority = authority
         self.seen = []
+        self.headers = []
         self.rejected = set()
         self.release = asyncio.Event()
         self._tls = ssl.create_default_context(
@@ -130,6 +151,7 @@ class Witness:
             "as": [[k, v] for k, v in request.headers.items() if k.startswith("Impersonate-")],
         }
         self.seen.append(seen)
+        self.headers.append(request.headers)
         if self.rejected & {seen["token"], seen["certificate"], "everyone"}:
             return web.json_response(seen, status=401)
         if request.headers.get("Upgrade") == "websocket":

@@ -94,7 +94,7 @@ async def test_half_a_rotation_keeps_the_last_pair(witness, install, caplog):
         assert (await whoami(api))["certificate"] == "dave"
 
 
-async def test_rotations_under_load_lose_no_request_and_leave_no_pool(witness, install):
+async def test_rotations_under_load_lose_no_request_and_leave_no_pool(witness, install, sessions):
     configuration = await load_configuration(witness.kubeconfig(install("carol")))
     configuration.connection_pool_maxsize = 2
     async with ApiClient(configuration) as api:
@@ -107,7 +107,7 @@ async def test_rotations_under_load_lose_no_request_and_leave_no_pool(witness, i
         assert len(witness.seen) == 50
         await whoami(api)
         await whoami(api)
-        assert api._transport.connections._retired == []
+        assert [each for each in sessions if not each.closed] == [api.rest_client.pool_manager]
 
 
 async def test_a_rotated_authority_is_trusted(tmp_path, witness, authority):

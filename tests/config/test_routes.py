@@ -12,18 +12,8 @@ import aiohttp
 import pytest
 from kubernetes_asyncio import client
 
-from kcache import ApiClient, ConfigurationError, load_configuration
-from tests.config.support import SECRET, Witness, tunnel_proxy, whoami
-
-WATCH = {"query_params": [("watch", True)]}
-
-
-async def watcher(api):
-    response = await api.call_api(
-        "/api/v1/pods", "GET", auth_settings=["BearerToken"], _preload_content=False, **WATCH
-    )
-    response.close()
-    return response.status
+from kcache import ApiClient, ConfigurationError, WsApiClient, load_configuration
+from tests.config.support import SECRET, Witness, execute, tunnel_proxy, watcher, whoami, write
 
 
 def test_no_socket_outlives_a_client_whose_server_has_gone_silent(authority):
@@ -62,7 +52,8 @@ async def test_proxy_with_a_password(witness):
         async with ApiClient(
             await load_configuration(witness.kubeconfig({"token": "t"}, **cluster))
         ) as api:
-            assert ((await whoami(api))["token"], await watcher(api)) == ("t", 200)
+            # The watch is first, and takes its connection with it, so each needs a tunnel.
+            assert (await watcher(api), (await whoami(api))["token"]) == (200, "t")
     assert len(heads) == 2
     for head in heads:
         assert head.startswith(f"CONNECT 127.0.0.1:{witness.port} ")
@@ -92,6 +83,35 @@ async def test_server_name_and_skipped_verification(authority):
         ):
             async with ApiClient(loaded) as api:
                 assert ((await whoami(api))["status"], await watcher(api)) == (200, 200)
+
+
+async def test_an_intermediate_authority_is_enough_to_trust(authority, tmp_path):
+    async with Witness(authority.intermediate(tmp_path)) as witness:
+        loaded = await load_configuration(witness.kubeconfig({"token": "t"}))
+        async with ApiClient(loaded) as api, WsApiClient(loaded) as sockets:
+            assert ((await whoami(api))["status"], await watcher(api)) == (200, 200)
+            assert (await execute(sockets))["token"] == "t"
+
+
+@pytest.mark.parametrize("token", ["t", None])
+async def test_netrc_is_not_used(witness, tmp_path, monkeypatch, token):
+    netrc = write(tmp_path / "netrc", "machine 127.0.0.1 login someone password other\n")
+    monkeypatch.setenv("NETRC", str(netrc))
+    loaded = await load_configuration(witness.kubeconfig({"token": token}))
+    loaded.trust_env = True
+    async with ApiClient(loaded) as api, WsApiClient(loaded) as sockets:
+        await whoami(api)
+        await watcher(api)
+        await execute(sockets)
+    assert [seen["token"] for seen in witness.seen] == [token] * 3
+
+
+@pytest.mark.parametrize("disabled", [True, False])
+async def test_disable_compression(witness, disabled):
+    loaded = await load_configuration(witness.kubeconfig(**{"disable-compression": disabled}))
+    async with ApiClient(loaded) as api:
+        await whoami(api)
+    assert ("gzip" in witness.headers[0]["Accept-Encoding"]) != disabled
 
 
 async def test_watches_use_a_session_that_the_user_put_in_place(witness):

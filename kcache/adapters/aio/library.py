@@ -69,7 +69,7 @@ class Library(ABC):
         return rest_client.pool_manager
 
     def decodes_as_stock(self, client: Any, *public_steps: str) -> bool:
-        """Whether nobody has replaced a step of decoding, on the client or on any of its classes."""
+        """Whether nobody has replaced a step of decoding, on the client or on a class of it."""
         home = self.client.api_client.__dict__
         return all(
             getattr(getattr(client, step), "__globals__", None) is home

@@ -38,7 +38,7 @@ class Sockets:
 
 
 class _Handler(ResponseHandler):
-    """aiohttp's protocol for one connection, which also remembers its socket and its latest body."""
+    """aiohttp's protocol for one connection, which also remembers its socket and latest body."""
 
     socket: asyncio.Transport | None = None
     """Unlike `transport`, kept until it has really closed."""

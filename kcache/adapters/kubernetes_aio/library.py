@@ -72,7 +72,8 @@ class PydanticLibrary(Library):
         # The stock method never reads a body, so DynamicClient does not say that it reads its own.
         # Its discovery requests are told by their Content-Type, which no generated GET has.
         is_discovery = request.target is None and "Content-Type" in request.headers
-        request.buffered &= not (is_discovery or request.is_stream or request.is_relayed)
+        may_be_endless = request.is_stream or request.is_relayed or wire.is_log(request)
+        request.buffered &= not (is_discovery or may_be_endless)
         return request
 
     async def answer(self, request: Request, handle: Handle) -> Any:

@@ -1,0 +1,107 @@
+"""What `kcache.install()` does to the stock classes of the async libraries."""
+
+import asyncio
+import inspect
+import shutil
+from unittest import mock
+
+import aiohttp
+import pytest
+
+import kcache
+from tests.adapters.aio.test_sessions import WATCH, open_watch
+from tests.config.support import Authority, Witness
+from tests.support import config_map, names
+
+
+@pytest.fixture
+async def warm(library, installed, connect, other):
+    """Makes stock clients, after one has filled the installed cache."""
+    await other.create_namespaced_config_map("default", config_map("a"))
+    installed(cache=["configmaps"])
+
+    def make(kind=library.client.ApiClient):
+        return connect(kind=kind)
+
+    await library.face(make()).list_namespaced_config_map("default")
+    return make
+
+
+async def test_uninstall_restores_every_method(library, installed, connect):
+    owners = [library.client.ApiClient, library.client.rest.RESTClientObject]
+    before = [dict(vars(owner)) for owner in owners]
+    installed(cache=None)
+    await library.face(connect(kind=library.client.ApiClient)).list_node()
+    assert [dict(vars(owner)) for owner in owners] != before
+    assert inspect.iscoroutinefunction(owners[1].close)
+    kcache.uninstall()
+    assert [dict(vars(owner)) for owner in owners] == before
+
+
+async def test_a_subclass_keeps_its_own_decoding(library, warm):
+    class Plain(library.client.ApiClient):
+        def _ApiClient__deserialize_model(self, data, klass):
+            return data
+
+    before = kcache.statistics().hits
+    listed = await library.face(warm(Plain)).list_namespaced_config_map("default")
+    assert (names(listed["items"]), kcache.statistics().hits) == (["a"], before + 1)
+
+
+async def test_a_mocked_session_gets_the_call(library, warm):
+    api = warm()
+    await api.rest_client.close()
+    api.rest_client.pool_manager = mock.AsyncMock()
+    api.rest_client.pool_manager.request.side_effect = LookupError("from the mock")
+    with pytest.raises(LookupError, match="from the mock"):
+        await library.face(api).list_namespaced_config_map("default")
+
+
+async def test_a_closed_client_fails_as_in_stock_and_disturbs_no_other(library, warm, other):
+    closed, kept = warm(), warm()
+    watches = [await open_watch(library, each, **WATCH) for each in (closed, kept)]
+    for each in watches:
+        await each.content.readline()
+    waiting = asyncio.ensure_future(watches[0].content.readline())
+    await asyncio.sleep(0)
+    await closed.close()
+    with pytest.raises(aiohttp.ClientConnectionError):
+        await waiting
+    with pytest.raises(RuntimeError, match="Session is closed"):
+        await library.face(closed).list_namespaced_config_map("default")
+    await other.create_namespaced_config_map("default", config_map("b"))
+    assert b'"b"' in await watches[1].content.readline()
+
+
+async def test_a_served_watch_goes_on_from_the_server_after_uninstall(library, warm, other):
+    method = library.face(warm()).list_namespaced_config_map
+    async with library.watch(method, "default") as next_event:
+        assert (await next_event())["object"].metadata.name == "a"
+        kcache.uninstall()
+        await other.create_namespaced_config_map("default", config_map("b"))
+        assert (await next_event())["object"].metadata.name == "b"
+
+
+async def test_clients_share_by_the_certificate_that_they_were_made_with(
+    library, installed, connect, tmp_path
+):
+    """One Configuration, and one pair of paths, make clients for two users before any call."""
+    authority = Authority(tmp_path)
+    installed(cache=None)
+    async with Witness(authority) as witness:
+        configuration = library.client.Configuration(witness.url)
+        configuration.ssl_ca_cert = str(authority.certificate)
+        configuration.cert_file = str(tmp_path / "user.crt")
+        configuration.key_file = str(tmp_path / "user.key")
+        clients = []
+        for name in ("carol", "dave", "carol"):
+            certificate, key = authority.issue(name)
+            shutil.copy(certificate, configuration.cert_file)
+            shutil.copy(key, configuration.key_file)
+            clients.append(connect(configuration, kind=library.client.ApiClient))
+        # Equal reads of one user that are made together become one request.
+        reads = [library.face(api, "CustomObjectsApi").get_cluster_custom_object for api in clients]
+        replies = await asyncio.gather(*(read("a.example", "v1", "items", "a") for read in reads))
+        assert [each["certificate"] for each in replies] == ["carol", "dave", "carol"]
+        assert len(witness.seen) == 2
+        await asyncio.gather(*(each.close() for each in clients))
