@@ -88,6 +88,23 @@ async def shared_informer(kubeconfig, pods):
     return result | {"stall": None}
 
 
+async def kcache_official(kubeconfig, pods):
+    import kubernetes
+
+    import kcache.kubernetes
+
+    configuration = kubernetes.client.Configuration()
+    kubernetes.config.load_kube_config(kubeconfig, client_configuration=configuration)
+    v1 = kubernetes.client.CoreV1Api(
+        kcache.kubernetes.ApiClient(configuration, discovery_cache=None)
+    )
+    async with measuring() as result:
+        informer = v1.api_client.informer("pods")
+        informer.wait_synced(600)
+    assert len(informer.by_key) == pods
+    return result | {"stall": None}
+
+
 async def lightkube_list(kubeconfig, pods):
     import lightkube
     from lightkube.resources.core_v1 import Pod

@@ -26,6 +26,7 @@ ROUNDS = 5
 PEERS = {
     "kubernetes-asyncio, paged list": "stock_list",
     "kubernetes SharedInformer": "shared_informer",
+    "kcache, on kubernetes": "kcache_official",
     "lightkube, paged list": "lightkube_list",
     "kopf index": "kopf_index",
 }
@@ -77,7 +78,9 @@ def uniform(pods, recording, peers):
         holding = median(rounds)
         holding |= {name: hold(plane, function, pods) for name, function in peers.items()}
         holding["client-go"] = {key: value - empty[key] for key, value in client_go(plane).items()}
-        return holding, in_own_process("reads", "compare", plane.kubeconfig)
+        reads = in_own_process("reads", "compare", plane.kubeconfig)
+        reads["official"] = in_own_process("official_reads", "compare", plane.kubeconfig)
+        return holding, reads
 
 
 async def fill_mixed(configuration, count):

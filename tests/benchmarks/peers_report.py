@@ -53,11 +53,33 @@ def targets(holding, reads, events):
     ):
         times, text = ratio(reads[name])
         yield measure, f"{target}x the stock client's speed", text, times >= target
+    yield from official_targets(holding, reads["official"])
     rates = events["kcache"]["rate"], events["stock"]
     text = f"{rates[0] / rates[1]:.1f}x ({rates[0]:,.0f} against {rates[1]:,.0f})"
     yield "Watch events per CPU second", "10x the stock `Watch`", text, rates[0] >= 10 * rates[1]
     stall = max(ours["stall"], ours["relist"]["stall"])
     yield "Longest stall in sync or relist", "50 ms", duration(stall), stall <= 0.05
+
+
+def official_targets(holding, reads):
+    ours, theirs = (
+        holding[name]["held"] for name in ("kcache, on kubernetes", "kubernetes SharedInformer")
+    )
+    text = f"{theirs / ours:.3g}x ({mib(ours)} against {mib(theirs)})"
+    yield "`kubernetes`: memory held", "20x less than `SharedInformer`", text, theirs >= 20 * ours
+    for name, measure, target in (
+        ("get", "get a pod, read name and phase", 25),
+        ("threads", "the same from 16 threads", 25),
+        ("image", "get a pod, read name, phase and image", 25),
+        ("list", "list one node's pods, read name and phase", 50),
+    ):
+        times, text = ratio(reads[name])
+        yield (
+            f"`kubernetes`: {measure}",
+            f"{target}x the stock client's speed",
+            text,
+            times >= target,
+        )
 
 
 def report(pods, holding, reads, events, growth, mixed):
@@ -101,7 +123,7 @@ def draw(pods, holding, path):
     panels = (("cpu", "CPU for the first sync", duration), ("held", "Memory held", mib))
     for axes, (key, title, text) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         values = [holding[name][key] for name in names]
-        colours = ["#1f6feb" if name == "kcache" else "#afb8c1" for name in names]
+        colours = ["#1f6feb" if name.startswith("kcache") else "#afb8c1" for name in names]
         # A bar that would dwarf all others is cut short, and hatched.
         longest = min(max(values), sorted(values)[-2] * 2)
         bars = axes.barh(names, [min(value, longest) for value in values], color=colours)

@@ -27,7 +27,7 @@ def test_a_lister(connect, server):
         maps.list()
 
 
-def test_a_lister_can_be_read_while_it_changes(api, server):
+def test_a_lister_can_be_read_while_it_changes(api, v1):
     maps, done = api.lister(V1ConfigMap), threading.Event()
 
     def keep_reading():
@@ -39,9 +39,7 @@ def test_a_lister_can_be_read_while_it_changes(api, server):
         readers = [pool.submit(keep_reading) for _ in range(2)]
         try:
             for number in range(30):
-                server.objects.load(
-                    f'{{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {{"name": "m{number}"}}}}'
-                )
+                v1.create_namespaced_config_map("default", {"metadata": {"name": f"m{number}"}})
             api.wait_caught_up()
         finally:
             done.set()

@@ -111,7 +111,8 @@ def test_exit_is_quiet_with_all_left_open_and_nothing_async_was_imported(start, 
         if hasattr(api, "informer"):
             api.informer("secrets")
             handling = threading.Event()
-            api.informer("configmaps").add_handler(on_add=lambda _: handling.set() or time.sleep(600))
+            informer = api.informer("configmaps")
+            informer.add_handler(on_add=lambda _: handling.set() or time.sleep(600))
             handling.wait()
         assert value() == "0" and statistics().hits
         assert not {"aiohttp", "kubernetes_asyncio"} & sys.modules.keys()

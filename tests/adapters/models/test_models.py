@@ -23,6 +23,8 @@ def sample(models, type_name, inside=()):
     if type_name.lower().startswith("dict"):
         value = sample(models, type_name[10:-1], inside)
         return {} if value is None else {"key": value}
+    if type_name.startswith("IoK8s"):  # Version 36 names a few models that it does not have.
+        return None
     model = getattr(models, type_name, None)
     if not hasattr(model, "openapi_types"):
         return SAMPLES.get(type_name, {"any": [1, None]})

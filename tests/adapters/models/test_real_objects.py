@@ -81,4 +81,5 @@ def test_every_object_equals_the_stock_model(library, lists):
             assert library.decoded(document, name) == stock
             compared.append(name)
     assert len(set(compared)) >= 40
-    assert set(rejected) <= {"EventsV1Event"}  # Those made as core events have no eventTime.
+    # The server sends null for their `eventTime` and `endpoints`.
+    assert set(rejected) <= {"EventsV1Event", "V1EndpointSlice"}
