@@ -39,7 +39,10 @@ def is_content(path: str) -> bool:
 
 @dataclass(frozen=True, repr=False)
 class Entry:
-    """Errors name the file, the entry and the field, but never a value, which may be secret."""
+    """A mapping in a kubeconfig, such as one user.
+
+    Its errors name the file, the entry and the field, but never a value, which may be secret.
+    """
 
     where: str
     fields: Mapping[str, Any]

@@ -28,7 +28,7 @@ for _tag in ("timestamp", "value"):
 
 
 class Kubeconfig:
-    """The first file to define a name, or to set the current context, wins."""
+    """Merged kubeconfigs. The first file to define a name, or to set the current context, wins."""
 
     def __init__(self, source: KubeconfigSource) -> None:
         self.current_context = ""

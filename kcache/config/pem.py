@@ -96,7 +96,7 @@ def key_pair_problem(certificate: str, key: str | None) -> str | None:
 
 
 class _EncryptedKeyError(Exception):
-    pass
+    """OpenSSL asked for a key's password."""
 
 
 def _refuse_password() -> NoReturn:

@@ -64,8 +64,8 @@ class Plugin:
             problem = f"failed with exit status {finished.status}"
         else:
             return self._credential(finished.output)
-        complaints = self._without_secrets(finished)
-        raise self._error(f"{problem}: {complaints}" if complaints else problem)
+        error_output = self._without_secrets(finished)
+        raise self._error(f"{problem}: {error_output}" if error_output else problem)
 
     def _execute(self) -> process.Finished:
         interactive = self._mode != "Never" and process.is_terminal(0)
@@ -114,7 +114,7 @@ class Plugin:
 
     def _without_secrets(self, finished: process.Finished) -> str:
         """Its error output, less whatever it was given or printed, and whatever looks random."""
-        text = _PEM_BLOCK.sub("[hidden]", finished.complaints.decode(errors="replace"))
+        text = _PEM_BLOCK.sub("[hidden]", finished.error_output.decode(errors="replace"))
         given = [argument.split("=", 1)[-1] for argument in self._command[1:]]
         for value in sorted([*given, *self._variables.values()], key=len, reverse=True):
             if len(value) >= _SHORTEST_SECRET:

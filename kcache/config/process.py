@@ -21,11 +21,13 @@ _DRAIN_SECONDS = 2.0
 
 @dataclass(frozen=True, repr=False)
 class Finished:
+    """How a program ended, and what it printed."""
+
     status: int | None
     """None if it was stopped for taking too long."""
     output: bytes
     """Longer than MAX_OUTPUT_BYTES if it was cut off."""
-    complaints: bytes
+    error_output: bytes
 
 
 def is_terminal(descriptor: int) -> bool:
@@ -55,12 +57,12 @@ def run(
                 os.killpg(process.pid, signal.SIGKILL)
             process.kill()
 
-    output, complaints = bytearray(), bytearray()
+    output, error_output = bytearray(), bytearray()
     readers = [
         threading.Thread(target=read, args=(pipe, into), name="kcache plugin", daemon=True)
         for read, pipe, into in (
             (_keep_start, process.stdout, output),
-            (_keep_end, process.stderr, complaints),
+            (_keep_end, process.stderr, error_output),
         )
         if pipe is not None
     ]
@@ -78,7 +80,7 @@ def run(
     deadline = time.monotonic() + _DRAIN_SECONDS
     for reader in readers:
         reader.join(deadline - time.monotonic())
-    return Finished(status, bytes(output), bytes(complaints))
+    return Finished(status, bytes(output), bytes(error_output))
 
 
 def _keep_start(pipe: IO[bytes], into: bytearray) -> None:

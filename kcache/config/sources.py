@@ -31,6 +31,8 @@ _REJECTIONS, _REJECTION_WINDOW = 5, 30.0
 
 @dataclass(frozen=True, repr=False)
 class Credential:
+    """A token, a client certificate or both, as one fetch gave them."""
+
     token: str = ""
     key_pair: PemFile | None = None
     expires: float | None = None
@@ -50,7 +52,7 @@ def token_problem(token: str) -> str | None:
 
 
 class Source:
-    """Shared by all copies of a Configuration, on any thread or event loop."""
+    """Gives the latest credential to all copies of a Configuration, on any thread or event loop."""
 
     latest = Credential()
 
@@ -66,6 +68,8 @@ class Source:
 
 
 class Unpickled(Source):
+    """Takes the place of the real source in a pickle, which must hold no credentials."""
+
     def check(self, *, rejected: bool = False) -> None:
         raise ConfigurationError(
             "this configuration was pickled, which leaves its credentials behind;"
@@ -74,7 +78,7 @@ class Unpickled(Source):
 
 
 class TokenFile(Source):
-    """Read for every request, which costs microseconds and never sends a replaced token."""
+    """A token in a file. It is read for every request, so a replaced token is never sent."""
 
     def __init__(self, path: str, where: str, fallback: str = "") -> None:
         self._path = path

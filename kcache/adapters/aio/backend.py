@@ -28,8 +28,9 @@ _REPLACEMENT_SECONDS = 0.5
 class ClientBackend(AiohttpBackend):
     """Uses the client's `configuration` and `rest_client` as they are at each request.
 
-    :param credentials_of: reads a Configuration's credentials.
-    :param on_closed: called if the program has closed the client's session, and not the client.
+    Args:
+        credentials_of: Reads a Configuration's credentials.
+        on_closed: Called if the program has closed the client's session, and not the client.
     """
 
     def __init__(

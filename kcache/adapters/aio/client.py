@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 from kcache.adapters.aio.backend import ClientBackend
 from kcache.adapters.aio.credentials import Credentials, take_authorization
 from kcache.adapters.aio.library import Library
+from kcache.discovery.discovery import Discovery
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
@@ -41,7 +42,8 @@ class CachingClient:
         super().__init__(*stock_arguments)
         self._backend = ClientBackend(library, self, credentials_of, self._close_soon)
         self._engine = Engine(self._backend, library.codec, self._runtime, options)
-        self.discovery = self._engine.discovery
+        self.discovery: Discovery = self._engine.discovery
+        """What the server serves."""
 
     @overload
     def informer(
@@ -68,11 +70,14 @@ class CachingClient:
     ) -> Informer[Any]:
         """Start a list-and-watch, or share the one that has these arguments.
 
-        :param resource: a model class, or a name in any of kubectl's spellings.
-        :param raw: give camelCase dicts in place of models, as for custom resources.
-        :param namespace: one, several (with a watch for each), or None for all.
-        :param metadata_only: fetch and keep nothing but `metadata`.
-        :param transform: takes each object as a dict and returns the dict to store.
+        Args:
+            resource: A model class, or a name in any of kubectl's spellings.
+            raw: Give camelCase dicts in place of models, as for custom resources.
+            namespace: One, several (with a watch for each), or None for all.
+            label_selector: Keep only the objects with these labels, as in `app=web,!canary`.
+            field_selector: Keep only the objects with these fields, as in `spec.nodeName=a`.
+            metadata_only: Fetch and keep nothing but `metadata`.
+            transform: Takes each object as a dict, and returns the dict to store.
         """
         return self._engine.informer(
             resource,

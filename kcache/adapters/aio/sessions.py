@@ -20,8 +20,9 @@ class SessionView:
     The request is made by a shallow copy, so it has whatever the program has set by now: headers,
     cookies, middlewares, traces, classes and the connector.
 
-    :param connector: used in place of the session's own.
-    :param options: further arguments for the request, such as `ssl`.
+    Args:
+        connector: Used in place of the session's own.
+        **options: Further arguments for the request, such as `ssl`.
     """
 
     def __init__(

@@ -17,6 +17,7 @@ from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
 from kcache.engine.options import CacheEntry, Options
 from kcache.transport.budgets import WriteBudget
+from kcache.transport.quotas import Quota
 from kcache.transport.throttle import Throttle
 
 _ADAPTIVE = Throttle()
@@ -35,20 +36,23 @@ class _AuthHeaders(list[str]):
 
 
 class ApiClient(CachingClient, client.ApiClient):
-    """A kubernetes-asyncio `ApiClient` whose gets and lists come from caches where they can.
+    """A kubernetes-asyncio `ApiClient` whose gets, lists and watches come from caches if they can.
 
-    The first five arguments are the stock client's. Times are seconds.
+    The first five arguments are the stock client's. Times are seconds. Use it with `async with`,
+    or call `await close()`. It belongs to the event loop that it was made in.
 
-    :param cache: `"auto"`, None, or a list of resources, `Cached` entries and perhaps `"auto"`.
-    :param max_staleness: how old the data that a cache answers with may be.
-    :param trust_misses: answer 404 from the cache, without asking the server to confirm.
-    :param sync_timeout: how long anything waits for a cache's first list.
-    :param retries: how often a request is sent again, where that is safe.
-    :param request_timeout: `_request_timeout` for calls that give none; watches and followed logs
-        are exempt.
-    :param throttle: how requests are held back under overload; None turns that off.
-    :param write_budgets: ceilings on the rate of writes.
-    :param discovery_cache: a folder; None for memory only. By default, the user's cache folder.
+    Args:
+        cache: `"auto"`, None, or a list of resources, `Cached` entries and perhaps `"auto"`.
+        max_staleness: How old the data that a cache answers with may be.
+        trust_misses: Answer 404 from the cache, without asking the server to confirm.
+        sync_timeout: How long anything waits for a cache's first list. It is also the default of
+            each method's `timeout`.
+        retries: How often a request is sent again, where that is safe.
+        request_timeout: `_request_timeout` for calls that give none. Watches and followed logs are
+            exempt.
+        throttle: How requests are held back under overload. None turns that off.
+        write_budgets: Ceilings on the rate of writes: `WriteBudget` and `LoadQuota` entries.
+        discovery_cache: A folder, or None for memory only. By default, the user's cache folder.
     """
 
     def __init__(
@@ -66,7 +70,7 @@ class ApiClient(CachingClient, client.ApiClient):
         retries: int = 10,
         request_timeout: float | None = None,
         throttle: Throttle | None = _ADAPTIVE,
-        write_budgets: Sequence[WriteBudget] = (),
+        write_budgets: Sequence[WriteBudget | Quota] = (),
         discovery_cache: str | os.PathLike[str] | EllipsisType | None = ...,
     ) -> None:
         options = Options(

@@ -28,12 +28,34 @@ async def load_configuration(
     impersonate_groups: Sequence[str] | None = None,
     plugin_timeout: float = 60,
 ) -> LoadedConfiguration:
-    """A kubernetes-asyncio Configuration whose credentials stay fresh. No global is changed.
+    """Find a cluster as kubectl does, or as a program in a pod does.
 
-    `kubeconfig` is a path or a parsed kubeconfig. Without it, the files in KUBECONFIG are used,
-    or else ~/.kube/config; if they select no cluster, the pod's service account is. The other
-    arguments override what was found, and `plugin_timeout` bounds each run of an exec plugin.
-    The result also has `namespace` and `context`. Raises ConfigurationError.
+    An empty `context`, `server`, `token` or `impersonate_user` is an error, so that an unset
+    variable cannot select another cluster or user. None keeps what is configured.
+
+    Args:
+        kubeconfig: A path or a parsed kubeconfig. By default the files in `KUBECONFIG`, or else
+            `~/.kube/config`; if they select no cluster, the pod's service account.
+        context: Use this context in place of the current one.
+        namespace: The value of the result's `namespace`.
+        server: The apiserver's URL. It drops the cluster's `tls-server-name`, and needs no
+            kubeconfig: pass `{}` to read none.
+        certificate_authority: The path of the certificates to trust, in place of the cluster's.
+        insecure_skip_tls_verify: Check no server certificate.
+        tls_server_name: The name that the server's certificate must bear.
+        proxy_url: An `http://` or `https://` proxy, with a user and password if it needs them.
+        token: A bearer token, in place of all the user's credentials.
+        impersonate_user: As kubectl's `--as`. It replaces all of the kubeconfig's impersonation.
+        impersonate_groups: As kubectl's `--as-group`.
+        plugin_timeout: Seconds that one run of an exec plugin, or one request to an OIDC issuer,
+            may take. Raise it for logins that need a person.
+
+    Returns:
+        A kubernetes-asyncio `Configuration` whose credentials stay fresh. It also has `namespace`
+            and `context`.
+
+    Raises:
+        ConfigurationError: No cluster was found, or its settings or credentials are unusable.
     """
     settings = await asyncio.to_thread(
         load_settings,

@@ -33,9 +33,14 @@ def shared(
 ) -> AbstractAsyncContextManager[Client]:
     """Borrow the client of this event loop and key: `async with shared(key, factory) as api`.
 
-    `factory`, plain or async, is called only if there is no such client. The client is closed
-    `linger` seconds after its last borrower has left, or when `asyncio.run` ends. A borrower's
-    own `close()` does nothing. Whatever affects the client's rights must be part of the key.
+    A borrower's own `close()` does nothing. The client is closed once it is idle, or when
+    `asyncio.run` ends.
+
+    Args:
+        key: Any hashable value. Whatever affects the client's rights must be part of it.
+        factory: A plain or async function that makes the client, called only if the key has none.
+        linger: Seconds that the client stays open after its last borrower has left; that
+            borrower's value counts. With 0, it is closed before the block ends.
     """
     try:
         hash(key)
@@ -47,8 +52,11 @@ def shared(
 
 
 class _Loan(Generic[Client]):
-    # Not @asynccontextmanager: at shutdown asyncio would close its generator while a borrower
-    # that is itself a generator, as Airflow's triggers are, is closing it too.
+    """One borrower's use of a shared client.
+
+    It is no `@asynccontextmanager`, because at shutdown asyncio would close that generator while a
+    borrower that is itself a generator, as Airflow's triggers are, is closing it too.
+    """
 
     def __init__(self, key: Hashable, factory: Callable[[], Any], linger: float) -> None:
         self._key = key
@@ -83,6 +91,8 @@ class _Loan(Generic[Client]):
 
 
 class _Share:
+    """The client of one loop and key: it is opened once, counts its borrowers, and is closed."""
+
     def __init__(self, place: tuple[int, Hashable], factory: Callable[[], Any]) -> None:
         self._place = place
         self._loop = asyncio.get_running_loop()

@@ -13,7 +13,10 @@ from kcache.adapters.kubernetes_asyncio.library import LIBRARY
 
 
 class WsApiClient(stream.WsApiClient):
-    """The stock `WsApiClient`, with the proxy and the TLS settings that `kcache.ApiClient` uses."""
+    """kubernetes-asyncio's client for `exec` and `attach`, and it takes the same arguments.
+
+    Unlike the stock class, it uses the proxy and the TLS settings that `kcache.ApiClient` uses.
+    """
 
     async def request(self, *arguments: Any, **options: Any) -> Any:
         trust_intermediates(stock_context(self.rest_client))
