@@ -30,7 +30,7 @@ def load_settings(
     kubeconfig: KubeconfigSource,
     *,
     context: str | None,
-    namespace: str | None,
+    context_overrides: dict[str, Any],
     cluster_overrides: dict[str, Any],
     user_overrides: dict[str, Any],
     plugin_timeout: float,
@@ -42,20 +42,24 @@ def load_settings(
     # An unset environment variable often arrives as "". It must not pick another cluster or user.
     for name, value in (
         ("context", context),
+        ("cluster", context_overrides.get("cluster")),
+        ("user", context_overrides.get("user")),
+        ("client_certificate", user_overrides.get("client-certificate")),
         ("server", cluster_overrides.get("server")),
         ("token", user_overrides.get("token")),
         ("impersonate_user", user_overrides.get("as")),
     ):
         if value == "":
             raise ConfigurationError(f"{name} is empty; pass None to keep what is configured")
-    choice = _choose(kubeconfig, context, account, has_server=bool(cluster_overrides.get("server")))
+    overrides = {name: value for name, value in context_overrides.items() if value}
+    has_server = bool(cluster_overrides.get("server"))
+    choice = _choose(kubeconfig, context, overrides, account, has_server=has_server)
     settings = read_settings(
         _override_cluster(choice.cluster, _given(cluster_overrides)),
         _override_user(choice.user, _given(user_overrides)),
         plugin_timeout,
     )
-    namespace = namespace or choice.namespace or "default"
-    return replace(settings, namespace=namespace, context=choice.context)
+    return replace(settings, namespace=choice.namespace or "default", context=choice.context)
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,17 @@ class _Choice:
 
 
 def _choose(
-    source: KubeconfigSource, context: str | None, account: ServiceAccount, *, has_server: bool
+    source: KubeconfigSource,
+    context: str | None,
+    overrides: dict[str, Any],
+    account: ServiceAccount,
+    *,
+    has_server: bool,
 ) -> _Choice:
     kubeconfig = Kubeconfig(source)
     name = context or kubeconfig.current_context
     nothing = Entry("load_configuration", {}, "")
-    entry = kubeconfig.find("context", name) if name else nothing
+    entry = _with(kubeconfig.find("context", name) if name else nothing, overrides)
     namespace = entry.text("namespace")
     if entry.has("cluster") or has_server:
         cluster, user = (
@@ -83,7 +92,7 @@ def _choose(
         )
         return _Choice(cluster, user, namespace, name or None)
     # What the caller asked for by name is never replaced by the cluster that it happens to run in.
-    may_fall_back = source is None and not context
+    may_fall_back = source is None and not context and "user" not in overrides
     if may_fall_back and (choice := _service_account(account, namespace)):
         if os.environ.get("KUBECONFIG"):
             _log.warning("using the service account: no cluster is selected", by=kubeconfig.origin)
@@ -125,9 +134,7 @@ def _given(overrides: dict[str, Any]) -> dict[str, Any]:
 
 def _override_cluster(cluster: Entry, overrides: dict[str, Any]) -> Entry:
     if authority := overrides.get("certificate-authority"):
-        # The caller's path starts from the working folder, not from the kubeconfig's.
-        caller = Entry("load_configuration", {"certificate_authority": authority}, os.getcwd())
-        overrides["certificate-authority"] = caller.path("certificate_authority")
+        overrides["certificate-authority"] = _callers_path("certificate_authority", authority)
     if overrides.get("insecure-skip-tls-verify") or authority:
         trust = ("insecure-skip-tls-verify", "certificate-authority", "certificate-authority-data")
         cluster = cluster.changed(dict.fromkeys(trust))
@@ -142,7 +149,15 @@ def _override_user(user: Entry, overrides: dict[str, Any]) -> Entry:
         user = replace(user, fields={name: user.fields.get(name) for name in _IMPERSONATION})
     if "as" in overrides:
         user = user.changed(dict.fromkeys(_IMPERSONATION))
+    for name in overrides.keys() & {"client-certificate", "client-key"}:
+        overrides[name] = _callers_path(name.replace("-", "_"), overrides[name])
+        user = user.changed({f"{name}-data": None})
     return _with(user, overrides)
+
+
+def _callers_path(argument: str, path: Any) -> str:
+    """A path that the caller gives starts from the working folder, not from the kubeconfig's."""
+    return Entry("load_configuration", {argument: path}, os.getcwd()).path(argument)
 
 
 def _with(entry: Entry, overrides: dict[str, Any]) -> Entry:

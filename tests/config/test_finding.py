@@ -201,3 +201,37 @@ async def test_ways_of_saving_a_file(tmp_path, content):
     loaded = await load_configuration(tmp_path / "config")
     assert (loaded.host, loaded.namespace) == ("https://a.invalid", "2024-01-31")
     assert await authorization(loaded) == "Bearer a"
+
+
+async def test_a_cluster_and_a_user_can_be_picked_by_name():
+    document = kubeconfig(user={"token": "first"}, context={"namespace": "shop"})
+    document["clusters"].append({"name": "other", "cluster": {"server": "https://127.0.0.1:2"}})
+    document["users"].append({"name": "other", "user": {"token": "second"}})
+    for current, namespace in (("main", "shop"), ("", "default")):
+        document["current-context"] = current
+        loaded = await load_configuration(document, cluster="other", user="other")
+        assert (loaded.host, loaded.namespace) == ("https://127.0.0.1:2", namespace)
+        assert await credential_headers(loaded) == {"authorization": "Bearer second"}
+    with pytest.raises(ConfigurationError, match=r"there is no user 'odd'.*'main', 'other'"):
+        await load_configuration(document, cluster="other", user="odd")
+
+
+async def test_a_user_by_name_is_never_replaced_by_the_service_account(pod):
+    with pytest.raises(ConfigurationError, match="no context was found"):
+        await load_configuration(user="other")
+
+
+async def test_a_certificate_and_a_uid_can_be_given(authority, tmp_path, monkeypatch):
+    old = zip(("client-certificate-data", "client-key-data"), authority.issue("carol"), strict=True)
+    path = write(tmp_path / "config", kubeconfig(user={name: encoded(file) for name, file in old}))
+    certificate, key = authority.issue("dave")
+    monkeypatch.chdir(certificate.parent)
+    loaded = await load_configuration(
+        path,
+        client_certificate=certificate.name,
+        client_key=key,
+        impersonate_user="ann",
+        impersonate_uid="7",
+    )
+    assert (loaded.cert_file, loaded.key_file) == (str(certificate), str(key))
+    assert impersonation_headers(loaded) == (("Impersonate-User", "ann"), ("Impersonate-Uid", "7"))
