@@ -10,6 +10,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
 import kcache
+from kcache.util.backoff import Backoff
 from tests.benchmarks.population import send
 from tests.proxy import Proxy
 
@@ -161,13 +162,12 @@ async def connect(proxy):
 @pytest.fixture
 def quick(monkeypatch):
     """Shortens kcache's pauses, so that tests of recovery do not take their real time."""
-    monkeypatch.setattr("kcache.informers.waiting.FIRST_DELAY", 0.01)
-    monkeypatch.setattr("kcache.informers.waiting.LONGEST_DELAY", 0.05)
-    monkeypatch.setattr("kcache.informers.waiting.REFUSAL_LIFE", 0.0)
-    monkeypatch.setattr("kcache.informers.gate.PATIENCE", 0.02)
+    monkeypatch.setattr("kcache.informers.failures.RECONNECT", Backoff(0.01, 0.05))
+    monkeypatch.setattr("kcache.informers.failures.REFUSAL_LIFE", 0.0)
+    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 0.02)
 
 
 @pytest.fixture
 def patient(monkeypatch):
     """Reads wait for the cache however slow the machine is, so that hits can be counted on."""
-    monkeypatch.setattr("kcache.informers.gate.PATIENCE", 30)
+    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 30)

@@ -15,7 +15,16 @@ only when it is read.
 
 from kcache.consistency.barrier import ReadBarrier
 from kcache.consistency.decision import why_not
+from kcache.consistency.expectations import Verdict
 from kcache.consistency.freshness import Checkpoint, Freshness
 from kcache.consistency.observations import ObservationLog, Observations
 
-__all__ = ["Checkpoint", "Freshness", "ObservationLog", "Observations", "ReadBarrier", "why_not"]
+__all__ = [
+    "Checkpoint",
+    "Freshness",
+    "ObservationLog",
+    "Observations",
+    "ReadBarrier",
+    "Verdict",
+    "why_not",
+]

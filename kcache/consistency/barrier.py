@@ -71,10 +71,17 @@ class ReadBarrier:
         """The keys that could be in the query's answer and have an unmet expectation."""
         name = query.required("metadata.name")
         for namespace in list(self._unmet) if query.namespace is None else [query.namespace]:
-            keys = list(self._unmet.get(namespace, ())) if name is None else [key_of(name, namespace)]
+            keys = (
+                list(self._unmet.get(namespace, ())) if name is None else [key_of(name, namespace)]
+            )
             for key in keys:
                 if verdict := self._review(namespace, key, began):
                     yield key, verdict
+
+    def lacks(self, sequence: int) -> bool:
+        """Whether a change is outstanding that the watch must bring, by the entries up to this."""
+        self.update()
+        return any(verdict is Verdict.BEHIND for _, verdict in self.blocking(Query(), sequence))
 
     def update(self) -> None:
         """Take in the entries that the log has gained."""
@@ -102,7 +109,8 @@ class ReadBarrier:
         self._unmet, self._sequence = {}, 0
 
     def prune(self) -> None:
-        """Forget what has been met since, which otherwise only a read of it would do."""
+        """Forget what has been met or passed since. Call when the freshness has advanced."""
+        self._log.note_current(self._cache, self._freshness.current_as_of)
         for _ in self.blocking(Query()):
             pass
 
@@ -120,7 +128,9 @@ class ReadBarrier:
             holds_from = min([holds_from, *(each.holds_from for each in answered)])
             earlier = [each for each in earlier if each not in answered]
         self._keep(
-            new.namespace, new.key, [*earlier, _Unmet(new, holds_from)] if self._check(new) else earlier
+            new.namespace,
+            new.key,
+            [*earlier, _Unmet(new, holds_from)] if self._check(new) else earlier,
         )
 
     def _take_list(self, listed: Listed) -> None:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 
@@ -24,28 +25,40 @@ class Checkpoint(NamedTuple):
     version: int | None
     objects: int | None
     """How many there were in the cache's scope, if the server said."""
+    sequence: int
+    """That of the observation log, with the objects that the checkpoint showed."""
 
 
 class Freshness:
     """How current one cache is."""
 
-    def __init__(self, max_staleness: float) -> None:
+    def __init__(self, max_staleness: float, identity: Callable[[], Hashable]) -> None:
         self.max_staleness = max_staleness
+        self.identity = identity
+        """Gives the server and user that the client has now."""
+        self.is_revoked = False
+        """Whether the server has refused the watch, so that the user may have lost the right."""
         self.current_as_of = -math.inf
         """The cache reflects every change that the server had committed by this time."""
         self.listed_at = -math.inf
         """When the list behind the cache's content was asked for."""
+        self._listed_as: Hashable = None
         # Older ones than these would be too old to help by the time that they were confirmed.
         self._unconfirmed: deque[Checkpoint] = deque(maxlen=8)
 
+    @property
+    def has_same_identity(self) -> bool:
+        return self.identity() == self._listed_as
+
     def seconds_left(self, now: float) -> float:
         """Until the data is older than `max_staleness`."""
-        if self.current_as_of == -math.inf:
+        if self.is_revoked or self.current_as_of == -math.inf or not self.has_same_identity:
             return -math.inf
         return self.current_as_of + self.max_staleness - now
 
-    def listed(self, sent: float) -> None:
+    def listed(self, sent: float, identity: Hashable) -> None:
         self.current_as_of = self.listed_at = sent
+        self._listed_as = identity
         self._unconfirmed.clear()
 
     def expect(self, checkpoint: Checkpoint) -> None:

@@ -48,7 +48,7 @@ class ObservationLog:
 
     def __init__(self) -> None:
         self.sequence = 0
-        """That of the latest entry."""
+        """That of the latest entry. While it stands, the program has learned nothing new."""
         self.newest_version = 0
         self.rewound_at = -math.inf
         """When the server's versions were last found to have gone backwards."""
@@ -78,6 +78,7 @@ class ObservationLog:
         with self._lock:
             del self._caches[cache]
             self._namespaces[cache.scope.namespace] -= 1
+            self.sequence += 1  # What happens from now on may go unrecorded.
             if not self._caches:
                 self.newest_version = 0
                 self._drop_before(math.inf)

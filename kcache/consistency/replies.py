@@ -11,12 +11,21 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from kcache.consistency.expectations import Absent, Changed, Doubt, Listed, Observation, present
+from kcache.consistency.expectations import (
+    Absent,
+    CacheContent,
+    Changed,
+    Doubt,
+    Listed,
+    Observation,
+    present,
+)
 from kcache.consistency.observations import ObservationLog
 from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Header, header_reader, key_of
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query
+from kcache.objects.resources import Resource
 from kcache.objects.versions import ordinal
 from kcache.objects.wire import UNREADABLE, Page, decode_event, decode_page
 
@@ -63,13 +72,10 @@ class ReadRecorder:
             page = decode_page(body)
             if query is None:
                 return [present(header, now) for header in _headers(self._target, page)]
-            return [self._entry(page, query, now, is_first_page)]
+            self._log.check_history(ordinal(page.metadata.version), self._newest_before, self._sent)
+            return [_listed(self._target, page, query, self._sent, now, is_first_page)]
 
         record(self._log, self._target, now, entries)
-
-    def listed_page(self, page: Page, query: Query, now: float) -> None:
-        """The first page of one of kcache's own lists."""
-        record(self._log, self._target, now, lambda: [self._entry(page, query, now, True)])
 
     def watched(self, line: bytes, query: Query | None, now: float) -> None:
         """One line of a watch that the program gets from the server."""
@@ -79,23 +85,54 @@ class ReadRecorder:
             if event.type not in ("ADDED", "MODIFIED", "DELETED"):
                 return []
             header = _header(self._target, event.object)
-            return [departed(header, query, now) if event.type == "DELETED" else present(header, now)]
+            return [
+                departed(header, query, now) if event.type == "DELETED" else present(header, now)
+            ]
 
         record(self._log, self._target, now, entries)
 
-    def _entry(self, page: Page, query: Query, now: float, is_first_page: bool) -> Listed:
-        version = ordinal(page.metadata.version)
-        self._log.check_history(version, self._newest_before, self._sent)
-        return Listed(
-            namespace=query.namespace,
-            query=query,
-            items=_headers(self._target, page),
-            version=version,
-            learned=now,
-            sent=self._sent,
-            is_first_page=is_first_page,
-            is_last_page=not page.metadata.token,
+
+def record_own_list(
+    log: ObservationLog,
+    resource: Resource,
+    query: Query,
+    page: Page,
+    sent: float,
+    now: float,
+    newest_before: int,
+) -> None:
+    """The first page of a list that kcache made to compare a cache with the server."""
+    target = Target(resource.group, resource.version, resource.plural, query.namespace)
+    log.check_history(ordinal(page.metadata.version), newest_before, sent)
+    record(log, target, now, lambda: [_listed(target, page, query, sent, now, is_first_page=True)])
+
+
+def record_cached_list(
+    log: ObservationLog, cache: CacheContent, items: Iterable[Header], sent: float, now: float
+) -> None:
+    """What one cache holds can be shown to the program, so the others must not lag behind it."""
+    scope, version = cache.scope, cache.position or None
+    log.reached(cache.position)
+    if log.is_shared(scope.namespace):
+        namespace = scope.namespace
+        log.add(
+            Listed(
+                namespace=namespace,
+                query=scope,
+                items=items,
+                version=version,
+                learned=now,
+                sent=sent,
+            )
         )
+
+
+def record_cached_event(
+    log: ObservationLog, scope: Query, header: Header, now: float, *, is_deleted: bool
+) -> None:
+    """As `record_cached_list`, for one event of a cache's watch."""
+    if log.is_shared(header.namespace or None):
+        log.add(departed(header, scope, now) if is_deleted else present(header, now, matched=scope))
 
 
 def record(
@@ -135,6 +172,21 @@ def unknown(target: Target, now: float) -> Observation:
         return Doubt(namespace=target.namespace, learned=now)
     key = key_of(target.name, target.namespace)
     return Changed(key=key, namespace=target.namespace, learned=now)
+
+
+def _listed(
+    target: Target, page: Page, query: Query, sent: float, now: float, is_first_page: bool
+) -> Listed:
+    return Listed(
+        namespace=query.namespace,
+        query=query,
+        items=_headers(target, page),
+        version=ordinal(page.metadata.version),
+        learned=now,
+        sent=sent,
+        is_first_page=is_first_page,
+        is_last_page=not page.metadata.token,
+    )
 
 
 def _header(target: Target, document: bytes | msgspec.Raw) -> Header:

@@ -83,7 +83,9 @@ class WriteRecorder:
 
     def _is_gone(self, document: dict[str, Any]) -> bool:
         """Whether the object in a reply was removed, by a delete or with its last finalizer."""
-        deleting = self._request.method == "DELETE" or dig(document, "metadata", "deletionTimestamp")
+        deleting = self._request.method == "DELETE" or dig(
+            document, "metadata", "deletionTimestamp"
+        )
         return bool(deleting) and not _is_terminating(document)
 
     def _transition(self, now: float) -> Transition:

@@ -20,7 +20,7 @@ from typing import Any, Protocol, runtime_checkable
 from kcache import ApiClient, Cached, Error, Event, Informer
 from kcache.controller.filters import read
 from kcache.controller.keys import Key
-from kcache.informers.holding import ScopeOptions
+from kcache.informers.scopes import ScopeOptions
 from kcache.util import backoff
 from kcache.util.checks import check_function
 from kcache.util.log import get_logger

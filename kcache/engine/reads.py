@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
-import aiohttp
-
+from kcache.engine.headers import are_harmless, form_wanted
 from kcache.errors import SelectorError
+from kcache.objects.packing import key_of
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query, is_namespace
+from kcache.objects.versions import ordinal
 from kcache.transport.messages import Request
 
 Reason = Literal[
@@ -18,6 +19,7 @@ Reason = Literal[
     "credentials",
     "header",
     "parameter",
+    "subresource",
     "version",
     "paging",
     "selector",
@@ -29,97 +31,122 @@ Reason = Literal[
     "stale",
     "behind",
     "miss",
+    "unreadable",
 ]
 """Why a read went to the server. docs/caching.md explains each."""
 
-_HARMLESS_HEADERS = frozenset(["accept", "content-type", "user-agent"])
-_LIST_PARAMETERS = frozenset(["labelSelector", "fieldSelector", "limit", "timeoutSeconds", "watch"])
 
-
-class Read(NamedTuple):
-    """A get or a list."""
+@dataclass(slots=True)
+class Read:
+    """A get, a list or a watch."""
 
     target: Target
-    query: Query | None
-    """None if a selector is malformed. For a get, the object's namespace and name."""
-    limit: int = 0
-    consistent: bool = True
-    """Whether the server will answer with its latest state."""
-    continued: bool = False
+    query: Query
+    """For a get, the object's namespace and name."""
+    key: str | None = None
+    """Of the object, for a get."""
     obstacle: Reason | None = None
     """Why no cache can answer."""
+    is_understood: bool = True
+    """Whether `query` is all that decides which objects the reply has."""
+    is_consistent: bool = True
+    """Whether the server would answer with its latest state."""
+    metadata_only: bool = False
+    version: int = 0
+    """The answer must be no older than this. A watch starts after it; with 0, from the content."""
+    limit: int = 0
+    token: str = ""
+    is_watch: bool = False
+    wants_bookmarks: bool = False
+    seconds: int = 0
+    """After which a watch is to end, if it says."""
 
 
 def parse_read(request: Request, target: Target) -> Read:
-    parameters = {name: str(value) for name, value in request.query}
-    obstacle: Reason | None = "parameter" if len(parameters) != len(request.query) else None
-    version, token = parameters.pop("resourceVersion", ""), parameters.pop("continue", "")
-    query: Query | None
-    if target.name is not None:
-        query = _one_object(target.namespace, target.name)
-        if parameters or "/" in target.name or "%" in target.name:
-            obstacle = "parameter"
+    if target.name is None:
+        read = Read(target, Query(target.namespace))
     else:
-        try:
-            selectors = parameters.get("labelSelector"), parameters.get("fieldSelector")
-            query = Query.parse(target.namespace, *selectors)
-        except SelectorError:
-            query, obstacle = None, "selector"
-    limit = parameters.get("limit", "0")
-    if not (
-        _LIST_PARAMETERS.issuperset(parameters)
-        and _is_count(limit)
-        and _is_count(parameters.get("timeoutSeconds", "0"))
-        and (target.namespace is None or is_namespace(target.namespace))
-    ):
-        obstacle, limit = "parameter", "0"
-    if token:
-        obstacle = "paging"
-    if version not in ("", "0"):  # "0" asks for any version, which is what a cache has.
-        obstacle = "version"
-    if not has_plain_headers(request.headers):
-        obstacle = "header"
+        query, key, is_plain = _one_object(target.namespace, target.name)
+        read = Read(target, query, key, None if is_plain else "parameter")
+    if request.query:
+        _parse_parameters(read, request)
+    if target.namespace is not None and not _is_namespace(target.namespace):
+        read.obstacle = "parameter"
+    if target.subresource not in (None, "status"):
+        read.obstacle = "subresource"
+    form = form_wanted(request.headers)
+    read.metadata_only = form != "objects"
+    is_list = read.key is None and not read.is_watch
+    fits = form == "objects" or form == "PartialObjectMetadata" + "List" * is_list
+    if not (fits and are_harmless(tuple(request.headers))):
+        read.obstacle = "header"
     if not request.own_credentials:
-        obstacle = "credentials"
-    # The server ignores `limit` when it answers from its own cache.
-    size = 0 if version == "0" else int(limit)
-    return Read(target, query, size, not (version or token), bool(token), obstacle)
+        read.obstacle = "credentials"
+    return read
 
 
-@functools.lru_cache(maxsize=1024)
-def _one_object(namespace: str | None, name: str) -> Query:
-    return Query(namespace).named(name)
+def _parse_parameters(read: Read, request: Request) -> None:
+    """Each step takes the parameters that it knows, and any that are left are an obstacle."""
+    parameters = {name: str(value) for name, value in request.query}
+    has_repeats = len(parameters) != len(request.query)
+    read.is_watch = read.key is None and request.is_watch
+    if read.key is None:
+        _parse_selectors(read, parameters)
+        _parse_paging(read, parameters)
+        _parse_watch(read, parameters)
+    _parse_version(read, parameters)
+    if parameters or has_repeats:
+        read.obstacle, read.is_understood = "parameter", False
 
 
-def has_plain_headers(headers: Mapping[str, str]) -> bool:
-    """Any header that kcache does not know might change who asks, or what is answered."""
-    return _HARMLESS_HEADERS.issuperset(map(str.lower, headers)) and wants_json(headers)
+def _parse_selectors(read: Read, parameters: dict[str, str]) -> None:
+    selectors = parameters.pop("labelSelector", None), parameters.pop("fieldSelector", None)
+    try:
+        read.query = _parse_query(read.target.namespace, *selectors)
+    except SelectorError:
+        read.obstacle, read.is_understood = "selector", False
 
 
-def wants_json(headers: Mapping[str, str]) -> bool:
-    return all(
-        value == "application/json" for name, value in headers.items() if name.lower() == "accept"
-    )
+def _parse_paging(read: Read, parameters: dict[str, str]) -> None:
+    read.limit = _take_count(parameters, "limit")
+    if not read.is_watch:
+        read.token = parameters.pop("continue", "")
+    if read.token:
+        read.obstacle, read.is_consistent = "paging", False
 
 
-def is_stream(request_query: list[tuple[str, object]], target: Target | None) -> bool:
-    """Whether a request is a watch or a followed log."""
-    if target is not None and target.plural == "watch":
-        return True
-    return any(
-        name in ("watch", "follow") and str(value).lower() not in ("false", "0")
-        for name, value in request_query
-    )
+def _parse_watch(read: Read, parameters: dict[str, str]) -> None:
+    read.seconds = _take_count(parameters, "timeoutSeconds")
+    read.wants_bookmarks = parameters.pop("allowWatchBookmarks", "0").lower() not in ("0", "false")
+    parameters.pop("watch", None)
 
 
-def total_seconds(timeout: object) -> float:
-    """How long a caller's `_request_timeout` lets a reply take to begin."""
-    if isinstance(timeout, aiohttp.ClientTimeout):
-        timeout = timeout.total or timeout.sock_read
-    elif isinstance(timeout, tuple) and len(timeout) == 2:
-        timeout = timeout[1] and timeout[1] + (timeout[0] or 0)
-    return timeout if isinstance(timeout, int | float) and timeout else float("inf")
+def _parse_version(read: Read, parameters: dict[str, str]) -> None:
+    version = parameters.pop("resourceVersion", "")
+    # Only a list takes this, and only with a version. Elsewhere it is left for the server.
+    is_list = read.key is None and not read.is_watch
+    match = parameters.pop("resourceVersionMatch", "") if is_list and version else ""
+    if not version:
+        return
+    read.is_consistent, read.version = False, ordinal(version) or 0
+    if version == "0":
+        read.limit = 0  # It asks for any version, and the server then ignores `limit`.
+    # Without a match, a limit makes the version an exact one.
+    is_exact = match != "NotOlderThan" and bool(match or (read.limit and is_list))
+    if is_exact or read.token or not (version == "0" or 0 < read.version < 2**63):
+        read.obstacle = "version"
 
 
-def _is_count(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 10
+def _take_count(parameters: dict[str, str], name: str) -> int:
+    text = parameters.get(name, "")
+    is_count = text.isascii() and text.isdigit() and len(text) < 10
+    return int(parameters.pop(name)) if is_count else 0
+
+
+@functools.lru_cache(maxsize=4096)
+def _one_object(namespace: str | None, name: str) -> tuple[Query, str, bool]:
+    return Query(namespace).named(name), key_of(name, namespace), not ("/" in name or "%" in name)
+
+
+_parse_query = functools.lru_cache(maxsize=1024)(Query.parse)
+_is_namespace = functools.lru_cache(maxsize=1024)(is_namespace)

@@ -3,24 +3,11 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import Literal
 
-import msgspec
-
-from kcache.objects.packing import Packed
-
-ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
+from kcache.informers.changes import Change
 
 # A subscriber that keeps within this many changes of the cache sees every one of them.
 COALESCE_ABOVE = 1000
-
-
-class Change(msgspec.Struct, gc=False):
-    type: ChangeType
-    packed: Packed
-    old: Packed | None = None
-    initial: bool = False
-    resync: bool = False
 
 
 class Backlog:
@@ -39,7 +26,6 @@ class Backlog:
         return key in self._latest
 
     def push(self, change: Change) -> None:
-        """Changes are shared between backlogs, so they are replaced and never edited."""
         key = change.packed.key
         serial = self._latest.pop(key, None)
         if serial is None or len(self._changes) < COALESCE_ABOVE:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from kcache.informers.backlog import ChangeType
-from kcache.informers.fences import tick
 from kcache.informers.lister import Lister
-from kcache.informers.subscriptions import ErrorHandler, Events, Subscription
+from kcache.informers.subscriber import Delivery, ErrorHandler, Handlers, Subscriber
+from kcache.informers.subscriptions import Events, Subscription
 from kcache.objects.queries import Query
 from kcache.util.checks import check_function
 
@@ -41,18 +40,10 @@ class Informer(Lister[T]):
         for handler in (on_add, on_update, on_delete, on_error):
             if handler is not None:
                 check_function("a handler", handler)
-        self._holding.keep_running()
-        handlers: dict[ChangeType, Callable[..., object] | None]
-        handlers = {"ADDED": on_add, "MODIFIED": on_update, "DELETED": on_delete}
-        return Subscription(
-            self._holding,
-            Query.parse(namespace or None, label_selector, field_selector),
-            handlers,
-            on_error=on_error,
-            raw=self._raw,
-            old_on_update=old_on_update,
-            resync=resync,
-        )
+        handlers: Handlers = {"ADDED": on_add, "MODIFIED": on_update, "DELETED": on_delete}
+        query = Query.parse(namespace or None, label_selector, field_selector)
+        delivery = Delivery(query, handlers, on_error, self._raw, old_on_update, resync)
+        return Subscription(Subscriber(self._handle, delivery))
 
     def events(
         self,
@@ -68,29 +59,20 @@ class Informer(Lister[T]):
 
         Iterating raises what `wait_synced` would, if the informer never syncs.
         """
-        self._holding.keep_running()
-        subscription = Subscription(
-            self._holding,
-            Query.parse(namespace or None, label_selector, field_selector),
-            None,
-            on_error=on_error,
-            raw=self._raw,
-            old_on_update=old_on_update,
-            resync=resync,
-        )
-        return Events(subscription)
+        query = Query.parse(namespace or None, label_selector, field_selector)
+        delivery = Delivery(query, None, on_error, self._raw, old_on_update, resync)
+        return Events(Subscriber(self._handle, delivery))
 
     async def wait_synced(self, timeout: float | None = None) -> None:
         """Wait for the first whole list. A refusal is raised at once; the informer keeps trying."""
-        await self._holding.wait_synced(timeout)
+        await self._handle.wait_synced(timeout)
 
     async def relist(self, timeout: float | None = None) -> None:
         """List again, and send subscribers the difference."""
-        after, holding = tick(), self._holding
-        timeout = holding.registry.sync_timeout if timeout is None else timeout
-        await holding.wait_synced(timeout)
-        for cache in holding.caches:
-            await cache.relist(timeout, after)
+        left = self._handle.countdown(timeout)
+        await self._handle.wait_synced(left())
+        for informer in self._handle.informers:
+            await informer.relist(left())
 
     async def __aenter__(self) -> Self:
         try:

@@ -1,86 +1,77 @@
-"""Finds the subscribers that a change concerns, without asking each of thousands."""
+"""Finds the receivers that a change concerns, without asking each of thousands."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Collection, Iterator
+from typing import Generic, TypeVar
 
-from kcache.errors import Error
-from kcache.informers.backlog import Change
-from kcache.informers.store import NODE_FIELD
-from kcache.objects.packing import Packed
+from kcache.informers.changes import Change
+from kcache.informers.terms import Attribute, terms_of
 from kcache.objects.queries import Query
 
-Term = tuple[str, ...]
+R = TypeVar("R")
 
-_EVERYTHING = Query()
-
-
-class Subscriber(Protocol):
-    @property
-    def backlog(self) -> int: ...
-    def _push(self, change: Change) -> None: ...
-    def _push_error(self, error: Error) -> None: ...
-    async def _wait_handled(self, timeout: float) -> None: ...
+_NAMESPACE = Attribute("field", "metadata.namespace")
 
 
-class Router:
+class Router(Generic[R]):
+    """Files each receiver under values of which every object that it wants must have one."""
+
     def __init__(self) -> None:
-        self.queries: dict[Subscriber, Query] = {}
-        self._by_term: dict[Term, dict[Subscriber, None]] = {}
-        self._unanchored: dict[Subscriber, None] = {}
+        self.queries: dict[R, Query] = {}
+        self._filed: dict[Attribute, dict[str, dict[R, None]]] = {}
+        self._places: dict[R, tuple[Attribute, Collection[str]]] = {}
+        self._unfiled: dict[R, None] = {}
 
-    def add(self, subscriber: Subscriber, query: Query) -> None:
-        self.queries[subscriber] = query
-        if not (anchors := _anchors(query)):
-            self._unanchored[subscriber] = None
-        for term in anchors:
-            self._by_term.setdefault(term, {})[subscriber] = None
+    def add(self, receiver: R, query: Query) -> None:
+        self.queries[receiver] = query
+        places = [(attribute, values) for attribute, values in terms_of(query) if values]
+        if query.namespace is not None:
+            places.append((_NAMESPACE, (query.namespace,)))
+        if not places:
+            self._unfiled[receiver] = None
+            return
+        # The least crowded place, which for a thousand watches by name is the name.
+        attribute, values = self._places[receiver] = min(places, key=self._crowd)
+        for value in values:
+            self._filed.setdefault(attribute, {}).setdefault(value, {})[receiver] = None
 
-    def remove(self, subscriber: Subscriber) -> None:
-        self._unanchored.pop(subscriber, None)
-        for term in _anchors(self.queries.pop(subscriber, _EVERYTHING)):
-            del self._by_term[term][subscriber]
-            if not self._by_term[term]:
-                del self._by_term[term]
+    def remove(self, receiver: R) -> None:
+        self.queries.pop(receiver, None)
+        self._unfiled.pop(receiver, None)
+        if receiver in self._places:
+            attribute, values = self._places.pop(receiver)
+            by_value = self._filed[attribute]
+            for value in values:
+                del by_value[value][receiver]
+                if not by_value[value]:
+                    del by_value[value]
+            if not by_value:
+                del self._filed[attribute]
 
-    def route(self, change: Change) -> Iterator[tuple[Subscriber, Change]]:
-        """The change as each subscriber sees it: entering its filter adds, leaving deletes."""
-        packed, old = change.packed, change.old
-        candidates = self._unanchored
-        if self._by_term:
-            candidates = dict(candidates)
-            for term in (*_terms(packed), *(_terms(old) if old else ())):
-                candidates.update(self._by_term.get(term, ()))
-        for subscriber in candidates:
-            query = self.queries[subscriber]
-            was_in = old is not None and query.matches(old)
-            if change.type == "DELETED":
-                if was_in:
-                    yield subscriber, change
-            elif query.matches(packed):
-                entering = old is not None and not was_in
-                yield subscriber, Change("ADDED", packed) if entering else change
-            elif was_in and old is not None:
-                # With its last matching state, as the server reports it to a filtered watch.
-                yield subscriber, Change("DELETED", old)
+    def route(self, change: Change) -> Iterator[tuple[R, Change]]:
+        """Each receiver that the change concerns, and the change as that one sees it."""
+        candidates = dict(self._unfiled)
+        for attribute, by_value in self._filed.items():
+            before = attribute.values_of(change.old) if change.old else ()
+            for value in attribute.values_of(change.packed) + before:
+                candidates.update(by_value.get(value, ()))
+        for receiver in candidates:
+            if (seen := as_seen_through(self.queries[receiver], change)) is not None:
+                yield receiver, seen
 
-
-def _anchors(query: Query) -> list[Term]:
-    """Terms of which every object that matches has one, as selective as can be had."""
-    for path in ("metadata.name", NODE_FIELD):
-        if (value := query.required(path)) is not None:
-            return [(path, value)]
-    for label in sorted(query.labels.requirements, key=str):
-        if label.operator == "in":
-            return [("label", label.key, value) for value in label.values]
-    return [] if query.namespace is None else [("namespace", query.namespace)]
+    def _crowd(self, place: tuple[Attribute, Collection[str]]) -> int:
+        by_value = self._filed.get(place[0], {})
+        return sum(len(by_value.get(value, ())) for value in place[1])
 
 
-def _terms(packed: Packed) -> Iterator[Term]:
-    yield "metadata.name", packed.name
-    yield "namespace", packed.namespace
-    if NODE_FIELD in packed.layout:
-        yield NODE_FIELD, packed.field(NODE_FIELD)
-    for label, value in packed.labels.items():
-        yield "label", label, value
+def as_seen_through(query: Query, change: Change) -> Change | None:
+    """As the server filters a watch: entering the query is an add, and leaving it a delete."""
+    packed, old = change.packed, change.old
+    was_in = old is not None and query.matches(old)
+    if change.type == "DELETED":
+        return change if was_in else None
+    if query.matches(packed):
+        return Change("ADDED", packed) if old is not None and not was_in else change
+    # The delete shows the last state that matched.
+    return Change("DELETED", old, left_at=packed.version) if was_in and old else None

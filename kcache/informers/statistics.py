@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InformerStatistics:
+    """A snapshot of one watch's health, with totals since it started."""
+
     resource: str
     """Such as `deployments.apps`."""
     scope: str
@@ -14,13 +16,19 @@ class InformerStatistics:
     synced: bool = False
     """Whether a whole list has come."""
     fresh: bool = False
-    """Whether it heard from the server within `max_staleness`, and has not been refused since."""
+    """Whether `staleness` is within `max_staleness`, and the server has not refused it since."""
     automatic: bool = False
     """Whether only automatic caching wants it, so that reads would do without it."""
     seconds_since_contact: float | None = None
+    staleness: float | None = None
+    """The cache is known to reflect every change that is older than this many seconds."""
     last_error: str | None = None
     """Why it is failing; None once it has heard from the server again."""
     objects: int = 0
+    bytes: int = 0
+    """Roughly the memory that its objects and recent changes take."""
+    served_watches: int = 0
+    """The program's own watches that it feeds now."""
     handler_backlog: int = 0
     """Changes that wait for handlers, or are being handled."""
     lists: int = 0

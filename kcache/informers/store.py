@@ -2,169 +2,145 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import chain
+import bisect
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import chain, islice
+from operator import attrgetter
 
+from kcache.informers.indexes import Index, Indexer, UserIndex
+from kcache.informers.snapshots import Snapshot, Snapshots
+from kcache.informers.terms import Attribute, terms_of
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.queries import Query
 
-Indexer = Callable[[Packed], tuple[str, ...]]
-
-NODE_FIELD = "spec.nodeName"
-BUILT_IN_INDEXES = ("namespace", "label", NODE_FIELD, "owner")
-
-
-class _Index(dict[str, set[str]]):
-    """Object keys by value. Never holds an empty set, so it does not grow under churn."""
-
-    __slots__ = ()
-
-    def add(self, value: str, key: str) -> None:
-        keys = self.get(value)
-        if keys is None:
-            self[value] = {key}
-        else:
-            keys.add(key)
-
-    def remove(self, value: str, key: str) -> None:
-        keys = self[value]
-        keys.remove(key)
-        if not keys:
-            del self[value]
-
-
-class _UserIndex:
-    def __init__(self, indexer: Indexer) -> None:
-        self.indexer = indexer
-        self.keys = _Index()
-        # Remembered, since a user's function need not give the same answer twice.
-        self.values: dict[str, tuple[str, ...]] = {}
-
-    def add(self, packed: Packed) -> None:
-        if values := self.indexer(packed):
-            self.values[packed.key] = values
-            for value in values:
-                self.keys.add(value, packed.key)
-
-    def remove(self, key: str) -> None:
-        for value in self.values.pop(key, ()):
-            self.keys.remove(value, key)
+# Every change updates each index. Beyond this many, the oldest is dropped until it is next used.
+MOST_INDEXES = 32
+# What an object takes beside its compressed JSON, as measured on pods.
+_OVERHEAD_BYTES = 500
 
 
 class Store:
-    def __init__(self, indexers: Mapping[str, Indexer]) -> None:
-        self.objects: dict[str, Packed] = {}
-        self._namespaces = _Index()
-        self._nodes = _Index()
-        self._owners = _Index()
-        self._labels: dict[str, _Index] = {}
-        self._user_indexes: dict[str, _UserIndex] = {}
-        self.add_indexes(indexers)
+    """The content of a cache.
 
-    def add_indexes(self, indexers: Mapping[str, Indexer]) -> None:
-        """Build those of these indexes that the store lacks."""
-        for name in indexers.keys() - self._user_indexes.keys():
-            index = self._user_indexes[name] = _UserIndex(indexers[name])
-            for packed in self.objects.values():
-                index.add(packed)
+    The order of the keys, and the index of a label or field, are built when a query first needs
+    them. Most programs use one or two of these, and all of them would double the memory.
+    """
+
+    def __init__(self) -> None:
+        self.objects: dict[str, Packed] = {}
+        self.inexact: set[str] = set()
+        """The keys of objects that had to be repaired; an empty one if any had to be left out."""
+        self._data_bytes = 0
+        self._order: list[str] | None = None
+        self._indexes: dict[Attribute, Index] = {}
+        self._user_indexes: dict[Hashable, Index] = {}
+        self._snapshots = Snapshots()
+
+    @property
+    def size(self) -> int:
+        """Roughly the memory that it takes, in bytes."""
+        return self._data_bytes + _OVERHEAD_BYTES * len(self.objects)
 
     def put(self, new: Packed) -> Packed | None:
         """Store an object, and return the one that it replaces."""
         old = self.objects.get(new.key)
         if old is not None:
             new.key = old.key  # One string for the store and all its indexes.
+        elif self._order is not None:
+            bisect.insort(self._order, new.key)
         self.objects[new.key] = new
-        if old is None:
-            self._index(new)
-        elif (old.labels, old.owners) != (new.labels, new.owners) or (
-            old.values != new.values and _node(old) != _node(new)
-        ):
-            self._unindex(old)
-            self._index(new)
-        for index in self._user_indexes.values():
-            index.remove(new.key)
-            index.add(new)
+        self._data_bytes += len(new.data)
+        self._replaced(new.key, old, new)
         return old
 
     def pop(self, key: str) -> Packed | None:
         old = self.objects.pop(key, None)
         if old is not None:
-            self._unindex(old)
-            for index in self._user_indexes.values():
-                index.remove(key)
+            if self._order is not None:
+                del self._order[bisect.bisect_left(self._order, key)]
+            self._replaced(key, old, None)
         return old
 
-    def select(self, query: Query) -> list[Packed]:
-        """The objects that match, in the server's order."""
-        keys: Iterable[str] = self.objects
-        fewest = len(self.objects)
-        for groups in self._narrowings(query):
+    def select(self, query: Query, limit: int | None = None) -> list[Packed]:
+        """The objects that match, or the first `limit` of them, in the server's order."""
+        objects = map(self.objects.__getitem__, self._candidates(query, limit))
+        return list(islice(filter(query.matches, objects) if query.is_filtered else objects, limit))
+
+    def count(self, namespace: str | None) -> int:
+        return len(self._span(namespace)[1])
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshots.take()
+
+    def select_at(self, snapshot: Snapshot, query: Query) -> list[Packed] | None:
+        """What `select` gave when the snapshot was taken; None if that has expired."""
+        if (then := self._snapshots.undo(snapshot)) is None:
+            return None
+        unchanged = (packed for packed in self.select(query) if packed.key not in then)
+        restored = (packed for packed in then.values() if packed and query.matches(packed))
+        return sorted(chain(unchanged, restored), key=attrgetter("key"))
+
+    def by_attribute(self, attribute: Attribute, value: str) -> list[Packed]:
+        return self._sorted(self._index(attribute).get(value, ()))
+
+    def by_user_index(self, identity: Hashable, value: str) -> list[Packed]:
+        return self._sorted(self._user_indexes[identity].get(value, ()))
+
+    def set_user_indexes(self, indexers: Mapping[Hashable, Indexer]) -> None:
+        """Build those of these indexes that the store lacks, and drop all others."""
+        built, self._user_indexes = self._user_indexes, {}
+        for identity, indexer in indexers.items():
+            index = built.get(identity)
+            if index is None or index.indexer is not indexer:
+                index = UserIndex(indexer, self.objects.values())
+            self._user_indexes[identity] = index
+
+    def _replaced(self, key: str, old: Packed | None, new: Packed | None) -> None:
+        if old is not None:
+            self._data_bytes -= len(old.data)
+            self.inexact.discard(key)
+        self._snapshots.note_change(key, old)
+        if self._indexes or self._user_indexes:
+            for index in chain(self._indexes.values(), self._user_indexes.values()):
+                index.replace(old, new)
+
+    def _candidates(self, query: Query, limit: int | None) -> Iterable[str]:
+        """In order, the fewest keys that can be found to include the query's result."""
+        name = query.required("metadata.name")
+        if name is not None and query.namespace is not None:
+            key = key_of(name, query.namespace)
+            return [key] if key in self.objects else []
+        order, span = self._span(query.namespace)
+        best: Collection[Collection[str]] | None = None
+        fewest = len(span)
+        for attribute, values in terms_of(query):
+            index = self._index(attribute)
+            groups = index.values() if values is None else [index.get(each, ()) for each in values]
             # Counting costs a step per group, which must not exceed what it could save.
-            if len(groups) < fewest and (size := sum(map(len, groups))) < fewest:
-                keys, fewest = chain.from_iterable(groups), size
-        return self._sorted(keys, query.matches)
+            if len(groups) <= fewest and (size := sum(map(len, groups))) < fewest:
+                best, fewest = groups, size
+        # Where most objects match, the first few come sooner from a scan than from a sort.
+        if best is None or (limit is not None and limit * len(span) < fewest * fewest):
+            return map(order.__getitem__, span)
+        return sorted(chain.from_iterable(best))
 
-    def by_index(self, name: str, value: str) -> list[Packed]:
-        """Raises KeyError for an unknown index. A user's index hides a built-in one."""
-        if name in self._user_indexes:
-            index = self._user_indexes[name].keys
-        elif name == "label":
-            label, _, value = value.partition("=")
-            index = self._labels.get(label, _Index())
-        else:
-            built_in = {"namespace": self._namespaces, NODE_FIELD: self._nodes}
-            index = (built_in | {"owner": self._owners})[name]
-        return self._sorted(index.get(value, ()))
+    def _span(self, namespace: str | None) -> tuple[list[str], range]:
+        """All keys in order, and the places of a namespace's among them."""
+        if self._order is None:
+            self._order = sorted(self.objects)
+        order = self._order
+        if namespace is None:
+            return order, range(len(order))
+        # "0" is the character after "/".
+        start, end = (bisect.bisect_left(order, namespace + mark) for mark in "/0")
+        return order, range(start, end)
 
-    def _sorted(
-        self, keys: Iterable[str], wanted: Callable[[Packed], bool] | None = None
-    ) -> list[Packed]:
-        return list(filter(wanted, map(self.objects.__getitem__, sorted(keys))))
+    def _index(self, attribute: Attribute) -> Index:
+        if (index := self._indexes.get(attribute)) is None:
+            if len(self._indexes) >= MOST_INDEXES:
+                del self._indexes[next(iter(self._indexes))]
+            index = self._indexes[attribute] = Index(attribute.values_of, self.objects.values())
+        return index
 
-    def _narrowings(self, query: Query) -> Iterator[Collection[Collection[str]]]:
-        """Ways to find a superset of the result, each as disjoint groups of keys."""
-        namespace = query.namespace or query.required("metadata.namespace")
-        if (name := query.required("metadata.name")) is not None:
-            spaces = self._namespaces if namespace is None else [namespace]
-            keys = {key_of(name, space) for space in spaces}
-            yield [[key for key in keys if key in self.objects]]
-        if namespace is not None:
-            yield [self._namespaces.get(namespace, ())]
-        for path in (NODE_FIELD, "spec.host"):
-            if (node := query.required(path)) is not None:
-                yield [self._nodes.get(node, ())]
-        for requirement in query.labels.requirements:
-            index = self._labels.get(requirement.key, _Index())
-            if requirement.operator == "in":
-                yield [index.get(value, ()) for value in requirement.values]
-            elif requirement.operator not in ("notin", "absent"):
-                yield index.values()
-
-    def _index(self, packed: Packed) -> None:
-        key = packed.key
-        self._namespaces.add(packed.namespace, key)
-        if (node := _node(packed)) is not None:
-            self._nodes.add(node, key)
-        for owner in packed.owners:
-            self._owners.add(owner, key)
-        for label, value in packed.labels.items():
-            index = self._labels.get(label)
-            if index is None:
-                index = self._labels[label] = _Index()
-            index.add(value, key)
-
-    def _unindex(self, packed: Packed) -> None:
-        key = packed.key
-        self._namespaces.remove(packed.namespace, key)
-        if (node := _node(packed)) is not None:
-            self._nodes.remove(node, key)
-        for owner in packed.owners:
-            self._owners.remove(owner, key)
-        for label, value in packed.labels.items():
-            self._labels[label].remove(value, key)
-            if not self._labels[label]:
-                del self._labels[label]
-
-
-def _node(packed: Packed) -> str | None:
-    return packed.field(NODE_FIELD) if NODE_FIELD in packed.layout else None
+    def _sorted(self, keys: Iterable[str]) -> list[Packed]:
+        return list(map(self.objects.__getitem__, sorted(keys)))

@@ -42,6 +42,11 @@ class Page(msgspec.Struct):
             return None
         return len(self.items or ()) + (self.metadata.remaining or 0)
 
+    @property
+    def is_of_custom_resource(self) -> bool:
+        """Of a last page. Lists of typed objects omit an empty token, and a CRD's lists keep it."""
+        return self.metadata.token == ""
+
     def is_repaired(self, item: msgspec.Raw) -> bool:
         return self.original is not None and bytes(item) not in self.original
 
@@ -54,6 +59,24 @@ class WatchEvent(msgspec.Struct, gc=False):
     is_repaired: bool = False
 
 
+class Bookmark(msgspec.Struct):
+    """The `metadata` of a BOOKMARK event's object, which has nothing else of use."""
+
+    version: str = msgspec.field(name="resourceVersion")
+    annotations: dict[str, str] | None = None
+
+    @property
+    def ends_initial_events(self) -> bool:
+        return (self.annotations or {}).get("k8s.io/initial-events-end") == "true"
+
+
+class _OnlyMetadata(msgspec.Struct):
+    """Any object, of which nothing else is decoded."""
+
+    metadata: msgspec.Raw
+
+
+_decode_metadata = msgspec.json.Decoder(_OnlyMetadata).decode
 _decode_page = msgspec.json.Decoder(Page).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
@@ -70,6 +93,15 @@ def decode_event(line: bytes) -> WatchEvent:
         return _decode_event(line)
     except UNREADABLE:
         return msgspec.structs.replace(_decode_event(_repair(line)), is_repaired=True)
+
+
+def decode_bookmark(item: msgspec.Raw) -> Bookmark:
+    return msgspec.json.decode(_decode_metadata(item).metadata, type=Bookmark)
+
+
+def only_metadata(item: bytes | msgspec.Raw) -> bytes:
+    """The JSON of an object without any member but `metadata`."""
+    return msgspec.json.encode(_decode_metadata(item))
 
 
 def _repair(text: bytes) -> bytes:

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-
 from kcache.informers.claims import Unknown
 from kcache.informers.fences import Fences, tick
+
 from kcache.informers.store import Store
 from kcache.objects.queries import Query
 from tests.informers.test_store import PACKER

@@ -280,7 +280,8 @@ async def test_user_indexes(api, namespace, put):
     await api.wait_caught_up()
     await informer.relist()
     assert [names(lister.by_index("tag", tag)) for tag in "xyz"] == [[], ["a", "b"], ["a"]]
-    assert names(informer.by_index("owner", "broken")) == ["broken"]
+    assert names(lister.by_index("owner", "broken")) == ["broken"]
+    assert informer.by_index("owner", "broken") == []  # Its own is still the built-in one.
     assert lister.statistics()[0].callback_errors > 0
     with pytest.raises(kcache.UsageError, match="another index named 'tag'"):
         lister.add_index("tag", lambda each: None)

@@ -10,7 +10,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap
 
 import kcache
-from kcache.informers.waiting import Attempts
+from kcache.informers.failures import Attempts
 from kcache.testing import ControlPlane, FakeApiServer
 from kcache.util.tasks import Signal
 from tests.benchmarks.population import send
@@ -146,15 +146,15 @@ async def test_backoff_doubles_to_a_limit_and_resets(monkeypatch):
         delays.append(timeout)
 
     monkeypatch.setattr(Signal, "until", record)
-    monkeypatch.setattr("kcache.informers.waiting.time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr("random.uniform", lambda low, high: 1)
+    monkeypatch.setattr("kcache.util.clock.now", lambda: now[0])
+    monkeypatch.setattr("random.uniform", lambda low, high: high)
     attempts = Attempts(Signal())
     for pause in [1] * 8 + [121]:
         now[0] += pause
-        attempts.failed(kcache.Error(), refused=False)
+        attempts.failed(kcache.SyncError())
         await attempts.back_off()
     await attempts.back_off(at_least=40)
-    assert delays == [0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30, 0.8, 40]
+    assert delays == [0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30, 0.8, 50]
 
 
 async def test_characters_split_between_chunks(follow, proxy, other, namespace):
@@ -201,13 +201,13 @@ async def test_clean_ends_keep_a_quiet_cache_fresh_without_a_list(follow, proxy)
 async def test_a_streaming_list_falls_back_to_pages(
     connect, proxy, other, namespace, trouble, monkeypatch
 ):
-    monkeypatch.setattr("kcache.informers.reflector.PAGE_SIZE", 2)
+    monkeypatch.setattr("kcache.informers.lists.PAGE_SIZE", 2)
     for name in "abcde":
         await other.create_namespaced_config_map(namespace, config_map(name))
     phantom = {"metadata": {"name": "phantom", "namespace": namespace, "resourceVersion": "1"}}
     if trouble == "stalled":
-        monkeypatch.setattr("kcache.informers.reflector._HEADERS_TIMEOUT", 0.1)
-        monkeypatch.setattr("kcache.informers.reflector.STALL", 0.1)
+        monkeypatch.setattr("kcache.informers.watch.QUEUE_TIMEOUT", 0.1)
+        monkeypatch.setattr("kcache.informers.lists.STALL", 0.1)
         proxy.hang(is_streaming_list)
     elif trouble == "refused":
         proxy.answer(is_streaming_list, 422, status(422, "Invalid"))
@@ -224,7 +224,7 @@ async def test_a_streaming_list_falls_back_to_pages(
 async def test_an_expired_page_token_starts_the_list_again(
     connect, proxy, other, namespace, monkeypatch
 ):
-    monkeypatch.setattr("kcache.informers.reflector.PAGE_SIZE", 2)
+    monkeypatch.setattr("kcache.informers.lists.PAGE_SIZE", 2)
     for name in "abc":
         await other.create_namespaced_config_map(namespace, config_map(name))
     proxy.answer(is_streaming_list, 422, status(422, "Invalid"))
@@ -312,7 +312,7 @@ async def test_an_event_of_ten_megabytes(follow, proxy, namespace, monkeypatch):
     proxy.cut_watches()
     await until(lambda: it.replay.events and proxy.open_watches)
     assert it.informer.get("watched").data == large["data"]
-    monkeypatch.setattr("kcache.transport.streams.MAX_EVENT_BYTES", 1_000_000)
+    monkeypatch.setattr("kcache.transport.lines.MAX_EVENT_BYTES", 1_000_000)
     proxy.answer(is_resuming, 200, event("MODIFIED", large))
     proxy.cut_watches()
     await until(lambda: it.health().lists == 2)

@@ -5,11 +5,11 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kcache.informers.intake import changes
 
 import kcache
 from kcache.informers import backlog
 from kcache.informers.backlog import Backlog, Change
-from kcache.informers.intake import changes
 from kcache.informers.router import Router
 from kcache.informers.store import Store
 from kcache.objects.compression import Compressor

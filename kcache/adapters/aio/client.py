@@ -14,9 +14,9 @@ from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
 from kcache.errors import UsageError
-from kcache.informers.holding import ScopeOptions
+from kcache.informers.scopes import ScopeOptions
 from kcache.informers.informer import Informer
-from kcache.informers.intake import Transform
+from kcache.informers.scopes import Transform
 from kcache.informers.lister import Lister
 from kcache.transport.messages import Request, Response
 from kcache.util.asyncio_runtime import AsyncioRuntime

@@ -9,14 +9,14 @@ from kubernetes import client
 
 from kcache.adapters.kubernetes.blocking import Discovery, Informer, Lister
 from kcache.adapters.kubernetes.client_backend import ClientBackend
-from kcache.adapters.kubernetes.credentials import is_own_token
+from kcache.adapters.kubernetes.credentials import are_own, take_authorization
 from kcache.adapters.kubernetes.engines import EnginePerProcess
 from kcache.adapters.kubernetes.interceptor import Interceptor
 from kcache.adapters.kubernetes.methods import CODEC, Method, changes
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
-from kcache.informers.holding import ScopeOptions
+from kcache.informers.scopes import ScopeOptions
 from kcache.transport.messages import Request, Response
 from kcache.util.thread_runtime import ThreadRuntime
 
@@ -119,11 +119,11 @@ class _ToEngine(Interceptor):
         self._engine = engine
 
     def handle(self, request: Request) -> Response:
-        # The stock code spells it so. If it is the client's own, each attempt gets the current one.
-        token = request.headers.get("authorization")
-        request.own_credentials = is_own_token(self._api.configuration, token)
-        if request.own_credentials:
-            request.headers.pop("authorization", None)
+        # The client's own token is left out, so that each attempt gets the current one.
+        credentials = take_authorization(request.headers)
+        if not are_own(self._api, credentials):
+            request.own_credentials = False
+            request.headers |= credentials
         return self._runtime.run(self._engine.handle(request))
 
 

@@ -223,8 +223,8 @@ async def test_steady_writing_leaves_reads_on_the_cache(api, v1, namespace):
 
 
 @pytest.mark.usefixtures("quick")
-async def test_a_stuck_fence_is_cleared_by_a_relist(api, v1, proxy, namespace, monkeypatch):
-    monkeypatch.setattr("kcache.informers.gate.STUCK_AFTER", 0.05)
+async def test_a_stuck_watch_is_replaced_by_a_relist(api, v1, proxy, namespace, monkeypatch):
+    monkeypatch.setattr("kcache.informers.catch_up.STUCK_AFTER", 0.05)
     await until(lambda: proxy.open_watches)
     proxy.silence_watches()
     await v1.create_namespaced_config_map(namespace, config_map("b"))

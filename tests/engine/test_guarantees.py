@@ -19,8 +19,8 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import ApiException, V1ConfigMap
 
 import kcache
-from kcache.client.options import bypassing
-from kcache.informers.reflector import PAGE_SIZE
+from kcache.engine.options import bypassing
+from kcache.informers.lists import PAGE_SIZE
 from kcache.testing import FakeApiServer
 from tests.proxy import Proxy
 from tests.support import Replay, config_map, identities, is_watch, until
@@ -210,7 +210,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(name=NAMES, action=ACTIONS)
     def cached_object_changes(self, name, action):
-        """Once for each way that the news can come, with no earlier fence to cover for it."""
+        """Once for each way that the news can come, with no earlier expectation to cover for it."""
         for news in ("reply", "lost reply", "get", "list", "relist"):
             self.others_write(name=name, actions=["on"])
             self.settle()
@@ -300,20 +300,19 @@ class Cluster(RuleBasedStateMachine):
         before = self.api.statistics()
         await self.look("on")
         after = self.api.statistics()
-        if all(each.seconds_since_contact > MAX_STALENESS for each in after.informers):
-            assert after.hits == before.hits
+        assert after.hits == before.hits
         self.clock.ahead = 0
 
 
 @pytest.mark.usefixtures("quick")
 def test_the_guarantees_hold(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + Cluster.clock.ahead)
-    monkeypatch.setattr("kcache.informers.cache.time", clock)
-    monkeypatch.setattr("kcache.informers.gate.PATIENCE", 0.002)
-    monkeypatch.setattr("kcache.informers.gate.STUCK_AFTER", 0.2)
+    clock = SimpleNamespace(now=lambda: time.monotonic() + Cluster.clock.ahead)
+    monkeypatch.setattr("kcache.informers.cache.clock", clock)
+    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 0.002)
+    monkeypatch.setattr("kcache.informers.catch_up.STUCK_AFTER", 0.2)
     # A list that ends while the clock is ahead seems so slow that the next would be put off.
-    monkeypatch.setattr("kcache.informers.gate._RELIST_SPACING", 0)
-    monkeypatch.setattr("kcache.informers.reflector.STALL", 0.05)
+    monkeypatch.setattr("kcache.informers.catch_up.LIST_SPACING", 0)
+    monkeypatch.setattr("kcache.informers.lists.STALL", 0.05)
     # No shrinking: it takes minutes, and sockets make a run only roughly repeatable.
     brief = settings(max_examples=40, stateful_step_count=20, phases=[Phase.generate])
     run_state_machine_as_test(Cluster, settings=brief)

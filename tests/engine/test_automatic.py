@@ -67,7 +67,7 @@ async def test_many_hot_objects_end_up_on_one_watch(connect, proxy, namespace, f
 
 
 async def test_a_huge_collection_is_not_pulled(connect, namespace, filled, monkeypatch):
-    monkeypatch.setattr("kcache.client.automatic._MOST_WATCHES_PER_RESOURCE", 6)
+    monkeypatch.setattr("kcache.engine.automatic.planner.MOST_NARROW_CACHES", 6)
     v1 = client.CoreV1Api(api := connect(cache=kcache.Auto(max_objects=11)))
     for n in range(6):
         await read_until_hit(api, lambda: v1.read_namespaced_config_map(f"m{n}", namespace))  # noqa: B023
@@ -80,14 +80,13 @@ async def test_a_huge_collection_is_not_pulled(connect, namespace, filled, monke
     assert [each.objects for each in api.statistics().informers] == [1] * 6
 
 
-async def test_secrets_leases_and_events_are_never_cached(connect, proxy, namespace):
+async def test_secrets_and_leases_are_never_cached(connect, proxy, namespace):
     v1 = client.CoreV1Api(api := connect(cache=kcache.Auto(after_reads=1)))
     await api.lister("secrets", namespace=namespace)
     for _ in range(5):
         await v1.list_namespaced_secret(namespace)
-        await v1.list_namespaced_event(namespace)
         await client.CoordinationV1Api(api).list_namespaced_lease(namespace)
-    assert api.statistics().live_reads == {"excluded": 15}
+    assert api.statistics().live_reads == {"excluded": 10}
     assert len(api.statistics().informers) == 1
 
 

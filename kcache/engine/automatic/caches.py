@@ -1,0 +1,171 @@
+"""The automatic caches of one client, and the bounds that they share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Iterator
+
+from kcache.discovery.discovery import Discovery
+from kcache.engine.automatic.planner import AutomaticCache, Planner, is_lasting
+from kcache.engine.options import Auto
+from kcache.engine.reads import Read, Reason
+from kcache.errors import ResponseTooLargeError
+from kcache.informers.pool import InformerPool
+from kcache.informers.shared import SharedInformer
+from kcache.objects.paths import Target
+from kcache.objects.wire import UNREADABLE, decode_page
+from kcache.transport.messages import Response
+from kcache.transport.transport import Transport
+from kcache.util import clock
+from kcache.util.runtime import Runtime, Task
+
+# Secrets should not sit in memory unasked, and a Lease is read to learn who holds it now.
+_NEVER = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
+# How often the caches are checked against their bounds.
+_REVIEW_INTERVAL = 1.0
+
+
+class AutomaticCaches:
+    """Is told of every read, and starts and stops caches to suit."""
+
+    def __init__(
+        self,
+        settings: Auto,
+        pool: InformerPool,
+        transport: Transport,
+        discovery: Discovery,
+        runtime: Runtime,
+        *,
+        trust_misses: bool,
+    ) -> None:
+        self._settings = settings
+        self._pool = pool
+        self._transport = transport
+        self._discovery = discovery
+        self._runtime = runtime
+        self._saved_statuses = (200, 404) if trust_misses else (200,)
+        self._planners: dict[tuple[str, ...], Planner] = {}
+        self._reviewing: Task[None] | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not any(planner.caches for planner in list(self._planners.values()))
+
+    @staticmethod
+    def allows(target: Target) -> bool:
+        return (target.group, target.plural) not in _NEVER
+
+    def why_not_cached(self, read: Read) -> Reason:
+        if not self.allows(read.target):
+            return "excluded"
+        return self._planner(read.target).why_not_cached(read.query)
+
+    def note_use(self, informer: SharedInformer) -> None:
+        # One that never syncs is not kept going by the reads that it fails to answer.
+        if informer.cache.synced:
+            for holder in informer.holders:
+                if isinstance(holder, AutomaticCache):
+                    holder.used = clock.now()
+
+    def note_read(self, read: Read) -> None:
+        """Count a read that no cache covers, before it is sent."""
+        if self.allows(read.target):
+            planner = self._planner(read.target)
+            is_concurrent = planner.reads_in_flight > 0
+            planner.demand.note_read(
+                read.query, is_watch=read.is_watch, is_concurrent=is_concurrent
+            )
+            self._consider(planner, read)
+
+    async def wait_for_list(self, read: Read, timeout: float) -> None:
+        if self.allows(read.target):
+            await self._planner(read.target).wait_for_list(read.query, timeout)
+
+    async def note_reply(self, read: Read, sending: Awaitable[Response]) -> Response:
+        """Wait for the reply to a read that `note_read` has counted, and learn from it."""
+        planner = self._planner(read.target)
+        planner.reads_in_flight += 1
+        try:
+            response = await sending
+        finally:
+            planner.reads_in_flight -= 1
+        if response.status not in self._saved_statuses:
+            planner.demand.note_failure(read.query)
+        elif not self._runtime.closed:
+            planner.demand.note_success(read.query, _size_of(read, response))
+            self._consider(planner, read)
+        return response
+
+    async def close(self) -> None:
+        for planner, cache in list(self._all()):
+            await planner.stop(cache)
+
+    def _planner(self, target: Target) -> Planner:
+        if (planner := self._planners.get(target[:3])) is None:
+            planner = self._planners[target[:3]] = Planner(
+                target,
+                self._settings,
+                self._pool,
+                self._transport,
+                self._discovery,
+                self._runtime,
+                self._has_room,
+            )
+        return planner
+
+    def _consider(self, planner: Planner, read: Read) -> None:
+        planner.consider(read.query)
+        if planner.caches and (self._reviewing is None or self._reviewing.done()):
+            self._reviewing = self._runtime.spawn(self._review(), "review automatic caches")
+
+    def _all(self) -> Iterator[tuple[Planner, AutomaticCache]]:
+        for planner in self._planners.values():
+            for cache in planner.caches.values():
+                yield planner, cache
+
+    def _has_room(self) -> bool:
+        sizes = [_size(cache) for _, cache in self._all()]
+        return len(sizes) < self._settings.max_watches and sum(sizes) < self._settings.max_bytes
+
+    async def _review(self) -> None:
+        while not self.idle:
+            await self._runtime.sleep(min(_REVIEW_INTERVAL, self._settings.idle_timeout / 2))
+            for planner, cache in list(self._all()):
+                error = cache.informer.attempts.error if cache.informer else None
+                if is_lasting(error):
+                    await planner.stop(cache, error)
+                elif not self._is_needed(planner, cache):
+                    await planner.stop(cache)
+            while sum(_size(cache) for _, cache in self._all()) > self._settings.max_bytes:
+                planner, cache = max(self._all(), key=lambda each: _size(each[1]))
+                await planner.stop(cache, ResponseTooLargeError("the cache has grown too large"))
+
+    def _is_needed(self, planner: Planner, cache: AutomaticCache) -> bool:
+        if cache.informer is not None and cache.informer.cache.change_log.followers:
+            cache.used = clock.now()
+            return True
+        scope = cache.candidate.scope
+        is_replaced = any(
+            other is not cache and other.informer and other.informer.fresh and wider.covers(scope)
+            for wider, other in planner.caches.items()
+        )
+        return not is_replaced and clock.now() - cache.used < self._settings.idle_timeout
+
+
+def _size(cache: AutomaticCache) -> int:
+    """What an informer that the program holds too takes is not automatic caching's doing."""
+    informer = cache.informer
+    return informer.cache.size if informer is not None and informer.is_automatic else 0
+
+
+def _size_of(read: Read, response: Response) -> tuple[int, int] | None:
+    """How many objects a read is about, and how many bytes its reply had."""
+    body = response.body
+    if read.is_watch or body is None:
+        return None
+    if read.key is None:
+        with contextlib.suppress(*UNREADABLE):
+            page = decode_page(body)
+            # Only the bytes that were read: `limit=1` on a huge list is no reason to fetch it all.
+            return page.total or len(page.items or ()), len(body)
+    return 1, len(body)

@@ -1,0 +1,179 @@
+"""Chooses, checks and starts the automatic caches of one resource."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from kcache.discovery.discovery import Discovery
+from kcache.engine.automatic.checks import check_stored_in_etcd, count_objects
+from kcache.engine.automatic.demand import Candidate, Demand
+from kcache.engine.options import Auto
+from kcache.engine.reads import Reason
+from kcache.errors import ApiError, Error, ResponseTooLargeError
+from kcache.informers.failures import UnwatchableError, explain, is_refusal
+from kcache.informers.listwatch import ListWatch
+from kcache.informers.pool import InformerPool
+from kcache.informers.shared import Interest, SharedInformer
+from kcache.objects.paths import Target
+from kcache.objects.queries import Query
+from kcache.transport.transport import Transport
+from kcache.util import clock
+from kcache.util.log import get_logger
+from kcache.util.runtime import Runtime, Task
+
+# How long, from its start, reads wait for a wide cache's first list before they go to the server.
+BURST_WAIT = 2.0
+MOST_NARROW_CACHES = 16
+# How long the server's answers are believed, before it is asked again.
+_REFUSAL_LIFE = 600.0
+_SIZE_LIFE = 60.0
+_PAUSE_AFTER_FAILURE = 10.0
+_MOST_REMEMBERED = 20_000
+
+_log = get_logger("kcache.engine.automatic")
+
+
+@dataclass(slots=True, eq=False)
+class AutomaticCache:
+    """One scope, from the decision to cache it until it is given up."""
+
+    candidate: Candidate
+    started: float
+    used: float
+    starting: Task[None] | None = None
+    informer: SharedInformer | None = None
+
+
+class Planner:
+    """Each scope is checked and started by a task of its own, so a slow one holds up no other."""
+
+    def __init__(
+        self,
+        target: Target,
+        settings: Auto,
+        pool: InformerPool,
+        transport: Transport,
+        discovery: Discovery,
+        runtime: Runtime,
+        has_room: Callable[[], bool],
+    ) -> None:
+        self.demand = Demand(settings)
+        self.caches: dict[Query, AutomaticCache] = {}
+        self.reads_in_flight = 0
+        self._target = target
+        self._settings = settings
+        self._pool = pool
+        self._transport = transport
+        self._discovery = discovery
+        self._runtime = runtime
+        self._has_room = has_room
+        self._is_stored_in_etcd: bool | None = None
+        self._refused: TTLCache[str | None, bool] = TTLCache(_MOST_REMEMBERED, _REFUSAL_LIFE)
+        """The namespaces in which the user may not list and watch."""
+        self._declined: TTLCache[Query, Reason] = TTLCache(_MOST_REMEMBERED, _REFUSAL_LIFE)
+        self._paused: TTLCache[Query, Reason] = TTLCache(_MOST_REMEMBERED, _PAUSE_AFTER_FAILURE)
+        self._sizes: TTLCache[Query, float] = TTLCache(_MOST_REMEMBERED, _SIZE_LIFE)
+        self._has_complained = False
+
+    def why_not_cached(self, query: Query) -> Reason:
+        if self._is_refused(query):
+            return "refused"
+        return self._declined.get(query) or self._paused.get(query) or "not_cached"
+
+    def consider(self, query: Query) -> None:
+        """Start the widest cache that the demand calls for and the bounds allow, if any."""
+        if self._is_refused(query):
+            return
+        narrow = [scope for scope, each in self.caches.items() if not each.candidate.is_wide]
+        for candidate in self.demand.candidates(query, narrow):
+            scope = candidate.scope
+            if scope in self.caches:
+                return
+            if self._is_refused(scope) or scope in self._declined or scope in self._paused:
+                continue
+            if self._fits(candidate, len(narrow)) and self._has_room():
+                cache = self.caches[scope] = AutomaticCache(candidate, clock.now(), clock.now())
+                name = f"start caching {self._target.plural}"
+                cache.starting = self._runtime.spawn(self._start(cache), name)
+                return
+            if not candidate.is_wide:
+                self._paused[query] = "too_large"
+
+    async def wait_for_list(self, query: Query, timeout: float) -> None:
+        """If a wide cache for this query has just been started, wait briefly for it."""
+        left = clock.countdown(timeout)
+        for scope in (Query(), Query(query.namespace)):
+            cache = self.caches.get(scope)
+            if cache is not None and cache.starting is not None and cache.candidate.is_wide:
+                patience = min(left(), cache.started + BURST_WAIT - clock.now())
+                if patience > 0 and await self._runtime.wait(cache.starting, patience):
+                    self.consider(query)  # If that scope was declined, a narrower one may do.
+
+    async def stop(self, cache: AutomaticCache, cause: Error | None = None) -> None:
+        scope = cache.candidate.scope
+        if self.caches.get(scope) is not cache:
+            return
+        del self.caches[scope]
+        if cause is not None:
+            self._remember(cache, cause)
+        if cache.informer is not None:
+            await self._pool.release(cache, cache.informer)
+        await self._runtime.cancel(cache.starting)
+
+    def _is_refused(self, query: Query) -> bool:
+        return self._is_stored_in_etcd is False or query.namespace in self._refused
+
+    def _fits(self, candidate: Candidate, narrow_caches: int) -> bool:
+        if candidate.is_wide:
+            return self._sizes.get(candidate.scope, 0) <= candidate.max_objects
+        is_small = candidate.max_objects <= self._settings.max_objects
+        return is_small and narrow_caches < MOST_NARROW_CACHES
+
+    async def _start(self, cache: AutomaticCache) -> None:
+        candidate = cache.candidate
+        try:
+            resource = await self._discovery.find(*self._target[:3])
+            listwatch = ListWatch(self._transport, resource, candidate.scope)
+            listwatch.check_watchable()
+            if not self._is_stored_in_etcd:
+                await check_stored_in_etcd(listwatch)
+                self._is_stored_in_etcd = True
+            if candidate.is_wide and candidate.scope not in self._sizes:
+                self._sizes[candidate.scope] = await count_objects(listwatch)
+            if candidate.is_wide and not self._fits(candidate, 0):
+                await self.stop(cache)
+                return
+            interest = Interest(max_list_bytes=candidate.max_list_bytes)
+            cache.informer = self._pool.acquire(cache, interest, resource, candidate.scope)
+            await cache.informer.wait_synced(math.inf)
+        except Exception as cause:
+            await self.stop(cache, explain(cause, self._target.plural, self._transport.backend))
+
+    def _remember(self, cache: AutomaticCache, cause: Error) -> None:
+        scope = cache.candidate.scope
+        if not is_lasting(cause):
+            self._paused[scope] = "not_cached"
+            return
+        if isinstance(cause, ResponseTooLargeError):
+            self._declined[scope] = "too_large"
+            return
+        if cache.candidate.is_wide and cache.informer is None and isinstance(cause, ApiError):
+            self._declined[scope] = "refused"  # A role may still allow single names.
+            return
+        if isinstance(cause, UnwatchableError):
+            self._is_stored_in_etcd = False
+        self._refused[scope.namespace] = True
+        log = _log.debug if self._has_complained else _log.warning
+        log("not caching, so these reads stay live", error=str(cause))
+        self._has_complained = True
+
+
+def is_lasting(error: Error | None) -> bool:
+    """Whether to give up on a cache. Trouble with credentials passes, and hits live reads too."""
+    if isinstance(error, ApiError):
+        return error.status != 401 and is_refusal(error)
+    return isinstance(error, UnwatchableError | ResponseTooLargeError)

@@ -1,0 +1,98 @@
+"""Answers each get, list and watch from a cache where that is exact, and else from the server."""
+
+from __future__ import annotations
+
+import functools
+
+from kcache.engine.answers import Found, not_found
+from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.live import LiveRequests
+from kcache.engine.options import bypassing
+from kcache.engine.pages import Pages
+from kcache.engine.reader import Reader
+from kcache.engine.reads import Read, Reason, parse_read
+from kcache.engine.statistics import ReadCounters
+from kcache.engine.watches import ServedWatch
+from kcache.informers.cache import Cache
+from kcache.objects.paths import Target
+from kcache.transport.backend import Backend
+from kcache.transport.messages import Request, Response
+from kcache.util import clock
+from kcache.util.runtime import Pacer, Runtime
+
+# A loop of cached reads never waits for the network, so it is made to let other tasks run.
+_SECONDS_BETWEEN_YIELDS = 0.002
+# Libraries take a timeout of 0 for none at all.
+_LEAST_TIMEOUT = 0.001
+
+
+class ReadDispatcher:
+    """Counts every read, as a hit or by the reason why it was none."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        live: LiveRequests,
+        automatic: AutomaticCaches | None,
+        counters: ReadCounters,
+        backend: Backend,
+        runtime: Runtime,
+    ) -> None:
+        self._reader = reader
+        self._live = live
+        self._automatic = automatic
+        self._counters = counters
+        self._backend = backend
+        self._runtime = runtime
+        self._pages = Pages(runtime)
+        self._pacer = Pacer(runtime, _SECONDS_BETWEEN_YIELDS)
+        self._was_hit = False
+
+    async def answer(self, request: Request, target: Target, backend: Backend | None) -> Response:
+        if self._was_hit and self._pacer.due:
+            self._was_hit = False
+            await self._pacer.pause()
+        read, began = parse_read(request, target), clock.now()
+        # Only this engine can go on with a list that it began, even inside `kcache.live()`.
+        if read.obstacle == "paging" and Pages.is_own(read.token):
+            self._counters.hits += 1
+            return self._pages.next(read)
+        outcome = "bypassed" if bypassing.get() else read.obstacle
+        found = outcome or await self._reader.find(read, request.timeouts.until_reply)
+        if isinstance(found, str):
+            return await self._from_server(request, read, found, backend, began)
+        self._was_hit = True
+        if read.is_watch:
+            return await self._serve_watch(request, read, found, backend)
+        self._counters.hits += 1
+        if read.key is None:
+            return self._pages.first(found, read)
+        if (packed := found.get(read.key)) is None:
+            return not_found(found.converter.resource, target.name or "")
+        return Found(found.converter, packed, read.metadata_only)
+
+    async def _serve_watch(
+        self, request: Request, read: Read, cache: Cache, backend: Backend | None
+    ) -> Response:
+        self._counters.watch_hits += 1
+        resume = functools.partial(self._live.resume_watch, request, read)
+        backend = backend or self._backend
+        watch = ServedWatch(cache, read, request.timeouts, backend, self._runtime, resume)
+        response = watch.response()
+        if request.buffered:
+            response.body = await watch.read_to_end()
+        return response
+
+    async def _from_server(
+        self, request: Request, read: Read, reason: Reason, backend: Backend | None, began: float
+    ) -> Response:
+        self._counters.note_live(read, reason)
+        if reason in ("stale", "syncing"):
+            return await self._live.shared_read(request, read, backend)
+        if (total := request.timeouts.total) is not None:
+            left = max(total - (clock.now() - began), _LEAST_TIMEOUT)
+            request.timeouts = request.timeouts._replace(total=left)
+        sending = self._live.read(request, read, backend)
+        if self._automatic is not None and reason in ("not_cached", "too_large"):
+            return await self._automatic.note_reply(read, sending)
+        return await sending

@@ -1,0 +1,204 @@
+"""The engine: all of kcache that a client library's adapter talks to."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from kcache.consistency import Observations
+from kcache.discovery.discovery import Discovery
+from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.dispatcher import ReadDispatcher
+from kcache.engine.explicit import ExplicitCaches
+from kcache.engine.live import LiveRequests
+from kcache.engine.options import Options, bypassing
+from kcache.engine.reader import Reader
+from kcache.engine.selectable import SelectableFields
+from kcache.engine.statistics import ReadCounters, Statistics
+from kcache.errors import Error
+from kcache.informers.handle import InformerHandle, Wanted
+from kcache.informers.informer import Informer
+from kcache.informers.pool import InformerPool
+from kcache.informers.scopes import Transform, parse_scopes
+from kcache.objects.codec import ModelCodec
+from kcache.objects.paths import Target
+from kcache.objects.resources import DEFINING_GROUPS, Resource
+from kcache.transport.backend import Backend
+from kcache.transport.messages import Request, Response
+from kcache.transport.timeouts import Timeouts
+from kcache.transport.transport import Transport
+from kcache.util import clock
+from kcache.util.checks import check_function
+from kcache.util.runtime import Runtime
+from kcache.util.tasks import clean_up
+
+
+class Engine:
+    """Takes a `Request` and gives a `Response`, for one server and one user.
+
+    An adapter brings a `Backend`, which sends bytes, and a `ModelCodec`, which makes models.
+    Engines that are given the same `observations` read each other's writes.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        codec: ModelCodec,
+        runtime: Runtime,
+        options: Options,
+        *,
+        observations: Observations | None = None,
+    ) -> None:
+        self.runtime = runtime
+        self._options = options
+        self._transport = transport = Transport(
+            backend,
+            runtime,
+            retries=options.retries,
+            throttle=options.throttle,
+            write_budgets=options.write_budgets,
+            resolve=lambda name: self.discovery.resolve(name),
+            informer=self.informer,
+        )
+        self.discovery: Discovery = Discovery(
+            transport, runtime, cache_folder=options.discovery_cache
+        )
+        is_recording = bool(options.cache) or observations is not None
+        observations = observations or Observations()
+        self._live = LiveRequests(transport, observations if is_recording else None, runtime)
+        self._pool = pool = InformerPool(
+            transport, self.discovery, codec, observations, runtime, options.max_staleness
+        )
+        self._handles: dict[InformerHandle, None] = {}
+        self._counters = ReadCounters()
+        self._automatic = None
+        if (auto := options.auto) is not None:
+            self._automatic = AutomaticCaches(
+                auto, pool, transport, self.discovery, runtime, trust_misses=options.trust_misses
+            )
+        selectable = SelectableFields(transport, self.discovery)
+        with runtime.lock:
+            explicit = ExplicitCaches(
+                self._open(Wanted(entry.resource, entry.scopes), selectable.prepare)
+                for entry in options.explicit
+            )
+        reader = Reader(pool, observations, explicit, self._automatic, selectable, runtime, options)
+        self._reads = ReadDispatcher(
+            reader, self._live, self._automatic, self._counters, backend, runtime
+        )
+
+    async def handle(self, request: Request, backend: Backend | None = None) -> Response:
+        """Answer one call of the program's. If it is sent, then with `backend` if that is given."""
+        target = request.target
+        if request.query or (target is not None and target.plural == "watch"):
+            request.streaming = request.is_stream
+        if (default := self._options.request_timeout) and not any(request.timeouts):
+            request.timeouts = Timeouts(None if request.streaming else default)
+        if target is None:
+            answer = None if bypassing.get() else await self.discovery.answer(request)
+            return answer or await self._transport.send(request, backend)
+        if request.method == "GET" and _is_about_objects(request, target):
+            return await self._reads.answer(request, target, backend)
+        try:
+            return await self._live.write(request, target, backend)
+        finally:
+            if target.group in DEFINING_GROUPS and request.may_store:
+                self.discovery.invalidate()
+
+    def informer(
+        self,
+        resource: str | type,
+        *,
+        raw: bool = False,
+        namespace: str | Iterable[str] | None = None,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+        metadata_only: bool = False,
+        transform: Transform | None = None,
+    ) -> Informer[Any]:
+        if transform is not None:
+            check_function("transform", transform)
+        scopes = parse_scopes(namespace, label_selector, field_selector)
+        return Informer(self._open(Wanted(resource, scopes, metadata_only, transform)), raw=raw)
+
+    async def wait_synced(self, timeout: float | None = None) -> None:
+        left = self._countdown(timeout)
+        for handle in list(self._handles):
+            if not handle.closed:
+                await handle.wait_synced(left())
+
+    async def wait_caught_up(self, timeout: float | None = None) -> None:
+        left = self._countdown(timeout)
+        await self.wait_synced(left())
+        for informer in list(self._pool.informers):
+            try:
+                await informer.wait_caught_up(left())
+            except Error:
+                # Reads do without an automatic cache that is refused.
+                if not (informer.closed or (informer.is_automatic and informer.attempts.refused)):
+                    raise
+        for subscriber in [each for handle in self._handles for each in handle.dependents]:
+            await subscriber.wait_handled(left())
+
+    @property
+    def idle(self) -> bool:
+        """Whether it has no cache, and is starting none."""
+        return not self._handles and (self._automatic is None or self._automatic.idle)
+
+    def statistics(self) -> Statistics:
+        """Unlike all else, this may be called from any thread."""
+        sent, counters = self._transport.statistics(), self._counters
+        running = [informer.statistics() for informer in list(self._pool.informers)]
+        waiting = [
+            each for handle in list(self._handles) for each in handle.unresolved_statistics()
+        ]
+        return Statistics(
+            hits=counters.hits,
+            live_reads=counters.by_reason(of_watches=False),
+            watch_hits=counters.watch_hits,
+            live_watches=counters.by_reason(of_watches=True),
+            informers=(*running, *waiting),
+            requests=sent.requests,
+            retries=sent.retries,
+            throttle=sent.throttle,
+            writes=sent.writes,
+        )
+
+    def live_read_counts(self) -> Mapping[tuple[str, str], int]:
+        """The gets, lists and watches that went to the server, by resource and reason."""
+        return self._counters.by_resource_and_reason()
+
+    async def close(self) -> None:
+        """End every watch, task and connection, even if cancelled meanwhile. Safe to call again."""
+        automatic = [self._automatic.close] if self._automatic else []
+        handles = [handle.close for handle in self._handles]
+        self.runtime.closed = True  # So that nothing new starts while the rest is closed.
+        await clean_up(*handles, *automatic, self.runtime.close, self._transport.close)
+
+    def _open(
+        self, wanted: Wanted, prepare: Callable[[Resource], Awaitable[None]] | None = None
+    ) -> InformerHandle:
+        handle = InformerHandle(
+            wanted,
+            self._pool,
+            self.discovery,
+            self._transport.backend,
+            self.runtime,
+            sync_timeout=self._options.sync_timeout,
+            on_close=self._handles.pop,
+            prepare=prepare,
+        )
+        self._handles[handle] = None
+        return handle
+
+    def _countdown(self, timeout: float | None) -> Callable[[], float]:
+        return clock.countdown(self._options.sync_timeout if timeout is None else timeout)
+
+
+def _is_about_objects(request: Request, target: Target) -> bool:
+    """Whether a GET is a get, list or watch, and not a followed log, a proxy or the like."""
+    if target.plural == "watch":  # The deprecated path of watches.
+        return False
+    if target.name is None:
+        return True
+    return not (request.streaming or (target.subresource is not None and request.is_relayed))

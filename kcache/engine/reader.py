@@ -1,0 +1,159 @@
+"""Finds the cache that may answer a read, or else says why it must go to the server."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from kcache.consistency import Observations
+from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.explicit import ExplicitCaches, may_answer
+from kcache.engine.options import Options
+from kcache.engine.reads import Read, Reason
+from kcache.engine.selectable import SelectableFields
+from kcache.engine.watches import can_serve
+from kcache.errors import Error
+from kcache.informers.cache import Cache
+from kcache.informers.pool import InformerPool
+from kcache.informers.shared import SharedInformer
+from kcache.util import clock
+from kcache.util.runtime import Runtime
+
+# When several caches cannot answer, the reason that came closest to an answer counts.
+_CLOSEST_FIRST = "behind miss version unreadable selector stale syncing subresource not_cached"
+_RANK = {reason: rank for rank, reason in enumerate(_CLOSEST_FIRST.split())}
+
+
+class Choice(NamedTuple):
+    """The cache that came closest to answering, and what stands in its way, if anything."""
+
+    informer: SharedInformer | None
+    obstacle: Reason | None
+
+
+_NO_CACHE = Choice(None, "not_cached")
+
+
+class Reader:
+    """`choose` decides, and never waits. `find` also waits, where that is likely to pay."""
+
+    def __init__(
+        self,
+        pool: InformerPool,
+        observations: Observations,
+        explicit: ExplicitCaches,
+        automatic: AutomaticCaches | None,
+        selectable: SelectableFields,
+        runtime: Runtime,
+        options: Options,
+    ) -> None:
+        self._pool = pool
+        self._observations = observations
+        self._explicit = explicit
+        self._automatic = automatic
+        self._selectable = selectable
+        self._runtime = runtime
+        self._options = options
+
+    async def find(self, read: Read, timeout: float) -> Cache | Reason:
+        """The caller must take its answer from the cache before it next waits."""
+        began = self._observations.of(read.target.group, read.target.plural).sequence
+        informer, obstacle = choice = self.choose(read, began)
+        if obstacle is not None:
+            left = clock.countdown(min(timeout, self._options.sync_timeout))
+            informer, obstacle = await self._wait_out(choice, read, began, left)
+        if informer is not None and self._automatic is not None:
+            self._automatic.note_use(informer)
+        if informer is not None and obstacle is None:
+            return informer.cache
+        if obstacle == "not_cached" and self._automatic is not None:
+            return self._automatic.why_not_cached(read)
+        return obstacle or "not_cached"
+
+    def choose(self, read: Read, began: int) -> Choice:
+        closest = _NO_CACHE
+        for informer in self._candidates(read):
+            obstacle = self._obstacle(informer, read, began)
+            if obstacle is None:
+                return Choice(informer, None)
+            if _RANK[obstacle] < _RANK[closest.obstacle or ""]:
+                closest = Choice(informer, obstacle)
+        return closest
+
+    def _candidates(self, read: Read) -> Iterator[SharedInformer]:
+        """The caches that the options let answer, and whose scope may hold the answer."""
+        target = read.target
+        any_may = self._automatic is not None and self._automatic.allows(target)
+        for informer in self._pool.around(target.group, target.plural, read.query):
+            cache = informer.cache
+            resource = cache.converter.resource
+            # The server has no path for a pod outside a namespace, or for a node inside one.
+            if resource.namespaced:
+                is_addressed = target.namespace is not None or target.name is None
+            else:
+                is_addressed = target.namespace is None
+            if (
+                is_addressed
+                and resource.version == target.version
+                and cache.converter.is_whole
+                and (any_may or informer in self._explicit.informers)
+                and (not cache.scope.is_filtered or may_answer(cache.scope, read))
+            ):
+                informer.keep_running()
+                yield informer
+
+    def _obstacle(self, informer: SharedInformer, read: Read, began: int) -> Reason | None:
+        cache, query = informer.cache, read.query
+        is_missing = read.key is not None and cache.get(read.key) is None
+        if is_missing and not cache.scope.covers(query):
+            return "not_cached"
+        if read.target.subresource and "status" not in cache.converter.resource.subresources:
+            return "subresource"
+        if not cache.synced:
+            return "syncing"
+        if read.key is None and query.fields and not self._selectable.allow(informer, query):
+            return "selector"
+        obstacle = cache.why_not(query, began)
+        # A watch that resumes shows changes in order, and never claims that they are the latest.
+        is_resuming = read.is_watch and read.version > 0
+        if obstacle is not None and not (obstacle == "behind" and is_resuming):
+            return obstacle
+        if cache.store.inexact:
+            return "unreadable"
+        if not (can_serve(cache, read) if read.is_watch else read.version <= cache.position):
+            return "version"
+        return "miss" if is_missing and not self._options.trust_misses else None
+
+    async def _wait_out(
+        self, choice: Choice, read: Read, began: int, left: Callable[[], float]
+    ) -> Choice:
+        """Each kind of wait comes at most once, and the choice is made afresh after it."""
+        if choice.obstacle in ("not_cached", "syncing"):
+            # A watch needs fewer rights than a cache, so a cache's failure is not its own.
+            with contextlib.suppress(*[Error] * read.is_watch):
+                await self._wait_for_explicit_cache(read, left)
+            choice = self.choose(read, began)
+        if choice.obstacle in ("not_cached", "syncing") and self._automatic is not None:
+            if choice.obstacle == "not_cached":
+                self._automatic.note_read(read)
+            await self._automatic.wait_for_list(read, left() / 2)
+            choice = self.choose(read, began)
+        if choice.obstacle == "selector" and choice.informer is not None:
+            with contextlib.suppress(Exception):  # The read itself will show what is wrong.
+                async with self._runtime.timeout(left() / 2):
+                    await self._selectable.learn(choice.informer, read.query)
+            choice = self.choose(read, began)
+        if choice.obstacle == "behind" and choice.informer is not None:
+            await choice.informer.catch_up.wait(read.query, began, left() / 2)
+            choice = self.choose(read, began)
+        if choice.obstacle == "stale" and choice.informer is not None:
+            choice.informer.relist_if_needed()
+        return choice
+
+    async def _wait_for_explicit_cache(self, read: Read, left: Callable[[], float]) -> None:
+        await self._explicit.wait_resolved(read, left)
+        for informer in self._candidates(read):
+            if informer in self._explicit.informers and not informer.cache.synced:
+                await informer.wait_synced(left())
+                return
