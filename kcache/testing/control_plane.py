@@ -23,10 +23,11 @@ from kubernetes_asyncio.client import Configuration
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
 from kcache.testing.errors import ControlPlaneError
 from kcache.testing.programs import find_programs, program
+from kcache.util import clock
 
-# Leads the process group of all the programs. Its input closes when this process ends, however
-# it ends, and it then takes the group and its files along.
-_GUARD = 'read _; rm -rf "$0"; kill -9 0'
+# This shell leads the process group of all the programs. Its input closes when this process ends,
+# even by SIGKILL. It then deletes the cluster's files and kills the group.
+_CLEANUP_SCRIPT = 'read _; rm -rf "$0"; kill -9 0'
 # A port that was free a moment ago may have been taken by the time a program binds it.
 _PORT_ATTEMPTS = 3
 # Well under the 3 s for which the apiserver lets a read wait for its watch cache.
@@ -70,7 +71,7 @@ class ControlPlane:
         self._timeout = timeout
         self._tokens = {user: secrets.token_hex(16) for user in USERS}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._group_leader: subprocess.Popen[bytes] | None = None
 
     @property
     def url(self) -> str:
@@ -107,7 +108,7 @@ class ControlPlane:
 
     def start(self) -> None:
         """Install the programs if need be, start them, and wait until the apiserver is ready."""
-        if self._guard is not None:
+        if self._group_leader is not None:
             raise ControlPlaneError("the control plane is already running")
         self._programs = find_programs(self._version)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
@@ -120,12 +121,12 @@ class ControlPlane:
 
     def stop(self) -> None:
         """End every program and discard the cluster's data."""
-        if self._guard is None:
+        if self._group_leader is None:
             return
         for name in list(self._processes):
             self._kill(name)
-        self._guard.communicate()
-        self._guard = None
+        self._group_leader.communicate()
+        self._group_leader = None
         shutil.rmtree(self._folder, ignore_errors=True)
         vars(self).pop("configuration", None)
 
@@ -143,7 +144,7 @@ class ControlPlane:
         self._require_started()
         if "kube-apiserver" in self._processes:
             raise ControlPlaneError("the apiserver is already running")
-        # The apiserver makes this key for itself before it looks for one to sign tokens with.
+        # The apiserver generates its TLS key early enough for it to sign tokens with too.
         key = self._certificate.with_suffix(".key")
         self._spawn(
             "kube-apiserver",
@@ -160,16 +161,16 @@ class ControlPlane:
             "--service-account-issuer=https://localhost",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged",
-            # Both wait for controllers that do not run here.
+            # Pods would need service accounts, and nodes would keep a taint: no controller runs.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             *self._flags,
         )
-        deadline = time.monotonic() + self._timeout
+        deadline = clock.now() + self._timeout
         while not (self._answers("/readyz") and self._answers("/api/v1/namespaces/default")):
             for name in ("etcd", "kube-apiserver"):
                 if (code := self._processes[name].poll()) is not None:
                     raise self._failure(name, f"exited with code {code}")
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 raise self._failure("kube-apiserver", f"was not ready after {self._timeout:g} s")
             time.sleep(0.1)
 
@@ -201,8 +202,8 @@ class ControlPlane:
     def _start_all(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="kcache-control-plane-"))
         self._certificate = self._folder / "certs/apiserver.crt"
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, self._folder], stdin=subprocess.PIPE, process_group=0
+        self._group_leader = subprocess.Popen(
+            ["/bin/sh", "-c", _CLEANUP_SCRIPT, self._folder], stdin=subprocess.PIPE, process_group=0
         )
         self._port, self._etcd_port, peer_port = _free_ports(3)
         (self._folder / "tokens.csv").write_text(
@@ -241,16 +242,16 @@ class ControlPlane:
             "--kube-api-burst=1000",
             "--v=1",
         )
-        deadline = time.monotonic() + self._timeout
+        deadline = clock.now() + self._timeout
         while not any(mark in self._log(name) for mark in ("Started controller", 'Started "')):
             if (code := self._processes[name].poll()) is not None:
                 raise self._failure(name, f"exited with code {code}")
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 raise self._failure(name, f"had started nothing after {self._timeout:g} s")
             time.sleep(0.1)
 
     def _spawn(self, name: str, *flags: str) -> None:
-        assert self._guard is not None
+        assert self._group_leader is not None
         with (self._folder / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
                 [program(self._programs, name), *flags],
@@ -258,7 +259,7 @@ class ControlPlane:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=self._guard.pid,
+                process_group=self._group_leader.pid,
             )
 
     def _kill(self, name: str) -> None:
@@ -288,7 +289,7 @@ class ControlPlane:
         return ControlPlaneError(f"{name} {problem}. Its log ends:\n{tail}")
 
     def _require_started(self) -> None:
-        if self._guard is None:
+        if self._group_leader is None:
             raise ControlPlaneError("the control plane is not running: use it in a `with` block")
 
 

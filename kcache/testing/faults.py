@@ -11,10 +11,11 @@ from typing import Any, Self, Unpack
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import Action
 from kcache.testing.apiserver.messages import TEXT, Reply, Request, Stream, encode
-from kcache.testing.apiserver.refusals import Refusal
+from kcache.testing.apiserver.status import StatusError
 from kcache.testing.apiserver.store import Snapshot
-from kcache.testing.gateway import Answer, Disconnect, Rule
-from kcache.testing.machinery import Machinery
+from kcache.testing.backend import Backend
+from kcache.testing.http_server import Disconnect, FaultRule, HttpServer, InjectedReply
+from kcache.testing.loop_thread import LoopThread
 from kcache.testing.request_log import Match, Predicate, compile_match
 
 _TOO_MANY = b"Too many requests, please try again later.\n"
@@ -23,7 +24,7 @@ _TOO_MANY = b"Too many requests, please try again later.\n"
 class Fault:
     """A fault in force, until `lift()` or the end of its `with` block."""
 
-    def __init__(self, lift: Callable[[], object], rule: Rule | None = None) -> None:
+    def __init__(self, lift: Callable[[], object], rule: FaultRule | None = None) -> None:
         self._lift: Callable[[], object] | None = lift
         self._rule = rule
 
@@ -45,11 +46,15 @@ class Fault:
 
 
 class Faults:
-    """Each method has taken effect when it returns. `times=None` means until lifted."""
+    """Makes a test server misbehave.
 
-    def __init__(self, machinery: Machinery) -> None:
-        self._machinery = machinery
-        self._call = machinery.runner.call
+    Each method has taken effect when it returns. `times=None` means until lifted.
+    """
+
+    def __init__(self, backend: Backend, http: HttpServer, loop: LoopThread) -> None:
+        self._backend = backend
+        self._http = http
+        self._loop = loop
         self._active: list[Fault] = []
         self._outages = 0
 
@@ -66,7 +71,7 @@ class Faults:
         if not 200 <= status <= 599:
             raise ValueError(f"{status} is not an HTTP status from 200 to 599")
         if body is None:
-            reply = Refusal(status, "a fault was injected").reply()
+            reply = StatusError(status, "a fault was injected").reply()
         elif isinstance(body, str):
             reply = Reply(status, body.encode(), TEXT)
         else:
@@ -74,7 +79,7 @@ class Faults:
         reply.headers += (headers or {}).items()
 
         async def answer(_: Request) -> None:
-            raise Answer(reply)
+            raise InjectedReply(reply)
 
         return self._intercept(answer, False, times, match)
 
@@ -85,7 +90,9 @@ class Faults:
             raise Action.of(request).refusal()
 
         matches = self._compile(match)
-        return self._add(Rule(lambda request: request.resource and matches(request), before=refuse))
+        return self._add(
+            FaultRule(lambda request: request.resource and matches(request), before=refuse)
+        )
 
     def delay(
         self,
@@ -140,7 +147,9 @@ class Faults:
         async def seat() -> AsyncIterator[None]:
             nonlocal present
             if present >= seats + queue:
-                raise Answer(Reply(429, _TOO_MANY, TEXT, [("Retry-After", f"{retry_after:g}")]))
+                raise InjectedReply(
+                    Reply(429, _TOO_MANY, TEXT, [("Retry-After", f"{retry_after:g}")])
+                )
             present += 1
             try:
                 async with semaphore:
@@ -150,11 +159,11 @@ class Faults:
                 present -= 1
 
         matches = self._compile(match)
-        return self._add(Rule(lambda r: r.verb != "watch" and matches(r), around=seat))
+        return self._add(FaultRule(lambda r: r.verb != "watch" and matches(r), around=seat))
 
     def delay_watches(self, seconds: float, **match: Unpack[Match]) -> Fault:
         """Send each event late, on open and future watches."""
-        return self._add(Rule(self._compile(match), event_delay=seconds), watches=True)
+        return self._add(FaultRule(self._compile(match), event_delay=seconds), watches=True)
 
     def hold_watches(self, **match: Unpack[Match]) -> Fault:
         """Send nothing on open and future watches until lifted, and then all that was held."""
@@ -163,13 +172,13 @@ class Faults:
     def silence_watches(self, **match: Unpack[Match]) -> Fault:
         """Send nothing more, not even an end, on the watches that are open now. New ones work."""
         silenced = [stream.request for stream in self._each_stream(match, lambda _: None)]
-        return self._add(Rule(silenced.__contains__, event_delay=math.inf), watches=True)
+        return self._add(FaultRule(silenced.__contains__, event_delay=math.inf), watches=True)
 
     def fragment_watches(self, size: int, **match: Unpack[Match]) -> Fault:
         """Send events in chunks of `size` bytes, whatever characters that splits."""
         if size < 1:
             raise ValueError("size is at least 1")
-        return self._add(Rule(self._compile(match), chunk_size=size), watches=True)
+        return self._add(FaultRule(self._compile(match), chunk_size=size), watches=True)
 
     def cut_watches(self, *, mid_event: bool = False, **match: Unpack[Match]) -> int:
         """Drop open watches' connections, now or halfway through their next event. Counts them."""
@@ -182,43 +191,42 @@ class Faults:
 
     def end_watches(self, *, error: int | None = None, **match: Unpack[Match]) -> int:
         """End open watches cleanly, after an ERROR event of that code if given. Counts them."""
-        status = Refusal(error, "a fault was injected").status if error else None
+        status = StatusError(error, "a fault was injected").status if error else None
         return len(self._each_stream(match, lambda stream: stream.end(status)))
 
     def compact(self) -> None:
         """Forget all history: older versions and page tokens get 410. Open watches go on."""
-        self._call(self._machinery.model.store.compact)
+        self._loop.call(self._backend.fake().compact)
 
     def reject_token(self, token: str = ADMIN) -> Fault:
         """Answer 401 to a token; by default, to that of the server's `configuration`."""
-        tokens = self._machinery.tokens
+        tokens = self._backend.tokens
         if token not in tokens:
             raise ValueError("the server does not accept that token anyway")
         user = tokens.pop(token)
         return self._keep(Fault(lambda: tokens.setdefault(token, user)))
 
     def accept_token(self, token: str, *, user: str = ADMIN) -> None:
-        self._machinery.tokens[token] = user
+        self._backend.tokens[token] = user
 
     def break_group(self, api_version: str) -> Fault:
         """Make a group version, new or not, look like an aggregated API whose backend is down."""
         if api_version.count("/") != 1:
             raise ValueError(f"{api_version!r} is not of the form group/version")
-        catalog = self._machinery.model.catalog
-        self._call(lambda: catalog.set_available(api_version, False))
-        return self._keep(self._on_loop(lambda: catalog.set_available(api_version, True)))
+        fake = self._backend.fake()
+        self._loop.call(lambda: fake.set_available(api_version, False))
+        return self._keep(self._on_loop(lambda: fake.set_available(api_version, True)))
 
     def outage(self) -> Fault:
         """Drop every connection and refuse new ones until lifted, which is then a restart."""
-        machinery = self._machinery
 
         def end() -> None:
             self._outages -= 1
-            if not self._outages and machinery.runner.running:
-                machinery.reboot()
-                machinery.runner.run(machinery.gateway.listen)
+            if not self._outages and self._loop.running:
+                self._backend.restart()
+                self._loop.run(self._http.listen)
 
-        machinery.runner.run(machinery.gateway.refuse_connections)
+        self._loop.run(self._http.refuse_connections)
         self._outages += 1
         return self._keep(Fault(end))
 
@@ -227,20 +235,18 @@ class Faults:
         self.outage().lift()
 
     def snapshot(self) -> Snapshot:
-        return self._call(self._machinery.model.store.snapshot)
+        return self._loop.call(self._backend.fake().snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Restart with the objects and the version of a snapshot, as after an etcd restore."""
-        machinery, model = self._machinery, self._machinery.model
+        fake, simulation = self._backend.fake(), self._backend.simulation()
 
         def load() -> None:
-            model.store.restore(snapshot)
-            model.extensions.reload()
-            model.extensions.settle()
-            machinery.simulation.reload()
+            fake.restore(snapshot)
+            simulation.reload()
 
         with self.outage():
-            self._call(load)
+            self._loop.call(load)
 
     def clear(self) -> None:
         """Lift every fault."""
@@ -248,7 +254,7 @@ class Faults:
             self._active.pop().lift()
 
     def _compile(self, match: Match) -> Predicate:
-        return compile_match(match, self._machinery.resolve)
+        return compile_match(match, self._backend.resolve)
 
     def _intercept(
         self,
@@ -261,25 +267,24 @@ class Faults:
         if times is not None and times < 0:
             raise ValueError("times is a count, or None for no limit")
         before, after = (None, step) if applied else (step, None)
-        rule = Rule(self._compile(match), times, before=before, after=after)
+        rule = FaultRule(self._compile(match), times, before=before, after=after)
         return self._add(rule, on_lift=on_lift)
 
     def _add(
-        self, rule: Rule, *, watches: bool = False, on_lift: Callable[[], None] = lambda: None
+        self, rule: FaultRule, *, watches: bool = False, on_lift: Callable[[], None] = lambda: None
     ) -> Fault:
-        gateway = self._machinery.gateway
-        rules = gateway.watch_rules if watches else gateway.rules
+        rules = self._http.watch_rules if watches else self._http.rules
 
         def remove() -> None:
             rules.remove(rule)
             on_lift()
-            gateway.wake_streams()
+            self._http.wake_streams()
 
-        self._call(lambda: rules.append(rule))
+        self._loop.call(lambda: rules.append(rule))
         return self._keep(self._on_loop(remove, rule))
 
-    def _on_loop(self, undo: Callable[[], None], rule: Rule | None = None) -> Fault:
-        return Fault(lambda: self._machinery.runner.running and self._call(undo), rule)
+    def _on_loop(self, undo: Callable[[], None], rule: FaultRule | None = None) -> Fault:
+        return Fault(lambda: self._loop.running and self._loop.call(undo), rule)
 
     def _keep(self, fault: Fault) -> Fault:
         self._active = [each for each in self._active if each._lift is not None] + [fault]
@@ -289,9 +294,9 @@ class Faults:
         matches = self._compile(match)
 
         def visit() -> list[Stream]:
-            streams = [each for each in self._machinery.gateway.streams if matches(each.request)]
+            streams = [each for each in self._http.streams if matches(each.request)]
             for stream in streams:
                 act(stream)
             return streams
 
-        return self._call(visit)
+        return self._loop.call(visit)

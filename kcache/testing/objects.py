@@ -16,7 +16,7 @@ from kcache.objects.documents import dig
 from kcache.testing.apiserver.bodies import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from kcache.testing.apiserver.messages import JSON, Document, decode
 from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, Resource
-from kcache.testing.machinery import Machinery
+from kcache.testing.backend import Backend
 from kcache.testing.manifests import load_manifests
 from kcache.testing.request_log import poll
 
@@ -24,13 +24,15 @@ _SET_BY_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "
 
 
 class Objects:
-    """Objects go in as dicts or models, and come out as camelCase dicts that are the caller's own.
+    """Reads and writes a test server's objects.
+
+    Objects go in as dicts or models, and come out as camelCase dicts that are the caller's own.
 
     A resource is a model class or any of kubectl's spellings. A namespace defaults to `default`.
     """
 
-    def __init__(self, machinery: Machinery) -> None:
-        self._machinery = machinery
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     def seed(self, *objects: Any) -> None:
         """Store objects exactly as given, of any size, over any of the same name.
@@ -41,7 +43,7 @@ class Objects:
         for document in documents:
             if not isinstance(dig(document, "metadata", "name"), str):
                 raise ValueError(f"a {document['kind']} to seed has no metadata.name")
-        if not self._machinery.seed(documents):
+        if not self._backend.seed(documents):
             for document in documents:
                 self._load(document, "default", "Ignore")
 
@@ -69,11 +71,11 @@ class Objects:
     def create(self, body: Any, *, namespace: str | None = None) -> Document:
         document = self._document(body)
         namespace = namespace or dig(document, "metadata", "namespace")
-        return self._send("POST", _path(self._machinery.resource_of(document), namespace), document)
+        return self._send("POST", _path(self._backend.resource_of(document), namespace), document)
 
     def get(self, resource: str | type, name: str, namespace: str | None = None) -> Document | None:
         try:
-            return self._send("GET", _path(self._machinery.resolve(resource), namespace, name))
+            return self._send("GET", _path(self._backend.resolve(resource), namespace, name))
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -88,7 +90,7 @@ class Objects:
         field_selector: str = "",
     ) -> builtins.list[Document]:
         """The objects of one namespace, or by default of all."""
-        found = self._machinery.resolve(resource)
+        found = self._backend.resolve(resource)
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
         items = self._send("GET", found.path(quote(namespace or "", safe="")), query=query)["items"]
         return [{"apiVersion": found.api_version, "kind": found.kind} | item for item in items]
@@ -104,7 +106,7 @@ class Objects:
     ) -> Document:
         """Apply a merge patch or, given a list, a JSON patch."""
         names = [name, subresource] if subresource else [name]
-        path = _path(self._machinery.resolve(resource), namespace, *names)
+        path = _path(self._backend.resolve(resource), namespace, *names)
         return self._send(
             "PATCH", path, body, JSON_PATCH if isinstance(body, list) else MERGE_PATCH
         )
@@ -119,7 +121,7 @@ class Objects:
     ) -> None:
         """Delete as kubectl does, with dependents in the background. Finalizers still hold."""
         options = {"gracePeriodSeconds": grace_period, "propagationPolicy": "Background"}
-        self._send("DELETE", _path(self._machinery.resolve(resource), namespace, name), options)
+        self._send("DELETE", _path(self._backend.resolve(resource), namespace, name), options)
 
     async def wait_for(
         self,
@@ -159,7 +161,7 @@ class Objects:
         await poll(lambda: self.get(resource, name, namespace) is None or None, timeout, failure)
 
     def _load(self, document: Document, namespace: str, validation: str = "Strict") -> Document:
-        resource, metadata = self._machinery.resource_of(document), document["metadata"]
+        resource, metadata = self._backend.resource_of(document), document["metadata"]
         for key in _SET_BY_SERVER:
             metadata.pop(key, None)
         namespace = metadata.get("namespace") or namespace
@@ -172,7 +174,7 @@ class Objects:
         else:
             stored = self._send("POST", _path(resource, namespace), document, query=query)
         if resource is DEFINITIONS:
-            self._machinery.await_definition(stored)
+            self._backend.await_definition(stored)
         elif document.get("status") and "status" in resource.subresources:
             path = _path(resource, namespace, stored["metadata"]["name"], "status")
             stored = self._send("PATCH", path, {"status": document["status"]}, MERGE_PATCH, query)
@@ -183,7 +185,7 @@ class Objects:
         if not isinstance(document, dict):
             raise TypeError(f"an object is a dict or a model, not a {type(value).__name__}")
         if hasattr(value, "openapi_types") and not document.get("kind"):
-            resource = self._machinery.resolve(type(value))
+            resource = self._backend.resolve(type(value))
             document |= {"apiVersion": resource.api_version, "kind": resource.kind}
         if not (document.get("apiVersion") and document.get("kind")):
             raise ValueError("an object needs an apiVersion and a kind")
@@ -198,7 +200,7 @@ class Objects:
         query: Mapping[str, str] | None = None,
     ) -> Document:
         data = b"" if body is None else _encode(body)
-        reply = self._machinery.send(method, path, query or {}, content_type, data)
+        reply = self._backend.send(method, path, query or {}, content_type, data)
         if reply.status >= 300:
             text = reply.body.decode()
             message = decode(reply.body)["message"] if text.startswith("{") else text.strip()

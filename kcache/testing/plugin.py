@@ -42,11 +42,11 @@ def fake_apiserver(request: pytest.FixtureRequest) -> Iterator[FakeApiServer]:
             yield server
         return
 
-    from kcache.testing.relay import Relay, control_plane_for_relay
+    from kcache.testing.proxy import ProxyServer, control_plane_for_proxy
 
     if fake_only := options.keys() - {"allow_unenforced"}:
         pytest.skip(f"only the fake apiserver takes {', '.join(sorted(fake_only))}")
-    with control_plane_for_relay() as plane, Relay(plane, pytest.skip) as server:
+    with control_plane_for_proxy() as plane, ProxyServer(plane, pytest.skip) as server:
         yield server
 
 

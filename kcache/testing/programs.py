@@ -51,7 +51,7 @@ def _install(version: str, prefix: Path) -> None:
     unfinished = prefix.with_name(f"{version}.unfinished")
 
     def installed() -> bool:
-        # In this order: the marker appears before the first program does.
+        # The marker is made before any program is installed, so it must be checked second.
         return (prefix / "bin/kube-apiserver").exists() and not unfinished.exists()
 
     if installed():

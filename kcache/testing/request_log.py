@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import TypedDict, TypeVar, Unpack
@@ -12,6 +11,7 @@ from kcache import UnknownResourceError
 from kcache.testing.apiserver.discovery import SUBRESOURCES, UNMODELLED_SUBRESOURCES
 from kcache.testing.apiserver.messages import READ_VERBS, WRITE_VERBS, Request
 from kcache.testing.apiserver.resources import Resource
+from kcache.util import clock
 
 T = TypeVar("T")
 Predicate = Callable[[Request], object]
@@ -76,10 +76,10 @@ def _resource(name: str | type, resolve: Resolver) -> tuple[str, str]:
 
 
 async def poll(look: Callable[[], T | None], timeout: float, failure: Callable[[], str]) -> T:
-    """Wait for `look` to find something. Polling needs no link between the threads' loops."""
-    deadline = time.monotonic() + timeout
+    """Wait for `look` to find something. It polls, since the server runs on another thread."""
+    deadline = clock.now() + timeout
     while (found := look()) is None:
-        if time.monotonic() > deadline:
+        if clock.now() > deadline:
             raise TimeoutError(f"after {timeout:g} s, {failure()}")
         await asyncio.sleep(_POLL_INTERVAL)
     return found

@@ -15,8 +15,10 @@ from kcache.errors import UsageError
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
 from kcache.testing.apiserver.messages import Request
 from kcache.testing.apiserver.settings import RELEASES, Settings
+from kcache.testing.backend import Backend, FakeBackend
 from kcache.testing.faults import Faults
-from kcache.testing.machinery import FakeMachinery, Machinery
+from kcache.testing.http_server import HttpServer
+from kcache.testing.loop_thread import LoopThread
 from kcache.testing.objects import Objects
 from kcache.testing.request_log import RequestLog
 
@@ -71,18 +73,19 @@ class FakeApiServer:
             version_wait,
             allow_unenforced,
         )
-        self._port = port
         self._folder: Path | None = None
-        self._machinery = self._make_machinery()
-        self.requests = RequestLog(self._machinery.resolve)
-        self.faults = Faults(self._machinery)
-        self.objects = Objects(self._machinery)
+        self._loop = LoopThread()
+        self._backend = self._make_backend()
+        self.requests = RequestLog(self._backend.resolve)
+        self._http = HttpServer(self._backend, self.requests, port)
+        self.faults = Faults(self._backend, self._http, self._loop)
+        self.objects = Objects(self._backend)
 
     @property
     def url(self) -> str:
-        if not self._machinery.runner.running:
+        if not self._loop.running:
             raise UsageError("the server is not running: use it in a `with` block")
-        return f"http://127.0.0.1:{self._port}"
+        return f"http://127.0.0.1:{self._http.port}"
 
     @cached_property
     def configuration(self) -> Configuration:
@@ -107,13 +110,12 @@ class FakeApiServer:
     @property
     def resource_version(self) -> str:
         """The version of the latest change to any object."""
-        return str(self._machinery.model.store.version)
+        return str(self._backend.fake().version)
 
     @property
     def watches(self) -> list[Request]:
         """The watches that are open now."""
-        gateway = self._machinery.gateway
-        return self._machinery.runner.call(lambda: [each.request for each in gateway.streams])
+        return self._loop.call(lambda: [each.request for each in self._http.streams])
 
     @property
     def bookmark_interval(self) -> float | None:
@@ -121,12 +123,13 @@ class FakeApiServer:
 
     @bookmark_interval.setter
     def bookmark_interval(self, seconds: float | None) -> None:
-        self._machinery.model.settings.bookmark_interval = _checked_interval(seconds)
-        self._machinery.runner.call(self._machinery.model.watches.schedule_bookmarks)
+        fake = self._backend.fake()
+        self._settings.bookmark_interval = _checked_interval(seconds)
+        self._loop.call(fake.schedule_bookmarks)
 
     def send_bookmarks(self) -> None:
         """Send the bookmarks that would be sent at the end of an interval."""
-        self._machinery.runner.call(self._machinery.model.watches.send_bookmarks)
+        self._loop.call(self._backend.fake().send_bookmarks)
 
     def simulate(
         self, *, parts: Collection[str] | None = None, delays: Mapping[str, float] | None = None
@@ -137,28 +140,27 @@ class FakeApiServer:
         What takes no time has happened by the time the write that caused it returns. The delay
         "disruption" is how long a budget waits for an evicted pod's deletion to begin.
         """
-        simulation = self._machinery.simulation
-        self._machinery.runner.call(lambda: simulation.configure(parts, delays))
+        simulation = self._backend.simulation()
+        self._loop.call(lambda: simulation.configure(parts, delays))
 
     def start(self) -> None:
-        runner = self._machinery.runner
-        if runner.running:
+        if self._loop.running:
             raise UsageError("the server is already running")
-        runner.start()
+        self._loop.start()
         try:
-            runner.run(lambda: self._machinery.open(self.requests, self._port))
+            self._loop.run(self._http.open)
+            self._loop.run(self._backend.open)
         except BaseException:
-            runner.stop()
+            self._loop.stop()
             raise
-        self._port = self._machinery.gateway.port
 
     def stop(self) -> None:
-        runner = self._machinery.runner
-        if runner.running:
+        if self._loop.running:
             try:
-                runner.run(self._machinery.close)
+                self._loop.run(self._http.close)
+                self._loop.run(self._backend.close)
             finally:
-                runner.stop()
+                self._loop.stop()
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder = None
@@ -176,8 +178,8 @@ class FakeApiServer:
     async def __aexit__(self, *_: object) -> None:
         self.stop()
 
-    def _make_machinery(self) -> Machinery:
-        return FakeMachinery(self._settings)
+    def _make_backend(self) -> Backend:
+        return FakeBackend(self._settings, self._loop)
 
 
 def _checked_interval(seconds: float | None) -> float | None:

@@ -9,9 +9,9 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import Undecodable, amount_of
 from kcache.testing.apiserver.messages import Document, clone, timestamp
-from kcache.testing.apiserver.refusals import Refusal, forbidden, not_found
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
 from kcache.testing.apiserver.schemas import model_schema
+from kcache.testing.apiserver.status import StatusError, forbidden, not_found
 from kcache.testing.apiserver.store import Store
 from kcache.testing.apiserver.validation import compile_pattern
 
@@ -89,7 +89,7 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
     elif resource.kind == "Service":
         _allocate(store, resource, new.setdefault("spec", {}), dig(old, "spec") or {})
     elif resource.kind == "Pod" and old is not None:
-        _readmit_pod(new["spec"], old.get("spec", {}))
+        _admit_pod_update(new["spec"], old.get("spec", {}))
     elif resource.kind == "PersistentVolumeClaim" and dig(old, "status", "phase") == "Bound":
         _check_growth(store, resource, new, old or {})
     if old is not None:
@@ -141,9 +141,9 @@ def _admit_pod(store: Store, pod: Document) -> None:
     pod["status"] = {"phase": "Pending", "qosClass": _quality_of_service(pod["spec"])}
 
 
-def _readmit_pod(spec: Document, old: Document) -> None:
+def _admit_pod_update(spec: Document, old: Document) -> None:
     """Lets a pod be replaced with the manifest that it was made from."""
-    if "tolerations" in old:  # A seeded pod may have none, and gaining them would be a change.
+    if "tolerations" in old:  # Adding them to a seeded pod would count as a spec change.
         _tolerate_lost_nodes(spec)
     for key in ("priority", "preemptionPolicy"):
         if key in old:
@@ -164,7 +164,7 @@ def _tolerate_lost_nodes(spec: Document) -> None:
 def _set_priority(store: Store, pod: Document) -> None:
     spec = pod["spec"]
 
-    def refuse(problem: str) -> Refusal:
+    def refuse(problem: str) -> StatusError:
         return forbidden("", "pods", pod["metadata"].get("name"), problem)
 
     if name := spec.get("priorityClassName"):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kcache.objects.documents import dig
 from kcache.testing.access import ADMIN, USERS
 from kcache.testing.apiserver.messages import Document, Request, selected_name, timestamp
-from kcache.testing.apiserver.refusals import Refusal, forbidden, quote
 from kcache.testing.apiserver.resources import BUILT_IN
+from kcache.testing.apiserver.status import StatusError, forbidden, quote
 from kcache.testing.apiserver.store import Store
 
 ANONYMOUS = "system:anonymous"
@@ -21,6 +21,8 @@ _ROLES, _CLUSTER_ROLES, _BINDINGS, _CLUSTER_BINDINGS = (
 
 
 class Action(NamedTuple):
+    """What a user asks to do, in the terms of an RBAC rule."""
+
     user: str
     verb: str
     group: str
@@ -34,7 +36,7 @@ class Action(NamedTuple):
         namespace, name = request.namespace or own, selected_name(request)
         return cls(request.user, request.verb, request.group, request.resource, namespace, name)
 
-    def refusal(self) -> Refusal:
+    def refusal(self) -> StatusError:
         scope = f"in the namespace {quote(self.namespace)}"
         scope = scope if self.namespace else "at the cluster scope"
         problem = (
@@ -44,7 +46,9 @@ class Action(NamedTuple):
         return forbidden(self.group, self.resource.split("/")[0], self.name, problem)
 
 
-class Authority:
+class AccessControl:
+    """Authenticates bearer tokens, and authorizes requests by the stored RBAC objects."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.tokens = {user: user for user in USERS}
@@ -53,7 +57,7 @@ class Authority:
     def authenticate(self, request: Request) -> None:
         user = ANONYMOUS if request.token is None else self.tokens.get(request.token)
         if user is None:
-            raise Refusal(401, "Unauthorized")
+            raise StatusError(401, "Unauthorized")
         request.user = user
         if (other := request.headers.get("Impersonate-User", user)) != user:
             action = Action(user, "impersonate", "", "users", name=other)

@@ -12,9 +12,9 @@ from kcache.testing.apiserver.decoding import Decoder, Undecodable
 from kcache.testing.apiserver.deletion import DeleteOptions, read_delete_options
 from kcache.testing.apiserver.messages import JSON, Document, Request, decode
 from kcache.testing.apiserver.protobuf import PROTOBUF, decode_delete_options
-from kcache.testing.apiserver.refusals import Refusal, invalid_options, required, unsupported
 from kcache.testing.apiserver.resources import Resource
 from kcache.testing.apiserver.schemas import model_schema
+from kcache.testing.apiserver.status import StatusError, invalid_options, required, unsupported
 from kcache.testing.apiserver.writes import Write
 from kcache.testing.manifests import parse_yaml
 
@@ -36,7 +36,7 @@ def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/ya
         message += f": {', '.join(accepted)}"
         if media_type(request) == PROTOBUF:
             message += ". kcache's fake apiserver does not read protobuf; `kubectl create -f` works"
-        raise Refusal(415, message)
+        raise StatusError(415, message)
     try:
         try:
             return decode(request.body)
@@ -45,7 +45,7 @@ def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/ya
                 raise
         return next(parse_yaml(request.body.decode()), None)
     except (ValueError, msgspec.DecodeError, yaml.YAMLError, RecursionError) as error:
-        raise Refusal(400, f"the body cannot be parsed: {error}") from None
+        raise StatusError(400, f"the body cannot be parsed: {error}") from None
 
 
 def as_model(body: Any, model: str) -> Document:
@@ -53,7 +53,7 @@ def as_model(body: Any, model: str) -> Document:
     try:
         document: Document = Decoder(defaults=False).built_in(body, model_schema(model))
     except Undecodable as error:
-        raise Refusal(400, f"the body cannot be handled: {error}") from None
+        raise StatusError(400, f"the body cannot be handled: {error}") from None
     return document
 
 

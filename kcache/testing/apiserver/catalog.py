@@ -11,16 +11,18 @@ from kcache.testing.apiserver.resources import BUILT_IN, Resource
 
 
 class Catalog:
+    """The resources that are served now: built-in ones, and those of definitions."""
+
     def __init__(self, minor: int) -> None:
         self.revision = 0
         """Changes whenever discovery's answers do."""
         self.unavailable: Counter[str] = Counter()
-        """The group versions that do not answer, with how many reasons each has."""
+        """The group versions that answer 503, each with the number of its causes."""
         self._served = {name: [resource] for name, resource in BUILT_IN.items()}
         if minor < 28:
             del self._served["selfsubjectreviews.authentication.k8s.io"]
         # Logs and faults may still speak of a resource whose definition is gone.
-        self._retired: dict[str, list[Resource]] = {}
+        self._removed: dict[str, list[Resource]] = {}
 
     def __iter__(self) -> Iterator[Resource]:
         # Over a copy, as the test's thread reads this while the server's may be changing it.
@@ -48,7 +50,7 @@ class Catalog:
         if versions := self.versions(name):
             return versions[0]
         word, _, group = name.lower().partition(".")
-        gone = [r for versions in list(self._retired.values()) for r in versions]
+        gone = [r for versions in list(self._removed.values()) for r in versions]
         for resource in (*self, *gone):
             words = (resource.plural, resource.singular, resource.kind.lower())
             groups = ("", resource.group, f"{resource.version}.{resource.group}")
@@ -60,11 +62,11 @@ class Catalog:
         if versions:
             self._served[name] = sorted(versions, key=lambda r: version_rank(r.version))
         elif name in self._served:
-            self._retired[name] = self._served.pop(name)
+            self._removed[name] = self._served.pop(name)
         self.revision += 1
 
     def set_available(self, api_version: str, available: bool) -> None:
-        """Count one reason fewer, or one more, for a group version not to answer."""
+        """Counted, since a fault and an APIService may both make a group version unavailable."""
         self.unavailable += Counter({api_version: -1 if available else 1})
         self.revision += 1
 

@@ -10,7 +10,6 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.defaults import apply_defaults
 from kcache.testing.apiserver.messages import Document, clone
-from kcache.testing.apiserver.refusals import quote
 from kcache.testing.apiserver.schemas import (
     ANYTHING,
     LIST_KEYS,
@@ -19,6 +18,7 @@ from kcache.testing.apiserver.schemas import (
     child,
     model_schema,
 )
+from kcache.testing.apiserver.status import quote
 
 PYTHON_TYPES: dict[str, Any] = {
     "object": dict,

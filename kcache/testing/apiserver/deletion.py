@@ -9,8 +9,9 @@ import msgspec
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.messages import Document, clone, timestamp
-from kcache.testing.apiserver.refusals import (
-    Refusal,
+from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, PODS, Resource
+from kcache.testing.apiserver.status import (
+    StatusError,
     bad_value,
     conflict,
     forbidden,
@@ -19,8 +20,7 @@ from kcache.testing.apiserver.refusals import (
     success,
     unsupported,
 )
-from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, PODS, Resource
-from kcache.testing.apiserver.writes import Write, Writer, is_released
+from kcache.testing.apiserver.writes import Write, Writer, is_finalized
 
 CLEANUP_FINALIZER = "customresourcecleanup.apiextensions.k8s.io"
 _POLICY_FINALIZERS = {"Foreground": "foregroundDeletion", "Background": None, "Orphan": "orphan"}
@@ -29,11 +29,15 @@ _IMMORTAL_NAMESPACES = ("default", "kube-system", "kube-public")
 
 
 class Preconditions(msgspec.Struct, rename="camel"):
+    """What must be true of an object for a delete to go ahead."""
+
     uid: str | None = None
     resource_version: str | None = None
 
 
 class DeleteOptions(msgspec.Struct, rename="camel"):
+    """The options of a delete or an eviction."""
+
     grace_period_seconds: int | None = None
     propagation_policy: str | None = None
     orphan_dependents: bool | None = None
@@ -45,7 +49,7 @@ def read_delete_options(source: Any, *, from_query: bool = False) -> DeleteOptio
     try:
         options = msgspec.convert(source or {}, DeleteOptions, strict=not from_query)
     except msgspec.ValidationError as error:
-        raise Refusal(400, f"invalid DeleteOptions: {error}") from None
+        raise StatusError(400, f"invalid DeleteOptions: {error}") from None
     policy, field = options.propagation_policy, "propagationPolicy"
     if policy is not None and options.orphan_dependents is not None:
         detail = "orphanDependents and deletionPropagation cannot be both set"
@@ -72,14 +76,14 @@ def delete(writer: Writer, write: Write, options: DeleteOptions) -> Document:
     if not _mark(resource, new, options):
         return old
     if write.dry_run or options.dry_run:
-        result = new if resource is PODS or not is_released(resource, new) else old
-    elif not is_released(resource, new):
+        result = new if resource is PODS or not is_finalized(resource, new) else old
+    elif not is_finalized(resource, new):
         return old if new == old else store.put(resource, new)
     else:
         result = store.put(resource, new) if resource is PODS and new != old else old
         removed = store.remove(resource, metadata.get("namespace"), metadata["name"])
         result = removed if writer.settings.minor >= 29 else result
-    if "returns" in resource.traits or not is_released(resource, new):
+    if "returns" in resource.traits or not is_finalized(resource, new):
         return result
     details = identify(resource.group, resource.plural, write.name)
     return success(details=details | {"uid": metadata["uid"]})
@@ -100,7 +104,7 @@ def check_preconditions(resource: Resource, document: Document, wanted: Precondi
 
 
 def _mark(resource: Resource, document: Document, options: DeleteOptions) -> bool:
-    """Mark an object as being deleted. False if a graceful deletion just has to run its course."""
+    """Mark an object as being deleted. False if it already is, with no longer a grace period."""
     metadata = document["metadata"]
     grace = _grace_period(document, options) if resource is PODS else 0
     if "deletionTimestamp" not in metadata:

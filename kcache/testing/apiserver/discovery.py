@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from kcache.testing.apiserver.catalog import Catalog, version_rank
 from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, encode
-from kcache.testing.apiserver.refusals import (
-    Refusal,
+from kcache.testing.apiserver.resources import BUILT_IN_GROUPS, Resource
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.status import (
+    StatusError,
     no_such_method,
     no_such_path,
     not_modelled,
 )
-from kcache.testing.apiserver.resources import BUILT_IN_GROUPS, Resource
-from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.views import not_acceptable, offers
 
 _AGGREGATED_GROUP = "apidiscovery.k8s.io"
@@ -36,16 +36,18 @@ def subresource_verbs(name: str) -> tuple[str, ...]:
     return SUBRESOURCES[name][1]
 
 
-def unknown_path(group: str) -> Refusal:
+def unknown_path(group: str) -> StatusError:
     known = group in BUILT_IN_GROUPS
-    return no_such_path() if known else Refusal(404, "404 page not found", text=True)
+    return no_such_path() if known else StatusError(404, "404 page not found", text=True)
 
 
-def unavailable() -> Refusal:
-    return Refusal(503, "service unavailable", text=True)
+def unavailable() -> StatusError:
+    return StatusError(503, "service unavailable", text=True)
 
 
 class Discovery:
+    """Answers the requests that ask what the server is and serves."""
+
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self._catalog = catalog
         self._settings = settings

@@ -10,10 +10,12 @@ from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.resources import API_SERVICES, BUILT_IN, DEFINITIONS, defined_by
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.watches import Watches
-from kcache.testing.apiserver.writes import Write, Writer, is_released
+from kcache.testing.apiserver.writes import Write, Writer, is_finalized
 
 
 class Extensions:
+    """The controllers of CustomResourceDefinitions and APIServices."""
+
     def __init__(self, writer: Writer, catalog: Catalog, watches: Watches) -> None:
         self._writer = writer
         self._store = writer.store
@@ -23,9 +25,9 @@ class Extensions:
         self._broken: set[str] = set()
         self._stale_definitions: set[str] = set()
         self._stale_services: set[str] = set()
-        self._store.listeners.append(self._notice)
+        self._store.listeners.append(self._on_change)
 
-    def settle(self) -> None:
+    def run_controllers(self) -> None:
         while self._stale_definitions:
             self._sync_definition(self._stale_definitions.pop())
         while self._stale_services:
@@ -35,8 +37,9 @@ class Extensions:
         """Catch up with a store that changed without telling its listeners."""
         self._stale_definitions |= {*self._specs, *self._store.collection(DEFINITIONS).records}
         self._stale_services |= {*self._broken, *self._store.collection(API_SERVICES).records}
+        self.run_controllers()
 
-    def _notice(self, change: Change) -> None:
+    def _on_change(self, change: Change) -> None:
         if change.resource is DEFINITIONS:
             self._stale_definitions.add(change.record.name)
         elif change.resource is API_SERVICES:
@@ -67,7 +70,7 @@ class Extensions:
         new["status"] |= {"acceptedNames": spec["names"], "storedVersions": stored}
         if CLEANUP_FINALIZER in new["metadata"].get("finalizers", ()) and self._empty(name):
             new["metadata"]["finalizers"].remove(CLEANUP_FINALIZER)
-        if is_released(DEFINITIONS, new):
+        if is_finalized(DEFINITIONS, new):
             self._store.remove(DEFINITIONS, None, name)
         elif new != definition:
             self._store.put(DEFINITIONS, new)

@@ -8,9 +8,12 @@ import base64
 import msgspec
 
 from kcache.testing.apiserver.messages import Document, Request, encode
-from kcache.testing.apiserver.refusals import (
+from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.selection import Selection
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.status import (
     Cause,
-    Refusal,
+    StatusError,
     bad_value,
     invalid_options,
     not_allowed,
@@ -18,9 +21,6 @@ from kcache.testing.apiserver.refusals import (
     unsupported,
     version_too_large,
 )
-from kcache.testing.apiserver.resources import Resource
-from kcache.testing.apiserver.selection import Selection
-from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.store import Change, Record, Store
 
 _ANY_VERSION = -1
@@ -32,6 +32,8 @@ _TOKEN_EXPIRED = (
 
 
 class _Token(msgspec.Struct):
+    """A `continue` token: the version of the list, and the last key that was sent."""
+
     rv: int
     start: str
 
@@ -39,7 +41,7 @@ class _Token(msgspec.Struct):
 def integer_parameter(request: Request, name: str) -> int:
     text = request.query.get(name) or "0"
     if not (text.isascii() and text.removeprefix("-").isdigit() and len(text) < 20):
-        raise Refusal(400, f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
+        raise StatusError(400, f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
     return int(text)
 
 
@@ -51,8 +53,8 @@ def requested_version(request: Request) -> int | None:
         problem = f"strconv.ParseUint: parsing {quote(text)}: invalid syntax"
         cause = bad_value("resourceVersion", text, problem)
         if request.verb == "list":
-            raise Refusal(400, f"invalid resource version: {cause.field}: {cause.message}")
-        raise Refusal(500, f"{cause.field}: {cause.message}", reason="")
+            raise StatusError(400, f"invalid resource version: {cause.field}: {cause.message}")
+        raise StatusError(500, f"{cause.field}: {cause.message}", reason="")
     return int(text)
 
 
@@ -91,17 +93,17 @@ async def read_page(
     version, start = store.version, ""
     if text := request.query.get("continue"):
         if wanted:
-            raise Refusal(400, "specifying resource version is not allowed when using continue")
+            raise StatusError(400, "specifying resource version is not allowed when using continue")
         token = _read_token(text)
         version, start = version if token.rv == _ANY_VERSION else token.rv, token.start
-        if version < store.collection(resource).floor:
-            expired = Refusal(410, _TOKEN_EXPIRED)
+        if version < store.collection(resource).oldest:
+            expired = StatusError(410, _TOKEN_EXPIRED)
             expired.status["metadata"] = {"continue": _make_token(_ANY_VERSION, start)}
             raise expired
     elif wanted and (match == "Exact" or (limit > 0 and not match)):
         version = wanted
-        if version < store.collection(resource).floor:
-            raise Refusal(410, "The resourceVersion for the provided list is too old.")
+        if version < store.collection(resource).oldest:
+            raise StatusError(410, "The resourceVersion for the provided list is too old.")
     elif wanted is not None:
         await await_version(store, settings, resource, wanted)
         version = cache_version(store, settings, resource)
@@ -148,4 +150,6 @@ def _read_token(text: str) -> _Token:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=_Token)
     except (ValueError, msgspec.DecodeError) as error:
-        raise Refusal(400, f"invalid continue token: continue key is not valid: {error}") from None
+        raise StatusError(
+            400, f"invalid continue token: continue key is not valid: {error}"
+        ) from None

@@ -1,4 +1,4 @@
-"""Requests and replies, apart from how they travel."""
+"""Requests, replies and streams, independent of any HTTP library."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from kcache.objects.paths import Target, parse_path
+from kcache.util import clock
 
 Document = dict[str, Any]
 
@@ -60,8 +61,8 @@ class Request:
     """The reply's status; None until there is one."""
     open: bool = True
     """Whether it is still being served."""
-    time: float = field(default_factory=time.monotonic)
-    """When it arrived, by `time.monotonic()`."""
+    time: float = field(default_factory=lambda: clock.now())
+    """When it arrived, on the scale of `time.monotonic()`."""
 
     def __post_init__(self) -> None:
         self._target = parse_path(self.path)
@@ -109,6 +110,8 @@ def selected_name(request: Request) -> str | None:
 
 @dataclass
 class Reply:
+    """A complete HTTP response."""
+
     status: int
     body: bytes = b""
     content_type: str = JSON
@@ -116,7 +119,7 @@ class Reply:
 
 
 class Stream:
-    """The lines of a watch, between whoever makes them and whoever sends them."""
+    """A queue of the lines of a watch or log: the apiserver pushes, and the HTTP server sends."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -130,7 +133,7 @@ class Stream:
 
     def push(self, line: bytes) -> None:
         if not self.ended:
-            self.lines.append((time.monotonic(), line))
+            self.lines.append((clock.now(), line))
             self.changed.set()
 
     def end(self, error: Document | None = None) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.messages import Document, encode, timestamp, without
-from kcache.testing.apiserver.refusals import Refusal, quote
 from kcache.testing.apiserver.schemas import (
     ANYTHING,
     LIST_KEYS,
@@ -16,6 +15,7 @@ from kcache.testing.apiserver.schemas import (
     Schema,
     child,
 )
+from kcache.testing.apiserver.status import StatusError, quote
 
 # Steps are spelled as in FieldsV1: `f:name` for a field, `k:{...}` or `v:...` for a list's item.
 Path = tuple[str, ...]
@@ -25,6 +25,8 @@ _OWNED_METADATA = {"labels", "annotations", "finalizers", "ownerReferences", "ge
 
 
 class Manager(NamedTuple):
+    """Identifies one entry of `managedFields`."""
+
     name: str
     operation: str
     subresource: str = ""
@@ -59,9 +61,9 @@ class Ownership:
         merged: Document = _merge(live, wanted, self._schema)
         changed, _ = self._compare(live, merged)
         others = {other: paths for other, paths in self._paths.items() if other != manager}
-        claims = [(other, path) for other in others for path in sorted(others[other] & changed)]
-        if claims and not force:
-            raise self._conflict(claims)
+        conflicts = [(other, path) for other in others for path in sorted(others[other] & changed)]
+        if conflicts and not force:
+            raise self._conflict(conflicts)
         self._disown(changed)
         values = self._values(wanted)
         parents = {path[:-1] for path in values}
@@ -115,14 +117,14 @@ class Ownership:
         values = dict(_walk(ownable, self._schema, ()))
         del values["f:metadata",]
         if dig(self._schema, "properties", "spec", "title"):
-            # In a built-in kind these always exist, so nobody adds them.
+            # In a built-in kind these are structs that always exist, so no manager owns them.
             values.pop(("f:spec",), None)
             values.pop(("f:status",), None)
         return values
 
-    def _conflict(self, claims: list[tuple[Manager, Path]]) -> Refusal:
+    def _conflict(self, conflicts: list[tuple[Manager, Path]]) -> StatusError:
         causes = []
-        for manager, path in claims:
+        for manager, path in conflicts:
             who = quote(manager.name)
             if manager.subresource:
                 who += f" with subresource {quote(manager.subresource)}"
@@ -138,7 +140,7 @@ class Ownership:
             )
         listed = "\n".join(f"{cause['message']}: {cause['field']}" for cause in causes)
         count = f"{len(causes)} conflict{'s' if len(causes) > 1 else ''}"
-        return Refusal(409, f"Apply failed with {count}: {listed}", details={"causes": causes})
+        return StatusError(409, f"Apply failed with {count}: {listed}", details={"causes": causes})
 
 
 def _members(value: Any, schema: Schema) -> dict[str, tuple[Any, Schema]] | None:

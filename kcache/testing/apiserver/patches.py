@@ -6,8 +6,8 @@ from typing import Any
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.messages import Document
-from kcache.testing.apiserver.refusals import Refusal, not_modelled, quote
 from kcache.testing.apiserver.schemas import ANYTHING, MERGE_KEY, Schema, child
+from kcache.testing.apiserver.status import StatusError, not_modelled, quote
 
 _MAX_OPERATIONS = 10_000
 _ORDER = "$setElementOrder/"
@@ -22,10 +22,10 @@ def json_patch(document: Document, operations: Any) -> Any:
         advice = "Install kcache's `testing` extra."
         raise not_modelled("JSON patches without the jsonpatch package", advice) from None
     if not isinstance(operations, list) or not all(isinstance(each, dict) for each in operations):
-        raise Refusal(400, "error decoding patch: a JSON patch is a list of operations")
+        raise StatusError(400, "error decoding patch: a JSON patch is a list of operations")
     if len(operations) > _MAX_OPERATIONS:
         limit = f"The allowed maximum operations in a JSON patch is {_MAX_OPERATIONS}"
-        raise Refusal(413, f"Request entity too large: {limit}, got {len(operations)}")
+        raise StatusError(413, f"Request entity too large: {limit}, got {len(operations)}")
     try:
         for operation in operations:
             # The server's library departs from RFC 6902 in these two, and operators rely on it.
@@ -37,7 +37,7 @@ def json_patch(document: Document, operations: Any) -> Any:
             document = jsonpatch.apply_patch(document, [operation], in_place=True)
     except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, KeyError):
         message = "the server rejected our request due to an error in our request"
-        raise Refusal(422, message, details={}) from None
+        raise StatusError(422, message, details={}) from None
     return document
 
 
@@ -63,7 +63,7 @@ def merge_patch(target: Any, patch: Any) -> Any:
 def strategic_patch(target: Any, patch: Document, schema: Schema) -> Document:
     directive = patch.get("$patch")
     if directive not in (None, "replace", "delete"):
-        raise Refusal(500, f"unknown patch type: {directive} in map", reason="")
+        raise StatusError(500, f"unknown patch type: {directive} in map", reason="")
     if directive == "delete":
         return {}
     replace = directive == "replace" or schema.get("x-kubernetes-patch-strategy") == "replace"
@@ -71,7 +71,7 @@ def strategic_patch(target: Any, patch: Document, schema: Schema) -> Document:
     result = dict(original)
     for key, value in patch.items():
         if key.startswith((_ORDER, _REMOVE, "$retainKeys")) and not isinstance(value, list):
-            raise Refusal(400, f"invalid patch format of {key}")
+            raise StatusError(400, f"invalid patch format of {key}")
     if "$retainKeys" in patch:
         result = {key: value for key, value in result.items() if key in patch["$retainKeys"]}
     for key, value in patch.items():
@@ -114,7 +114,7 @@ def _merge_list(current: list[Any], patch: list[Any], schema: Schema) -> list[An
     for item in patch:
         if not isinstance(item, dict) or merge_key not in item:
             message = f"map: {quote(item)} does not contain declared merge key: {merge_key}"
-            raise Refusal(500, message, reason="")
+            raise StatusError(500, message, reason="")
         same = [n for n, each in enumerate(result) if each.get(merge_key) == item[merge_key]]
         if item.get("$patch") == "delete":
             result = [each for n, each in enumerate(result) if n not in same]

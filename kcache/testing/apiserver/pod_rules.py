@@ -9,7 +9,7 @@ from kcache.objects.documents import dig
 from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import amount_of
 from kcache.testing.apiserver.messages import Document, clone, without
-from kcache.testing.apiserver.refusals import (
+from kcache.testing.apiserver.status import (
     Cause,
     bad_value,
     duplicate,

@@ -14,8 +14,8 @@ from kcache.testing.apiserver.deletion import (
     read_delete_options,
 )
 from kcache.testing.apiserver.messages import Document, timestamp
-from kcache.testing.apiserver.refusals import Refusal, conflict, forbidden, quote, success
 from kcache.testing.apiserver.resources import BUDGETS, PODS
+from kcache.testing.apiserver.status import StatusError, conflict, forbidden, quote, success
 from kcache.testing.apiserver.tables import condition
 from kcache.testing.apiserver.writes import Write, Writer
 
@@ -53,13 +53,13 @@ def evict(writer: Writer, write: Write, body: Document) -> Document:
         budgets = writer.store.documents(BUDGETS, write.namespace)
         covering = [each for each in budgets if coverage(each)(pod["metadata"].get("labels"))]
         if len(covering) > 1:
-            raise Refusal(500, _TWO_BUDGETS, reason="")
-        if covering and not _may_go_unready(pod, covering[0], writer.settings.minor):
-            _spend(covering[0], pod["metadata"]["name"])
+            raise StatusError(500, _TWO_BUDGETS, reason="")
+        if covering and not _is_evictable_unready(pod, covering[0], writer.settings.minor):
+            _decrement_budget(covering[0], pod["metadata"]["name"])
             if not dry_run:
                 writer.store.put(BUDGETS, covering[0])
     check_preconditions(PODS, pod, options.preconditions or Preconditions())
-    options.preconditions = None  # The condition below changes the version that they may name.
+    options.preconditions = None  # Checked above; adding the condition changes the version.
     if not dry_run and writer.settings.minor >= 26 and condition(pod, "DisruptionTarget") != "True":
         reason, message = "EvictionByEvictionAPI", "Eviction API: evicting"
         set_condition(pod, "DisruptionTarget", "True", reason=reason, message=message)
@@ -72,7 +72,7 @@ def bind(writer: Writer, write: Write, body: Document) -> Document:
     _check_target(writer, write, body, "Binding")
     node = dig(body, "target", "name")
     if not node:
-        raise Refusal(500, "target.name: Required value", reason="")
+        raise StatusError(500, "target.name: Required value", reason="")
     pod = writer.existing(write)
     name = pod["metadata"]["name"]
     check_preconditions(PODS, pod, Preconditions(uid=dig(body, "metadata", "uid") or None))
@@ -92,10 +92,10 @@ def bind(writer: Writer, write: Write, body: Document) -> Document:
 def _check_target(writer: Writer, write: Write, body: Document, kind: str) -> None:
     check_namespace(writer.store, PODS, write.namespace or "", write.name)
     if dig(body, "metadata", "name") != write.name:
-        raise Refusal(400, f"name in URL does not match name in {kind} object")
+        raise StatusError(400, f"name in URL does not match name in {kind} object")
 
 
-def _may_go_unready(pod: Document, budget: Document, minor: int) -> bool:
+def _is_evictable_unready(pod: Document, budget: Document, minor: int) -> bool:
     if condition(pod, "Ready") == "True":
         return False
     if minor >= 27 and dig(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow":
@@ -104,7 +104,7 @@ def _may_go_unready(pod: Document, budget: Document, minor: int) -> bool:
     return bool(status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0)
 
 
-def _spend(budget: Document, pod_name: str) -> None:
+def _decrement_budget(budget: Document, pod_name: str) -> None:
     name, status = budget["metadata"]["name"], budget.setdefault("status", {})
     if status.get("observedGeneration", 0) < budget["metadata"].get("generation", 1):
         raise _blocked(f"{name} is still being processed by the server.", retryAfterSeconds=10)
@@ -125,7 +125,7 @@ def _spend(budget: Document, pod_name: str) -> None:
         set_condition(budget, "DisruptionAllowed", "False", reason="InsufficientPods", message="")
 
 
-def _blocked(why: str, **details: int) -> Refusal:
+def _blocked(why: str, **details: int) -> StatusError:
     cause = {"reason": "DisruptionBudget", "message": f"The disruption budget {why}"}
     message = "Cannot evict pod as it would violate the pod's disruption budget."
-    return Refusal(429, message, details={"causes": [cause], **details})
+    return StatusError(429, message, details={"causes": [cause], **details})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 
 from kcache.testing.apiserver.messages import Document
-from kcache.testing.apiserver.refusals import Refusal
+from kcache.testing.apiserver.status import StatusError
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 _VARINT, _LENGTH_DELIMITED = 0, 2
@@ -23,7 +23,7 @@ def decode_delete_options(data: bytes) -> Document:
             names, given = {1: "uid", 2: "resourceVersion"}, _fields(fields[2])
             options["preconditions"] = {names[n]: text.decode() for n, text in given.items()}
     except (LookupError, ValueError, OverflowError):
-        raise Refusal(400, "the body is not DeleteOptions in protobuf") from None
+        raise StatusError(400, "the body is not DeleteOptions in protobuf") from None
     if 3 in fields:
         options["orphanDependents"] = any(fields[3])
     if 5 in fields:

@@ -17,14 +17,14 @@ from kcache.testing.apiserver.pod_rules import (
     check_selector,
     check_workload,
 )
-from kcache.testing.apiserver.refusals import (
+from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.status import (
     bad_value,
     duplicate,
     not_allowed,
     required,
     unsupported,
 )
-from kcache.testing.apiserver.resources import Resource
 from kcache.testing.apiserver.validation import check_name, too_long
 
 _MAX_DATA = 1024 * 1024

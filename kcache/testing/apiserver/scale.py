@@ -9,8 +9,8 @@ from kcache.objects.labels import label_selector_from_spec
 from kcache.testing.apiserver.decoding import has_type
 from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.patches import merge_patch
-from kcache.testing.apiserver.refusals import Refusal, bad_value, invalid
 from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.status import StatusError, bad_value, invalid
 
 _BUILT_IN_PATHS = {
     "specReplicasPath": ".spec.replicas",
@@ -40,7 +40,7 @@ def scaled(resource: Resource, document: Document, scale: Any) -> Document:
     """A copy of a workload with the replicas, and the preconditions, of a Scale."""
     replicas = dig(scale, "spec", "replicas") or 0
     if not isinstance(scale, dict) or not has_type(replicas, "integer"):
-        raise Refusal(400, "the body cannot be handled as a Scale: spec.replicas is an integer")
+        raise StatusError(400, "the body cannot be handled as a Scale: spec.replicas is an integer")
     if replicas < 0:
         cause = bad_value("spec.replicas", replicas, "must be greater than or equal to 0")
         raise invalid("autoscaling", "Scale", document["metadata"]["name"], [cause])

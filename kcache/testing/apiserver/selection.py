@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from kcache.errors import SelectorError
 from kcache.objects.fields import Field, parse_field_selector, selectable_fields
 from kcache.objects.labels import parse_label_selector
-from kcache.testing.apiserver.refusals import Refusal, quote
 from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.status import StatusError, quote
 from kcache.testing.apiserver.store import Record
 
 _METADATA_FIELDS = ("metadata.name", "metadata.namespace")
 
 
 class Selection:
+    """The namespace and selectors of a request, which records are matched against."""
+
     def __init__(
         self, resource: Resource, namespace: str | None, query: Mapping[str, str], minor: int
     ) -> None:
@@ -25,15 +27,17 @@ class Selection:
         except SelectorError as error:
             # Only a fault between requirements lacks the prefix.
             prefix = "" if "end of string" in error.problem else "unable to parse requirement: "
-            raise Refusal(400, prefix + error.problem) from None
+            raise StatusError(400, prefix + error.problem) from None
         try:
             self._fields = parse_field_selector(query.get("fieldSelector", ""))
         except SelectorError as error:
-            raise Refusal(400, f"invalid selector: '{error.selector}'; {error.problem}") from None
+            raise StatusError(
+                400, f"invalid selector: '{error.selector}'; {error.problem}"
+            ) from None
         self._readers = _readers(resource, minor)
         for key in sorted(requirement.key for requirement in self._fields.requirements):
             if key not in self._readers:
-                raise Refusal(400, self._unknown_field(key))
+                raise StatusError(400, self._unknown_field(key))
 
     @property
     def filtered(self) -> bool:

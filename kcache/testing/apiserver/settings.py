@@ -9,6 +9,8 @@ RELEASES = {"1.25": "1.25.3", "1.29": "1.29.4", "1.34": "1.34.3"}
 
 @dataclass
 class Settings:
+    """The options of `FakeApiServer`, with their defaults resolved."""
+
     release: str
     watch_progress: bool
     streaming_lists: bool

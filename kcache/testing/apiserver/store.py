@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kcache.testing.apiserver.messages import Document, decode, encode
@@ -50,6 +51,8 @@ class Record:
 
 
 class Change(NamedTuple):
+    """One write to the store, as a watch would report it."""
+
     type: Literal["ADDED", "MODIFIED", "DELETED"]
     resource: Resource
     record: Record
@@ -58,16 +61,18 @@ class Change(NamedTuple):
 
 
 class Collection:
+    """The objects of one resource, and their recent changes."""
+
     def __init__(self, version: int) -> None:
         self.records: dict[str, Record] = {}
         self.history: deque[Change] = deque()
-        self.floor = version
+        self.oldest = version
         """The oldest version from which the history is complete."""
         self.latest = version
-        """How far a watch cache would have got, if it heard of nothing but this collection."""
+        """The version of its latest change, where its watch cache stays if etcd is silent."""
 
     def at(self, version: int) -> dict[str, Record]:
-        """The records as they were at a version no older than `floor`."""
+        """The records as they were at a version no older than `oldest`."""
         records = dict(self.records)
         for change in reversed(self.history):
             if change.record.version <= version:
@@ -79,15 +84,17 @@ class Collection:
         return records
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
-    """The server's objects and version at one moment."""
+    """The server's objects and version at one moment. Only `Store` reads its fields."""
 
-    def __init__(self, version: int, records: dict[str, dict[str, Record]]) -> None:
-        self._version = version
-        self._records = records
+    _version: int
+    _records: dict[str, dict[str, Record]]
 
 
 class Store:
+    """Holds all objects, and gives each change the next resourceVersion."""
+
     def __init__(self, history: int) -> None:
         self.version = 1
         self.listeners: list[Callable[[Change], None]] = []
@@ -118,7 +125,7 @@ class Store:
 
     def put(self, resource: Resource, document: Document) -> Document:
         """Store a document under the next version, which is written into it."""
-        record = self._stamp(resource, document)
+        record = self._next_record(resource, document)
         previous = self.collection(resource).records.get(record.key)
         self.collection(resource).records[record.key] = record
         self._commit(Change("MODIFIED" if previous else "ADDED", resource, record, previous))
@@ -127,14 +134,14 @@ class Store:
     def remove(self, resource: Resource, namespace: str | None, name: str) -> Document:
         previous = self.collection(resource).records.pop(key_of(namespace, name))
         document = previous.read(resource)
-        self._commit(Change("DELETED", resource, self._stamp(resource, document), previous))
+        self._commit(Change("DELETED", resource, self._next_record(resource, document), previous))
         return document
 
     def compact(self) -> None:
         self._compacted = self.version
         for collection in self._collections.values():
             collection.history.clear()
-            collection.floor = collection.latest = self.version
+            collection.oldest = collection.latest = self.version
 
     def snapshot(self) -> Snapshot:
         records = {name: dict(each.records) for name, each in self._collections.items()}
@@ -147,7 +154,7 @@ class Store:
             self._collections[name].records = dict(records)
         self.compact()
 
-    def _stamp(self, resource: Resource, document: Document) -> Record:
+    def _next_record(self, resource: Resource, document: Document) -> Record:
         document["metadata"]["resourceVersion"] = str(self.version + 1)
         record = Record(resource, document)
         self.version += 1
@@ -158,7 +165,7 @@ class Store:
         collection.latest = self.version
         collection.history.append(change)
         if len(collection.history) > self._history:
-            collection.floor = collection.history.popleft().record.version
+            collection.oldest = collection.history.popleft().record.version
         for listener in list(self.listeners):
             listener(change)
 

@@ -10,7 +10,9 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import has_type, join, type_of
 from kcache.testing.apiserver.messages import Document
-from kcache.testing.apiserver.refusals import (
+from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.schemas import LIST_KEYS, LIST_TYPE, Schema, child
+from kcache.testing.apiserver.status import (
     Cause,
     bad_value,
     duplicate,
@@ -19,8 +21,6 @@ from kcache.testing.apiserver.refusals import (
     required,
     unsupported,
 )
-from kcache.testing.apiserver.resources import Resource
-from kcache.testing.apiserver.schemas import LIST_KEYS, LIST_TYPE, Schema, child
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

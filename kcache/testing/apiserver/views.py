@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from kcache.testing.apiserver.messages import JSON, Document, Request, decode, encode
-from kcache.testing.apiserver.refusals import Refusal
 from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.status import StatusError
 from kcache.testing.apiserver.store import Record
 from kcache.testing.apiserver.tables import make_table
 
@@ -17,6 +17,8 @@ _META_VERSION = "meta.k8s.io/v1"
 
 
 class _MetadataOnly(msgspec.Struct):
+    """Decodes an object's metadata and skips the rest."""
+
     metadata: msgspec.Raw
 
 
@@ -30,11 +32,13 @@ def offers(request: Request) -> Iterator[dict[str, str]]:
     return iter(sorted(found, key=lambda offer: offer.get("q", "1"), reverse=True))
 
 
-def not_acceptable() -> Refusal:
-    return Refusal(406, f"only the following media types are accepted: {JSON}")
+def not_acceptable() -> StatusError:
+    return StatusError(406, f"only the following media types are accepted: {JSON}")
 
 
 class View:
+    """Encodes records in the form that a request's Accept header asks for."""
+
     def __init__(self, request: Request, resource: Resource) -> None:
         self._resource = resource
         self._row_objects = request.query.get("includeObject", "Metadata")
@@ -50,7 +54,7 @@ class View:
                 return
             if self._form in (_METADATA, f"{_METADATA}List"):
                 problem = "is a list" if many else "is not a list"
-                raise Refusal(
+                raise StatusError(
                     406, f"you requested {self._form}, but the requested object {problem}"
                 )
         raise not_acceptable()

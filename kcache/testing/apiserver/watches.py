@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 
 from kcache.testing.apiserver.lists import cache_version, integer_parameter, requested_version
 from kcache.testing.apiserver.messages import Document, Request, Stream, flag
-from kcache.testing.apiserver.refusals import (
+from kcache.testing.apiserver.selection import Selection
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.status import (
     Cause,
-    Refusal,
+    StatusError,
     invalid_options,
     not_allowed,
     unsupported,
     version_too_large,
 )
-from kcache.testing.apiserver.selection import Selection
-from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.store import Change, Record, Store
 from kcache.testing.apiserver.views import View
 
-# A real server ends the watch of a client that falls behind, too.
+# A watch with this many unsent events is ended, as a real server ends a slow client's.
 _MAX_BACKLOG = 100_000
 _LAST_BOOKMARK_MARGIN = 2
 _NO_PROGRESS = (
@@ -31,6 +31,8 @@ _NO_PROGRESS = (
 
 @dataclass(eq=False)
 class _Watch:
+    """One open watch, and how far it has got."""
+
     stream: Stream
     selection: Selection
     view: View
@@ -45,7 +47,7 @@ class _Watch:
     def send(self, kind: str, data: bytes) -> None:
         self.stream.push(b'{"type":"%b","object":%b}\n' % (kind.encode(), data))
 
-    def offer(self, change: Change) -> None:
+    def deliver(self, change: Change) -> None:
         if self.after is None or change.record.version <= self.after:
             return
         record, previous = change.record, change.previous
@@ -59,6 +61,8 @@ class _Watch:
 
 
 class Watches:
+    """Opens watches, and sends them changes and bookmarks."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -85,7 +89,7 @@ class Watches:
                 last = timeout - _LAST_BOOKMARK_MARGIN
                 watch.timers.append(loop.call_later(last, self._bookmark, watch))
         if watch.marks_initial_end and not settings.watch_progress:
-            watch.stream.end(Refusal(500, _NO_PROGRESS).status)
+            watch.stream.end(StatusError(500, _NO_PROGRESS).status)
         elif version and not watch.initial_events:
             self._resume(watch, version)
         else:
@@ -93,7 +97,7 @@ class Watches:
             watch.awaited = self._store.version if consistent else version or 0
             if not self._begin(watch):
                 loop = asyncio.get_running_loop()
-                watch.timers.append(loop.call_later(settings.version_wait, self._give_up, watch))
+                watch.timers.append(loop.call_later(settings.version_wait, self._time_out, watch))
         return watch.stream
 
     def end(self, storage: str) -> None:
@@ -110,21 +114,23 @@ class Watches:
         if self._bookmark_timer is not None:
             self._bookmark_timer.cancel()
         if (interval := self._settings.bookmark_interval) is not None:
-            self._bookmark_timer = asyncio.get_running_loop().call_later(interval, self._tick)
+            self._bookmark_timer = asyncio.get_running_loop().call_later(
+                interval, self._send_and_reschedule
+            )
 
-    def _tick(self) -> None:
+    def _send_and_reschedule(self) -> None:
         self.send_bookmarks()
         self.schedule_bookmarks()
 
     def _resume(self, watch: _Watch, version: int) -> None:
         collection = self._store.collection(watch.selection.resource)
-        if version < collection.floor:
-            message = f"too old resource version: {version} ({collection.floor})"
-            watch.stream.end(Refusal(410, message).status)
+        if version < collection.oldest:
+            message = f"too old resource version: {version} ({collection.oldest})"
+            watch.stream.end(StatusError(410, message).status)
             return
         watch.after = version
         for change in collection.history:
-            watch.offer(change)
+            watch.deliver(change)
         watch.after = max(version, collection.latest)
 
     def _begin(self, watch: _Watch) -> bool:
@@ -143,7 +149,7 @@ class Watches:
             watch.send("BOOKMARK", watch.view.bookmark(metadata))
         return True
 
-    def _give_up(self, watch: _Watch) -> None:
+    def _time_out(self, watch: _Watch) -> None:
         if watch.after is None:
             watch.stream.end(version_too_large(watch.awaited, self._reached(watch)).status)
 
@@ -152,7 +158,7 @@ class Watches:
             if watch.after is None:
                 self._begin(watch)
             elif watch.selection.resource.storage == change.resource.storage:
-                watch.offer(change)
+                watch.deliver(change)
                 if len(watch.stream.lines) > _MAX_BACKLOG:
                     watch.stream.end()
 

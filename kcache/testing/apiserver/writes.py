@@ -12,8 +12,12 @@ from kcache.testing.apiserver import admission
 from kcache.testing.apiserver.decoding import Decoder, Undecodable
 from kcache.testing.apiserver.messages import Document, clone, encode, timestamp, without
 from kcache.testing.apiserver.ownership import Manager, Ownership
-from kcache.testing.apiserver.refusals import (
-    Refusal,
+from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
+from kcache.testing.apiserver.rules import check_built_in
+from kcache.testing.apiserver.schemas import schema_of
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.status import (
+    StatusError,
     bad_value,
     conflict,
     identify,
@@ -22,10 +26,6 @@ from kcache.testing.apiserver.refusals import (
     not_modelled,
     quote,
 )
-from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
-from kcache.testing.apiserver.rules import check_built_in
-from kcache.testing.apiserver.schemas import schema_of
-from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.store import Store
 from kcache.testing.apiserver.validation import check_metadata, check_required, check_schema
 
@@ -55,6 +55,8 @@ class Write:
 
 
 class Writer:
+    """Takes a write through decoding, defaulting, admission and validation to the store."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
         self.settings = settings
@@ -92,24 +94,24 @@ class Writer:
         self._validate(write, new, None)
         if metadata.get("resourceVersion"):
             message = "resourceVersion should not be set on objects to be created"
-            raise Refusal(500, message, reason="")
+            raise StatusError(500, message, reason="")
         if old := self.store.get(resource, metadata.get("namespace"), metadata["name"]):
             prefix = "object is being deleted: " if "deletionTimestamp" in old["metadata"] else ""
             message = f"{prefix}{resource} {quote(metadata['name'])} already exists"
             details = identify(resource.group, resource.plural, metadata["name"])
-            raise Refusal(409, message, reason="AlreadyExists", details=details)
+            raise StatusError(409, message, reason="AlreadyExists", details=details)
         return new if write.dry_run else self.store.put(resource, new)
 
     def update(
         self, write: Write, body: Any, old: Document, ownership: Ownership | None = None
     ) -> Document:
         resource = write.resource
-        # A seeded object may lack defaults, and gaining them is no change by the client.
+        # A seeded object may lack defaults. Add them first, so that they do not count as changes.
         base = self._with_defaults(resource, old)
         new = self._decode(write, body, old)
         _check_preconditions(write, new["metadata"], old["metadata"])
         entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
-        new = _confine(write, new, base)
+        new = _reset_protected_fields(write, new, base)
         metadata = new["metadata"]
         _copy(["generation"], old["metadata"], metadata)
         for key in ("resourceVersion", "creationTimestamp", "deletionTimestamp"):
@@ -133,7 +135,7 @@ class Writer:
             return old
         if write.dry_run:
             return new
-        if is_released(resource, new):
+        if is_finalized(resource, new):
             self.store.remove(resource, metadata.get("namespace"), metadata["name"])
             return new
         return self.store.put(resource, new)
@@ -142,9 +144,9 @@ class Writer:
         """The object, and whether it is new."""
         resource = write.resource
         if not (dig(body, "apiVersion") and dig(body, "kind")):
-            raise Refusal(400, "invalid object type: apiVersion and kind must be set")
+            raise StatusError(400, "invalid object type: apiVersion and kind must be set")
         if dig(body, "metadata", "managedFields"):
-            raise Refusal(400, "metadata.managedFields must be nil")
+            raise StatusError(400, "metadata.managedFields must be nil")
         old = self.store.get(resource, write.namespace, write.name or "")
         if old is None and write.subresource:
             raise not_found(resource, write.name or "")
@@ -153,10 +155,10 @@ class Writer:
         try:
             wanted = _run(decoder, resource, body, old)
         except Undecodable as error:
-            raise Refusal(500, f"{failure}: {error}", reason="") from None
+            raise StatusError(500, f"{failure}: {error}", reason="") from None
         if decoder.unknown:
             message = f"{failure}: .{decoder.unknown[0]}: field not declared in schema"
-            raise Refusal(500, message, reason="")
+            raise StatusError(500, message, reason="")
         wanted.setdefault("metadata", {}).setdefault("name", write.name)
         if write.subresource == "status":
             wanted.pop("spec", None)
@@ -180,7 +182,7 @@ class Writer:
         version = body.get("apiVersion") or ("" if resource.custom else resource.api_version)
         if version != resource.api_version:
             problem = f"does not match the expected API version ({resource.api_version})"
-            raise Refusal(400, f"the API version in the data ({version}) {problem}")
+            raise StatusError(400, f"the API version in the data ({version}) {problem}")
         if (body.get("kind") or resource.kind) != resource.kind:
             if resource.custom:
                 cause = bad_value("kind", body["kind"], f"must be {resource.kind}")
@@ -197,7 +199,7 @@ class Writer:
             raise _undecodable(write, f"strict decoding error: {', '.join(unknown)}")
         if write.validation == "Warn":
             write.warnings += unknown
-        _locate(write, new.setdefault("metadata", {}))
+        _check_name_and_namespace(write, new.setdefault("metadata", {}))
         if owners := new["metadata"].get("ownerReferences"):
             owners[:] = [each for n, each in enumerate(owners) if each not in owners[:n]]
         return new
@@ -216,7 +218,7 @@ class Writer:
         else:
             try:
                 found = _built_in_causes(resource, new, old)
-                # What is wrong with a seeded object is not the fault of whoever writes to it next.
+                # A seeded object may be invalid already. Refuse only what this write breaks.
                 known = _built_in_causes(resource, old, old) if found and old else []
             except Undecodable as error:
                 raise _undecodable(write, str(error)) from None
@@ -225,7 +227,7 @@ class Writer:
             raise invalid(resource.group, resource.kind, new["metadata"].get("name", ""), causes)
         size = len(encode(new))
         if size > _ETCD_LIMIT and len(encode(old)) <= _ETCD_LIMIT:
-            raise Refusal(500, "etcdserver: request is too large", reason="")
+            raise StatusError(500, "etcdserver: request is too large", reason="")
         if (what := admission.unenforced(resource, new)) and not (
             old and admission.unenforced(resource, old)
         ):
@@ -246,8 +248,8 @@ class Writer:
                 return name
 
 
-def is_released(resource: Resource, document: Document) -> bool:
-    """Whether an object is being deleted, and nothing holds it back any longer."""
+def is_finalized(resource: Resource, document: Document) -> bool:
+    """Whether an object is being deleted, and has no finalizer or grace period left."""
     metadata = document["metadata"]
     held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
     held = held or (resource is NAMESPACES and dig(document, "spec", "finalizers"))
@@ -267,23 +269,23 @@ def _built_in_causes(resource: Resource, new: Document, old: Document | None) ->
     return list(dict.fromkeys(causes))
 
 
-def _undecodable(write: Write, problem: str) -> Refusal:
+def _undecodable(write: Write, problem: str) -> StatusError:
     if write.patching:
         return invalid("", "", "", [bad_value("patch", "", problem)])
     kind, version = write.resource.kind, quote(write.resource.version)
-    return Refusal(400, f"{kind} in version {version} cannot be handled as a {kind}: {problem}")
+    return StatusError(400, f"{kind} in version {version} cannot be handled as a {kind}: {problem}")
 
 
-def _locate(write: Write, metadata: Document) -> None:
+def _check_name_and_namespace(write: Write, metadata: Document) -> None:
     if write.name is not None and metadata.get("name") != write.name:
         name = metadata.get("name", "")
         problem = f"does not match the name on the URL ({write.name})"
-        raise Refusal(400, f"the name of the object ({name}) {problem}")
+        raise StatusError(400, f"the name of the object ({name}) {problem}")
     if not write.resource.namespaced:
         metadata.pop("namespace", None)
     elif metadata.setdefault("namespace", write.namespace) != write.namespace:
         problem = "does not match the namespace sent on the request"
-        raise Refusal(400, f"the namespace of the provided object {problem}")
+        raise StatusError(400, f"the namespace of the provided object {problem}")
 
 
 def _check_preconditions(write: Write, new: Document, old: Document) -> None:
@@ -299,8 +301,8 @@ def _check_preconditions(write: Write, new: Document, old: Document) -> None:
         raise conflict(group, plural, name, _STALE)
 
 
-def _confine(write: Write, new: Document, old: Document) -> Document:
-    """Undo what this endpoint may not change."""
+def _reset_protected_fields(write: Write, new: Document, old: Document) -> Document:
+    """A write to `status` cannot change the spec, and other writes cannot change the status."""
     if write.subresource == "status" and write.resource.custom:
         new, source, keys = clone(old), new, ["status"]
     elif write.subresource == "status":

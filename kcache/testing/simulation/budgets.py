@@ -12,13 +12,15 @@ from kcache.testing.apiserver.resources import BUDGETS, PODS, Resource
 from kcache.testing.apiserver.scale import scale_of
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.tables import condition
-from kcache.testing.simulation.world import Ref, World, controller_of, is_deleting
+from kcache.testing.simulation.cluster import Cluster, Ref, controller_of, is_deleting
 
 
-class Budgets:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._settled: defaultdict[str, set[str]] = defaultdict(set)
+class DisruptionController:
+    """Counts each budget's healthy pods, and how many may be evicted."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._expired: defaultdict[str, set[str]] = defaultdict(set)
         """By budget, the names in its `disruptedPods` that need no longer be there."""
 
     def affected(self, change: Change) -> Iterator[Ref]:
@@ -26,24 +28,24 @@ class Budgets:
             yield Ref.to(BUDGETS, change.record)
         elif change.resource is PODS:
             sides = [each.labels for each in (change.record, change.previous) if each]
-            for budget in self._world.store.records(BUDGETS, change.record.namespace):
+            for budget in self._cluster.store.records(BUDGETS, change.record.namespace):
                 document = budget.read(BUDGETS)
-                # Noted now, as a namesake may have taken the pod's place by the next count.
+                # Record it now: by the next count, a new pod may have the same name.
                 disrupted = dig(document, "status", "disruptedPods") or ()
                 if change.record.deleting and change.record.name in disrupted:
-                    self._settled[budget.uid].add(change.record.name)
+                    self._expired[budget.uid].add(change.record.name)
                 if any(map(coverage(document), sides)):
                     yield Ref.to(BUDGETS, budget)
         elif "scale" in change.resource.subresources and _changes_spec(change):
-            yield from self._world.refs(BUDGETS, change.record.namespace)
+            yield from self._cluster.refs(BUDGETS, change.record.namespace)
 
     def reconcile(self, resource: Resource, budget: Document) -> None:
-        world, before, covers = self._world, clone(budget), coverage(budget)
-        records = world.store.records(PODS, budget["metadata"]["namespace"])
+        cluster, before, covers = self._cluster, clone(budget), coverage(budget)
+        records = cluster.store.records(PODS, budget["metadata"]["namespace"])
         self._count(budget, [each.read(PODS) for each in records if covers(each.labels)])
-        if budget != before and world.has_elapsed("budget", budget["metadata"]["uid"]):
-            self._settled.pop(budget["metadata"]["uid"], None)
-            world.save(BUDGETS, budget)
+        if budget != before and cluster.has_elapsed("budget", budget["metadata"]["uid"]):
+            self._expired.pop(budget["metadata"]["uid"], None)
+            cluster.save(BUDGETS, budget)
 
     def _count(self, budget: Document, pods: list[Document]) -> None:
         spec, status = budget.get("spec", {}), budget.setdefault("status", {})
@@ -66,9 +68,9 @@ class Budgets:
         living = {pod["metadata"]["name"]: pod for pod in pods if not is_deleting(pod)}
         uid, disrupted = budget["metadata"]["uid"], {}
         for name, since in status.pop("disruptedPods", {}).items():
-            if name in living and name not in self._settled[uid]:
-                if self._world.has_elapsed("disruption", uid, name, since):
-                    self._settled[uid].add(name)
+            if name in living and name not in self._expired[uid]:
+                if self._cluster.has_elapsed("disruption", uid, name, since):
+                    self._expired[uid].add(name)
                 else:
                     disrupted[name] = since
         healthy = sum(
@@ -94,8 +96,8 @@ class Budgets:
         return sum(wanted.values())
 
     def _scalable(self, uid: str | None) -> tuple[Resource, Document] | None:
-        for ref in self._world.find("uid", uid):
-            resource, document = self._world.resource(ref), self._world.get(ref)
+        for ref in self._cluster.find("uid", uid):
+            resource, document = self._cluster.resource(ref), self._cluster.get(ref)
             if resource and document and "scale" in resource.subresources:
                 return resource, document
         return None

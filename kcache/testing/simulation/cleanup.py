@@ -9,11 +9,11 @@ from kcache.testing.apiserver.admission import PROTECTIONS
 from kcache.testing.apiserver.messages import Document
 from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
 from kcache.testing.apiserver.store import Change
-from kcache.testing.simulation.world import (
+from kcache.testing.simulation.cluster import (
     CLAIMS,
     VOLUMES,
+    Cluster,
     Ref,
-    World,
     claims_of,
     is_deleting,
     is_finished,
@@ -22,14 +22,14 @@ from kcache.testing.simulation.world import (
 _FOREGROUND = "foregroundDeletion"
 
 
-class Cleanup:
+class CleanupController:
     """Empties deleted namespaces, and releases deleted claims and volumes once they are unused."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
 
     def affected(self, change: Change) -> Iterator[Ref]:
-        record, store = change.record, self._world.store
+        record, store = change.record, self._cluster.store
         if record.deleting and change.resource in (NAMESPACES, CLAIMS, VOLUMES):
             yield Ref.to(change.resource, record)
         if change.resource is PODS and change.type != "ADDED":
@@ -48,16 +48,16 @@ class Cleanup:
                 _drop_finalizer(document.get("spec", {}), "kubernetes")
         elif not self._in_use(resource, document):
             _drop_finalizer(document["metadata"], PROTECTIONS[resource.kind])
-        self._world.save(resource, document)
+        self._cluster.save(resource, document)
 
     def _empty(self, namespace: str) -> bool:
-        world = self._world
-        resources = [resource for resource in world.resources() if resource.namespaced]
+        cluster = self._cluster
+        resources = [resource for resource in cluster.resources() if resource.namespaced]
         for resource in resources:
-            for record in world.store.records(resource, namespace):
+            for record in cluster.store.records(resource, namespace):
                 if not record.deleting:
-                    world.delete(resource, record.read(resource), policy="Background")
-        return not any(world.store.records(resource, namespace) for resource in resources)
+                    cluster.delete(resource, record.read(resource), policy="Background")
+        return not any(cluster.store.records(resource, namespace) for resource in resources)
 
     def _in_use(self, resource: Resource, document: Document) -> bool:
         if resource is VOLUMES:
@@ -65,28 +65,28 @@ class Cleanup:
         metadata = document["metadata"]
         return any(
             metadata["name"] in claims_of(pod) and pod["spec"].get("nodeName")
-            for pod in self._world.store.documents(PODS, metadata["namespace"])
+            for pod in self._cluster.store.documents(PODS, metadata["namespace"])
             if not is_finished(pod)
         )
 
 
-class Garbage:
+class GarbageCollector:
     """Deletes objects whose owners are gone, and carries out foreground and orphaning deletions."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
 
     def affected(self, change: Change) -> Iterator[Ref]:
         record = change.record
         if record.owners or record.deleting:
             yield Ref.to(change.resource, record)
         if change.type == "DELETED" or record.deleting:
-            yield from self._world.find("owner", record.uid)
+            yield from self._cluster.find("owner", record.uid)
         for uid in change.previous.owners if change.previous else ():
-            yield from self._world.find("uid", uid)
+            yield from self._cluster.find("uid", uid)
 
     def reconcile(self, resource: Resource, document: Document) -> None:
-        world, metadata = self._world, document["metadata"]
+        cluster, metadata = self._cluster, document["metadata"]
         if is_deleting(document):
             self._finalize(resource, document)
             return
@@ -95,43 +95,43 @@ class Garbage:
         if "present" in states:
             pairs = zip(owners, states, strict=True)
             metadata["ownerReferences"] = [owner for owner, state in pairs if state == "present"]
-            world.save(resource, document)
+            cluster.save(resource, document)
         elif owners:
-            cascades = "waiting" in states and world.find("owner", metadata["uid"])
-            world.delete(resource, document, policy="Foreground" if cascades else "Background")
+            cascades = "waiting" in states and cluster.find("owner", metadata["uid"])
+            cluster.delete(resource, document, policy="Foreground" if cascades else "Background")
 
     def _state(self, reference: Document, namespace: str | None) -> str:
-        for owner in self._world.all("uid", reference.get("uid")):
+        for owner in self._cluster.all("uid", reference.get("uid")):
             metadata = owner["metadata"]
-            # A real collector looks only in the dependent's namespace, a mistake tests should meet.
+            # The real collector takes an owner in another namespace for a missing one.
             if not namespace or metadata.get("namespace") in (None, namespace):
                 waiting = is_deleting(owner) and _FOREGROUND in metadata.get("finalizers", ())
                 return "waiting" if waiting else "present"
         group, kind = reference.get("apiVersion", "").rpartition("/")[0], reference.get("kind")
-        # Nor can it tell that an owner is gone if the server lacks the owner's kind.
-        known = any((each.group, each.kind) == (group, kind) for each in self._world.catalog)
+        # The real collector keeps an object whose owner is of a kind that is not served.
+        known = any((each.group, each.kind) == (group, kind) for each in self._cluster.catalog)
         return "gone" if known else "present"
 
     def _finalize(self, resource: Resource, document: Document) -> None:
-        world, metadata = self._world, document["metadata"]
+        cluster, metadata = self._cluster, document["metadata"]
         uid, finalizers = metadata["uid"], metadata.get("finalizers", ())
         if "orphan" in finalizers:
-            for ref in world.find("owner", uid):
-                if (kind := world.resource(ref)) and (dependent := world.get(ref)):
+            for ref in cluster.find("owner", uid):
+                if (kind := cluster.resource(ref)) and (dependent := cluster.get(ref)):
                     owners = dependent["metadata"].pop("ownerReferences")
                     if others := [owner for owner in owners if owner.get("uid") != uid]:
                         dependent["metadata"]["ownerReferences"] = others
-                    world.save(kind, dependent)
+                    cluster.save(kind, dependent)
             _drop_finalizer(metadata, "orphan")
         elif _FOREGROUND in finalizers and not any(
             owner.get("uid") == uid and owner.get("blockOwnerDeletion")
-            for dependent in world.all("owner", uid)
+            for dependent in cluster.all("owner", uid)
             for owner in dependent["metadata"]["ownerReferences"]
         ):
             _drop_finalizer(metadata, _FOREGROUND)
         else:
             return
-        world.save(resource, document)
+        cluster.save(resource, document)
 
 
 def _drop_finalizer(holder: Document, name: str) -> None:

@@ -1,4 +1,4 @@
-"""A scheduler, and a kubelet for every node that is alive."""
+"""A scheduler, and a kubelet for every node that is ready."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from kcache.testing.apiserver.pods import set_condition
 from kcache.testing.apiserver.resources import NODES, PODS, Resource
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.tables import condition
+from kcache.testing.simulation.cluster import CLAIMS, Cluster, Ref, is_deleting
 from kcache.testing.simulation.volumes import volumes_attached
-from kcache.testing.simulation.world import CLAIMS, Ref, World, is_deleting
 
 _POD_RANGE = ipaddress.ip_network("10.128.0.0/9")
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
-def is_alive(node: Document | None) -> bool:
+def is_node_ready(node: Document | None) -> bool:
     """A node that says nothing of its readiness counts as ready, to keep tests' nodes short."""
     return node is not None and condition(node, "Ready") in (None, "True")
 
@@ -51,64 +51,66 @@ def _tolerates(toleration: Document, taint: Document) -> bool:
 class Scheduler:
     """Binds each pod to the node with the fewest pods among those that it fits."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
 
     def affected(self, change: Change) -> Iterator[Ref]:
         if change.resource is PODS and change.type == "ADDED":
             yield Ref.to(PODS, change.record)
         elif change.resource is NODES:
-            yield from self._world.find("node", None)
+            yield from self._cluster.find("node", None)
 
     def reconcile(self, resource: Resource, pod: Document) -> None:
-        world, spec = self._world, pod.setdefault("spec", {})
+        cluster, spec = self._cluster, pod.setdefault("spec", {})
         ours = spec.get("schedulerName", "default-scheduler") == "default-scheduler"
         if spec.get("nodeName") or is_deleting(pod) or not ours:
             return
-        nodes = world.store.documents(NODES)
-        names = [node["metadata"]["name"] for node in nodes if is_alive(node) and fits(spec, node)]
+        nodes = cluster.store.documents(NODES)
+        names = [
+            node["metadata"]["name"] for node in nodes if is_node_ready(node) and fits(spec, node)
+        ]
         if names:
-            spec["nodeName"] = min(names, key=lambda name: (len(world.find("node", name)), name))
+            spec["nodeName"] = min(names, key=lambda name: (len(cluster.find("node", name)), name))
             conditions = dig(pod, "status", "conditions") or []
             conditions[:] = [each for each in conditions if each.get("type") != "PodScheduled"]
             set_condition(pod, "PodScheduled", "True")
         else:
             set_condition(pod, "PodScheduled", "False", reason="Unschedulable")
-        world.save(PODS, pod)
+        cluster.save(PODS, pod)
 
 
 class Kubelet:
     """Starts pending pods, and ends those that are being deleted."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
 
     def affected(self, change: Change) -> Iterator[Ref]:
         if change.resource is PODS:
             yield Ref.to(PODS, change.record)
         elif change.resource is NODES:
-            yield from self._world.find("node", change.record.name)
+            yield from self._cluster.find("node", change.record.name)
         elif change.resource is CLAIMS:
-            yield from self._world.find("claim", change.record.namespace, change.record.name)
+            yield from self._cluster.find("claim", change.record.namespace, change.record.name)
 
     def reconcile(self, resource: Resource, pod: Document) -> None:
-        world, metadata = self._world, pod["metadata"]
-        node = world.store.get(NODES, None, dig(pod, "spec", "nodeName") or "")
-        if node is None or not is_alive(node):
+        cluster, metadata = self._cluster, pod["metadata"]
+        node = cluster.store.get(NODES, None, dig(pod, "spec", "nodeName") or "")
+        if node is None or not is_node_ready(node):
             return
         if is_deleting(pod):
             grace = metadata.get("deletionGracePeriodSeconds", float("inf"))
-            if grace and world.has_elapsed("stop", metadata["uid"], at_most=grace):
-                world.delete(PODS, pod, grace_period=0)
+            if grace and cluster.has_elapsed("stop", metadata["uid"], at_most=grace):
+                cluster.delete(PODS, pod, grace_period=0)
         elif dig(pod, "status", "phase") in (None, "Pending"):
-            mounted = "volumes" not in world.parts or volumes_attached(world, pod, node)
-            if mounted and world.has_elapsed("start", metadata["uid"]):
+            mounted = "volumes" not in cluster.parts or volumes_attached(cluster, pod, node)
+            if mounted and cluster.has_elapsed("start", metadata["uid"]):
                 self._start(pod)
 
     def _start(self, pod: Document) -> None:
         for kind in ("PodScheduled", "Initialized", "ContainersReady", "Ready"):
             set_condition(pod, kind, "True")
-        now, address = timestamp(), str(_POD_RANGE[self._world.store.version])
+        now, address = timestamp(), str(_POD_RANGE[self._cluster.store.version])
         running = {"ready": True, "started": True, "restartCount": 0, "imageID": ""}
         containers = [
             running
@@ -118,4 +120,4 @@ class Kubelet:
         ]
         pod["status"] |= {"phase": "Running", "startTime": now, "containerStatuses": containers}
         pod["status"] |= {"podIP": address, "podIPs": [{"ip": address}]}
-        self._world.save(PODS, pod)
+        self._cluster.save(PODS, pod)

@@ -9,13 +9,13 @@ from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import Decoder
 from kcache.testing.apiserver.messages import Document, clone, encode
 from kcache.testing.apiserver.pods import set_condition
-from kcache.testing.apiserver.refusals import Refusal, not_modelled
 from kcache.testing.apiserver.resources import BUILT_IN, NODES, PODS, Resource
 from kcache.testing.apiserver.schemas import model_schema
+from kcache.testing.apiserver.status import StatusError, not_modelled
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.tables import condition
+from kcache.testing.simulation.cluster import CLAIMS, Cluster, Ref, is_deleting, is_finished
 from kcache.testing.simulation.nodes import fits
-from kcache.testing.simulation.world import CLAIMS, Ref, World, is_deleting, is_finished
 
 _DEPLOYMENTS = BUILT_IN["deployments.apps"]
 _REPLICA_SETS = BUILT_IN["replicasets.apps"]
@@ -26,9 +26,11 @@ _MAX_REPLICAS = 5000
 _CORDON_TOLERATION = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
 
 
-class Workloads:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class WorkloadController:
+    """Creates and deletes the pods of workloads, and reports their status."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._handlers = {
             _DEPLOYMENTS: self._deployment,
             _REPLICA_SETS: self._replica_set,
@@ -42,24 +44,24 @@ class Workloads:
         if change.resource in self._handlers:
             yield Ref.to(change.resource, change.record)
         if change.resource is NODES:
-            yield from self._world.refs(_DAEMON_SETS)
+            yield from self._cluster.refs(_DAEMON_SETS)
         elif change.resource in (PODS, _REPLICA_SETS):
             for uid in change.record.owners:
-                yield from self._world.find("uid", uid)
+                yield from self._cluster.find("uid", uid)
 
     def reconcile(self, resource: Resource, owner: Document) -> None:
         if resource not in self._handlers or is_deleting(owner):
             return
         if not dig(owner, "spec", "template"):
-            raise Refusal(422, "it has no pod template")
+            raise StatusError(422, "it has no pod template")
         if max(_replicas(owner), owner["spec"].get("parallelism", 0)) > _MAX_REPLICAS:
             raise not_modelled(f"workloads of more than {_MAX_REPLICAS} pods")
         kind = "ReplicaSet" if resource is _DEPLOYMENTS else "Pod"
-        owned = self._world.all("owner", owner["metadata"]["uid"])
+        owned = self._cluster.all("owner", owner["metadata"]["uid"])
         self._handlers[resource](owner, [each for each in owned if each["kind"] == kind])
         if resource is not _JOBS:
             owner["status"]["observedGeneration"] = owner["metadata"].get("generation", 1)
-        self._world.save(resource, owner)
+        self._cluster.save(resource, owner)
 
     def _deployment(self, deployment: Document, replica_sets: list[Document]) -> None:
         """A changed template replaces all pods at once, whatever the strategy."""
@@ -76,12 +78,12 @@ class Workloads:
             name = f"{deployment['metadata']['name']}-{_revision(deployment)}"
             metadata = _child_metadata(deployment, template) | {"name": name}
             body = {"replicas": wanted, "selector": selector, "template": template}
-            current = self._world.create(_REPLICA_SETS, {"metadata": metadata, "spec": body})
+            current = self._cluster.create(_REPLICA_SETS, {"metadata": metadata, "spec": body})
         for each in replica_sets:
             if _replicas(each) != (replicas := wanted if each is current else 0):
                 each["spec"]["replicas"] = replicas
                 each["metadata"]["generation"] += 1
-                self._world.save(_REPLICA_SETS, each)
+                self._cluster.save(_REPLICA_SETS, each)
         total, ready = (
             sum(dig(each, "status", key) or 0 for each in replica_sets)
             for key in ("replicas", "readyReplicas")
@@ -94,22 +96,22 @@ class Workloads:
     def _replica_set(self, owner: Document, pods: list[Document]) -> None:
         active = sorted(filter(_is_active, pods), key=_is_ready, reverse=True)
         for pod in active[_replicas(owner) :]:
-            self._world.delete(PODS, pod)
+            self._cluster.delete(PODS, pod)
         for _ in range(_replicas(owner) - len(active)):
-            self._world.create(PODS, _pod_for(owner))
+            self._cluster.create(PODS, _pod_for(owner))
         ready = sum(map(_is_ready, active))
         _report(owner, readyReplicas=ready, availableReplicas=ready)
         owner["status"]["replicas"] = len(active)
 
     def _stateful_set(self, owner: Document, pods: list[Document]) -> None:
-        """Pods are made all at once, and a replacement only when its namesake is gone."""
-        world, namespace = self._world, owner["metadata"]["namespace"]
+        """Pods are made all at once, and a replacement only when the old pod is gone."""
+        cluster, namespace = self._cluster, owner["metadata"]["namespace"]
         names = [f"{owner['metadata']['name']}-{n}" for n in range(_replicas(owner))]
         for pod in pods:
             unwanted = pod["metadata"]["name"] not in names or is_finished(pod)
             if (unwanted or _is_outdated(pod, owner)) and not is_deleting(pod):
-                world.delete(PODS, pod)
-        for name in (name for name in names if not world.store.record(PODS, namespace, name)):
+                cluster.delete(PODS, pod)
+        for name in (name for name in names if not cluster.store.record(PODS, namespace, name)):
             pod = _pod_for(owner, revision=True)
             pod["metadata"]["name"] = pod["spec"]["hostname"] = name
             pod["metadata"]["labels"]["statefulset.kubernetes.io/pod-name"] = name
@@ -118,12 +120,12 @@ class Workloads:
                     template["metadata"]["name"],
                     f"{template['metadata']['name']}-{name}",
                 )
-                if not world.store.record(CLAIMS, namespace, claim):
+                if not cluster.store.record(CLAIMS, namespace, claim):
                     metadata = {"name": claim, "namespace": namespace}
-                    world.create(CLAIMS, {"metadata": metadata, "spec": template.get("spec")})
+                    cluster.create(CLAIMS, {"metadata": metadata, "spec": template.get("spec")})
                 source = {"name": volume, "persistentVolumeClaim": {"claimName": claim}}
                 pod["spec"].setdefault("volumes", []).append(source)
-            world.create(PODS, pod)
+            cluster.create(PODS, pod)
         ready = sum(_is_ready(pod) for pod in pods if _is_active(pod))
         _report(owner, readyReplicas=ready, currentReplicas=len(pods), updatedReplicas=len(pods))
         owner["status"] |= {"replicas": len(pods), "availableReplicas": ready}
@@ -131,16 +133,16 @@ class Workloads:
     def _daemon_set(self, owner: Document, pods: list[Document]) -> None:
         model = _pod_for(owner, revision=True)
         model["spec"].setdefault("tolerations", []).append(_CORDON_TOLERATION)
-        nodes = {node["metadata"]["name"]: node for node in self._world.store.documents(NODES)}
+        nodes = {node["metadata"]["name"]: node for node in self._cluster.store.documents(NODES)}
         wanted = [name for name, node in nodes.items() if fits(model["spec"], node)]
         placed = {dig(pod, "spec", "nodeName"): pod for pod in pods}
         for node, pod in placed.items():
-            # A new taint keeps pods from arriving, but does not send away those that are there.
+            # A new taint keeps pods from arriving, but does not evict those that are there.
             stays = node in nodes and fits(model["spec"], {"metadata": nodes[node]["metadata"]})
             if (not stays or is_finished(pod) or _is_outdated(pod, owner)) and not is_deleting(pod):
-                self._world.delete(PODS, pod)
+                self._cluster.delete(PODS, pod)
         for node in (node for node in wanted if node not in placed):
-            self._world.create(PODS, clone(model) | {"spec": model["spec"] | {"nodeName": node}})
+            self._cluster.create(PODS, clone(model) | {"spec": model["spec"] | {"nodeName": node}})
         ready = sum(_is_ready(pod) for pod in pods if _is_active(pod))
         _report(owner, numberAvailable=ready, updatedNumberScheduled=len(pods))
         owner["status"] |= {"desiredNumberScheduled": len(wanted), "numberMisscheduled": 0}
@@ -163,9 +165,9 @@ class Workloads:
             wanted = 0
         active = list(filter(_is_active, pods))
         for pod in active[wanted:]:
-            self._world.delete(PODS, pod)
+            self._cluster.delete(PODS, pod)
         for _ in range(wanted - len(active)):
-            self._world.create(PODS, _pod_for(job))
+            self._cluster.create(PODS, _pod_for(job))
         _report(job, active=wanted, succeeded=succeeded, failed=failed)
 
 

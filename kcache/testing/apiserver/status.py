@@ -16,7 +16,7 @@ _REASONS = {410: "Expired", 422: "Invalid", 413: "RequestEntityTooLarge"}
 _REASONS |= {500: "InternalError", 504: "Timeout"}
 
 
-class Refusal(Exception):
+class StatusError(Exception):
     """Ends a request with a `Status`, or with plain text."""
 
     def __init__(
@@ -93,50 +93,52 @@ def qualify(name: str, group: str) -> str:
     return f"{name}.{group}" if group else name
 
 
-def invalid(group: str, kind: str, name: str, causes: Sequence[Cause]) -> Refusal:
+def invalid(group: str, kind: str, name: str, causes: Sequence[Cause]) -> StatusError:
     problems = ", ".join(f"{cause.field}: {cause.message}" for cause in causes)
     problems = f"[{problems}]" if len(causes) > 1 else problems
     details = identify(group, kind, name) | {"causes": [cause._asdict() for cause in causes]}
     message = f"{qualify(kind, group)} {quote(name)} is invalid: {problems}"
-    return Refusal(422, message, details=details)
+    return StatusError(422, message, details=details)
 
 
-def invalid_options(kind: str, *causes: Cause) -> Refusal:
+def invalid_options(kind: str, *causes: Cause) -> StatusError:
     return invalid("meta.k8s.io", kind, "", causes)
 
 
-def not_found(resource: Resource, name: str) -> Refusal:
+def not_found(resource: Resource, name: str) -> StatusError:
     details = identify(resource.group, resource.plural, name)
-    return Refusal(404, f"{resource} {quote(name)} not found", details=details)
+    return StatusError(404, f"{resource} {quote(name)} not found", details=details)
 
 
-def no_such_path() -> Refusal:
-    return Refusal(404, "the server could not find the requested resource", details={})
+def no_such_path() -> StatusError:
+    return StatusError(404, "the server could not find the requested resource", details={})
 
 
-def no_such_method() -> Refusal:
+def no_such_method() -> StatusError:
     message = "the server does not allow this method on the requested resource"
-    return Refusal(405, message, details={})
+    return StatusError(405, message, details={})
 
 
-def conflict(group: str, kind: str, name: str, problem: str) -> Refusal:
+def conflict(group: str, kind: str, name: str, problem: str) -> StatusError:
     message = f"Operation cannot be fulfilled on {qualify(kind, group)} {quote(name)}: {problem}"
-    return Refusal(409, message, details=identify(group, kind, name))
+    return StatusError(409, message, details=identify(group, kind, name))
 
 
-def forbidden(group: str, plural: str, name: str | None, problem: str) -> Refusal:
+def forbidden(group: str, plural: str, name: str | None, problem: str) -> StatusError:
     subject = qualify(plural, group) + (f" {quote(name)}" if name else "")
-    return Refusal(403, f"{subject} is forbidden: {problem}", details=identify(group, plural, name))
+    return StatusError(
+        403, f"{subject} is forbidden: {problem}", details=identify(group, plural, name)
+    )
 
 
-def version_too_large(wanted: int, current: int) -> Refusal:
+def version_too_large(wanted: int, current: int) -> StatusError:
     cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
     message = f"Timeout: Too large resource version: {wanted}, current: {current}"
-    return Refusal(504, message, details={"causes": [cause], "retryAfterSeconds": 1})
+    return StatusError(504, message, details={"causes": [cause], "retryAfterSeconds": 1})
 
 
-def not_modelled(what: str, advice: str = "") -> Refusal:
-    return Refusal(501, f"kcache's fake apiserver does not model {what}. {advice}".strip())
+def not_modelled(what: str, advice: str = "") -> StatusError:
+    return StatusError(501, f"kcache's fake apiserver does not model {what}. {advice}".strip())
 
 
 def success(code: int | None = None, details: Document | None = None) -> Document:

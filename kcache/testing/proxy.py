@@ -1,4 +1,4 @@
-"""The fake's front, with its request log and faults, before a real apiserver."""
+"""A proxy that gives a real apiserver the fake's interface, request log and faults."""
 
 from __future__ import annotations
 
@@ -16,23 +16,25 @@ from kcache import UnknownResourceError
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import ANONYMOUS
 from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, Stream, decode
-from kcache.testing.apiserver.model import Model
 from kcache.testing.apiserver.resources import DEFINITIONS, Resource, defined_by
+from kcache.testing.apiserver.server import ApiServer
 from kcache.testing.apiserver.settings import Settings
+from kcache.testing.backend import Backend
 from kcache.testing.control_plane import ControlPlane
 from kcache.testing.errors import ControlPlaneError
-from kcache.testing.machinery import Machinery
+from kcache.testing.loop_thread import LoopThread
 from kcache.testing.programs import find_programs
 from kcache.testing.server import FakeApiServer
-from kcache.testing.simulation.engine import Simulation
+from kcache.testing.simulation.manager import Simulation
+from kcache.util import clock
 
 _REQUEST_HEADERS = ("Accept", "Content-Type", "User-Agent", "If-None-Match")
 _REPLY_HEADERS = ("content-type", "etag", "retry-after", "warning")
 _DEFINITION_TIMEOUT = 60
 
 
-def control_plane_for_relay() -> ControlPlane:
-    """One that starts out as much like the fake as a real one can."""
+def control_plane_for_proxy() -> ControlPlane:
+    """A control plane that runs the same controllers as a new fake does."""
     has_controllers = (find_programs(None) / "kube-controller-manager").exists()
     return ControlPlane(
         # With an etcd before 3.5.13, the watch cache fails watches that give no version.
@@ -41,44 +43,51 @@ def control_plane_for_relay() -> ControlPlane:
     )
 
 
-class Relay(FakeApiServer):
-    """`unsupported` is called when a test uses something that only the fake can do."""
+class ProxyServer(FakeApiServer):
+    """What `fake_apiserver` is under `--kcache-real`.
+
+    `unsupported` is called when a test uses something that only the fake can do.
+    """
 
     def __init__(self, plane: ControlPlane, unsupported: Callable[[str], NoReturn]) -> None:
         self._plane = plane
         self._unsupported = unsupported
         super().__init__()
 
-    def _make_machinery(self) -> Machinery:
-        return _RelayMachinery(self._settings, self._plane, self._unsupported)
+    def _make_backend(self) -> Backend:
+        return _RealBackend(self._settings, self._loop, self._plane, self._unsupported)
 
 
-class _RelayMachinery(Machinery):
+class _RealBackend(Backend):
+    """Forwards each request to a real apiserver, impersonating the request's user."""
+
     def __init__(
-        self, settings: Settings, plane: ControlPlane, unsupported: Callable[[str], NoReturn]
+        self,
+        settings: Settings,
+        loop: LoopThread,
+        plane: ControlPlane,
+        unsupported: Callable[[str], NoReturn],
     ) -> None:
-        super().__init__(settings)
+        super().__init__(settings, loop)
         self._plane = plane
         self._unsupported = unsupported
         self._upstream = plane.configuration_for(ADMIN)
 
-    @property
-    def model(self) -> Model:
-        self._unsupported("a real apiserver's storage, bookmarks and discovery cannot be steered")
+    def fake(self) -> ApiServer:
+        self._unsupported(
+            "a real apiserver's storage, bookmarks and discovery cannot be controlled"
+        )
 
-    @property
     def simulation(self) -> Simulation:
         self._unsupported("a real control plane has no simulated controllers")
 
-    async def open(self, log: list[Request], port: int) -> None:
+    async def open(self) -> None:
         context = ssl.create_default_context(cafile=self._upstream.ssl_ca_cert)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=context, limit=0), timeout=aiohttp.ClientTimeout()
         )
-        await super().open(log, port)
 
     async def close(self) -> None:
-        await super().close()
         await self._session.close()
 
     def authenticate(self, request: Request) -> None:
@@ -124,21 +133,21 @@ class _RelayMachinery(Machinery):
         return False
 
     def await_definition(self, definition: Document) -> None:
-        deadline = time.monotonic() + _DEFINITION_TIMEOUT
+        deadline = clock.now() + _DEFINITION_TIMEOUT
         for resource in defined_by(definition):
             while self.send("GET", resource.path(), {"limit": "1"}, JSON, b"").status != 200:
-                if time.monotonic() > deadline:
+                if clock.now() > deadline:
                     raise ControlPlaneError(
                         f"{resource} is not served after {_DEFINITION_TIMEOUT} s"
                     )
                 time.sleep(0.02)
 
-    def reboot(self) -> None:
+    def restart(self) -> None:
         self._plane.restart_apiserver()
 
     def _learn_definitions(self) -> None:
         for each in decode(self.send("GET", DEFINITIONS.path(), {}, JSON, b"").body)["items"]:
-            self._model.catalog.define(each["metadata"]["name"], defined_by(each))
+            self._catalog.define(each["metadata"]["name"], defined_by(each))
 
 
 async def _forward(response: aiohttp.ClientResponse, stream: Stream) -> None:

@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.deletion import DeleteOptions, delete
 from kcache.testing.apiserver.messages import Document
-from kcache.testing.apiserver.model import Model
 from kcache.testing.apiserver.resources import BUILT_IN, PODS, Resource
+from kcache.testing.apiserver.server import ApiServer
 from kcache.testing.apiserver.store import Change, Record
-from kcache.testing.apiserver.writes import Write, is_released
+from kcache.testing.apiserver.writes import Write, is_finalized
 
 CLAIMS = BUILT_IN["persistentvolumeclaims"]
 VOLUMES = BUILT_IN["persistentvolumes"]
@@ -32,20 +32,24 @@ class Ref(NamedTuple):
 
 
 class Controller(Protocol):
+    """One simulated part of the cluster."""
+
     def affected(self, change: Change) -> Iterator[Ref]:
         """The objects to look at again after a change."""
 
     def reconcile(self, resource: Resource, document: Document) -> None: ...
 
 
-class World:
-    def __init__(self, model: Model, again: Callable[[], Callable[[], None]]) -> None:
+class Cluster:
+    """The simulated controllers' client: indexed reads, direct writes, and delays."""
+
+    def __init__(self, apiserver: ApiServer, again: Callable[[], Callable[[], None]]) -> None:
         """`again()` gives a function that repeats the reconciliation that is under way."""
-        self.store = model.store
-        self.catalog = model.catalog
+        self.store = apiserver.store
+        self.catalog = apiserver.catalog
         self.parts: set[str] = set()
         self.delays: dict[str, float] = {}
-        self._writer = model.writer
+        self._writer = apiserver.writer
         self._again = again
         self._waits: dict[Hashable, asyncio.TimerHandle | None] = {}
         self._index: defaultdict[Hashable, dict[Ref, None]] = defaultdict(dict)
@@ -93,7 +97,7 @@ class World:
         namespace, name = document["metadata"].get("namespace"), document["metadata"]["name"]
         if not document["metadata"].get("finalizers"):
             document["metadata"].pop("finalizers", None)
-        if is_released(resource, document):
+        if is_finalized(resource, document):
             self.store.remove(resource, namespace, name)
         elif document != self.store.get(resource, namespace, name):
             self.store.put(resource, document)

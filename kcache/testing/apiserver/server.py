@@ -10,7 +10,7 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.objects.paths import Target, parse_path
 from kcache.testing.apiserver import bodies, patches
-from kcache.testing.apiserver.authorization import Action, Authority, user_info
+from kcache.testing.apiserver.authorization import AccessControl, Action, user_info
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import delete
 from kcache.testing.apiserver.discovery import (
@@ -34,8 +34,13 @@ from kcache.testing.apiserver.messages import (
     timestamp,
 )
 from kcache.testing.apiserver.pods import bind, evict
-from kcache.testing.apiserver.refusals import (
-    Refusal,
+from kcache.testing.apiserver.resources import BUILT_IN, NAMESPACES, PODS, Resource
+from kcache.testing.apiserver.scale import scale_of, scaled
+from kcache.testing.apiserver.schemas import schema_of
+from kcache.testing.apiserver.selection import Selection
+from kcache.testing.apiserver.settings import Settings
+from kcache.testing.apiserver.status import (
+    StatusError,
     invalid_options,
     no_such_method,
     not_allowed,
@@ -43,12 +48,7 @@ from kcache.testing.apiserver.refusals import (
     not_modelled,
     quote,
 )
-from kcache.testing.apiserver.resources import BUILT_IN, NAMESPACES, PODS, Resource
-from kcache.testing.apiserver.scale import scale_of, scaled
-from kcache.testing.apiserver.schemas import schema_of
-from kcache.testing.apiserver.selection import Selection
-from kcache.testing.apiserver.settings import Settings
-from kcache.testing.apiserver.store import Record, Store
+from kcache.testing.apiserver.store import Record, Snapshot, Store
 from kcache.testing.apiserver.views import View
 from kcache.testing.apiserver.watches import Watches
 from kcache.testing.apiserver.writes import Write, Writer
@@ -64,29 +64,31 @@ _ACTIONS = {
 }
 
 
-class Model:
+class ApiServer:
+    """Routes each request to the code that reads, writes or watches the store."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.catalog = Catalog(settings.minor)
         self.store = Store(settings.history)
         self.writer = Writer(self.store, settings)
-        self.watches = Watches(self.store, settings)
-        self.authority = Authority(self.store)
-        self.extensions = Extensions(self.writer, self.catalog, self.watches)
+        self._watches = Watches(self.store, settings)
+        self.access = AccessControl(self.store)
+        self.extensions = Extensions(self.writer, self.catalog, self._watches)
         self.after_write: Callable[[], None] = lambda: None
         self._discovery = Discovery(self.catalog, settings)
         self._bootstrap()
 
     async def serve(self, request: Request) -> Reply | Stream:
-        """Answer an authenticated request, or raise a Refusal."""
+        """Answer an authenticated request, or raise a StatusError."""
         if request.verb == "discovery":
             return self._discovery.answer(request)
         if request.path in ("/healthz", "/livez", "/readyz"):
             return Reply(200, b"ok", TEXT)
         target = parse_path(request.path)
         if target is None:
-            raise Refusal(404, "404 page not found", text=True)
-        self.authority.authorize(request)
+            raise StatusError(404, "404 page not found", text=True)
+        self.access.authorize(request)
         resource = self._route(request, target)
         view = View(request, resource)
         if request.verb == "get":
@@ -94,7 +96,7 @@ class Model:
         if request.verb in ("list", "watch", "deletecollection"):
             selection = Selection(resource, request.namespace, request.query, self.settings.minor)
             if request.verb == "watch":
-                return self.watches.open(request, selection, view)
+                return self._watches.open(request, selection, view)
             records, metadata = await read_page(self.store, self.settings, selection, request)
             if request.verb == "deletecollection":
                 self._delete_all(request, resource, records)
@@ -105,15 +107,38 @@ class Model:
             own = document["kind"] == resource.kind and "name" in document["metadata"]
             body = view.one(Record(resource, document)) if own else encode(document)
         finally:
-            self.settle()
+            self.run_controllers()
         return Reply(
             status, body, headers=[("Warning", f"299 - {quote(w)}") for w in write.warnings]
         )
 
-    def settle(self) -> None:
+    def run_controllers(self) -> None:
         """Let the server's controllers act on what has just changed."""
-        self.extensions.settle()
+        self.extensions.run_controllers()
         self.after_write()
+
+    def schedule_bookmarks(self) -> None:
+        self._watches.schedule_bookmarks()
+
+    def send_bookmarks(self) -> None:
+        self._watches.send_bookmarks()
+
+    def set_available(self, api_version: str, available: bool) -> None:
+        self.catalog.set_available(api_version, available)
+
+    def compact(self) -> None:
+        self.store.compact()
+
+    def snapshot(self) -> Snapshot:
+        return self.store.snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.store.restore(snapshot)
+        self.extensions.reload()
+
+    @property
+    def version(self) -> int:
+        return self.store.version
 
     def seed(self, resource: Resource, document: Document) -> None:
         """Store an object as it is, over any of its name, adding only what every object has."""
@@ -133,7 +158,7 @@ class Model:
             changed = old is None or old.get("spec") != document.get("spec")
             metadata.setdefault("generation", (dig(old, "metadata", "generation") or 0) + changed)
         self.store.put(resource, document)
-        self.extensions.settle()
+        self.extensions.run_controllers()
 
     def _route(self, request: Request, target: Target) -> Resource:
         if f"{target.group}/{target.version}" in self.catalog.unavailable:
@@ -177,7 +202,7 @@ class Model:
             for record in records:
                 delete(self.writer, dataclasses.replace(write, name=record.name), options)
         finally:
-            self.settle()
+            self.run_controllers()
 
     def _write(self, request: Request, write: Write) -> tuple[int, Document]:
         if request.verb == "delete":
@@ -206,7 +231,7 @@ class Model:
                 name = write.name or dig(body, "metadata", "name")
                 return bind(self.writer, dataclasses.replace(write, resource=PODS, name=name), body)
             case "serviceaccounts/token":
-                return self.authority.issue_token(self.writer.existing(write), body)
+                return self.access.issue_token(self.writer.existing(write), body)
             case "selfsubjectreviews":
                 head = {"kind": write.resource.kind, "apiVersion": write.resource.api_version}
                 status = {"userInfo": user_info(request)}
@@ -240,7 +265,7 @@ class Model:
         if kind == bodies.JSON_PATCH:
             body = patches.json_patch(target, patch)
         elif not isinstance(patch, dict):
-            raise Refusal(400, "error decoding patch: a merge patch is a JSON object")
+            raise StatusError(400, "error decoding patch: a merge patch is a JSON object")
         elif kind == bodies.MERGE_PATCH:
             body = patches.merge_patch(target, patch)
         else:
@@ -261,7 +286,7 @@ class Model:
             asked.get("name"),
         )
         head = {"kind": resource.kind, "apiVersion": resource.api_version, "metadata": {}}
-        return head | {"spec": body["spec"], "status": {"allowed": self.authority.allows(action)}}
+        return head | {"spec": body["spec"], "status": {"allowed": self.access.allows(action)}}
 
     def _bootstrap(self) -> None:
         for name in ("default", "kube-node-lease", "kube-public", "kube-system"):

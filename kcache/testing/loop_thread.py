@@ -13,7 +13,9 @@ from kcache.errors import UsageError
 T = TypeVar("T")
 
 
-class Runner:
+class LoopThread:
+    """Runs the server's event loop, and lets other threads call into it."""
+
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
 

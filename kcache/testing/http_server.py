@@ -7,7 +7,6 @@ import contextlib
 import gzip
 import logging
 import socket
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -17,8 +16,9 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from kcache.testing.apiserver.messages import JSON, WRITE_VERBS, Reply, Request, Stream
-from kcache.testing.apiserver.refusals import Refusal
+from kcache.testing.apiserver.status import StatusError
 from kcache.testing.request_log import Predicate
+from kcache.util import clock
 
 _MAX_BODY = 3 * 1024 * 1024
 _MAX_HEADER = 1024 * 1024
@@ -26,7 +26,9 @@ _COMPRESS_ABOVE = 128 * 1024
 _log = logging.getLogger("kcache.testing")
 
 
-class Backend(Protocol):
+class Handler(Protocol):
+    """Answers the requests that the HTTP server receives."""
+
     def authenticate(self, request: Request) -> None: ...
     async def serve(self, request: Request) -> Reply | Stream: ...
 
@@ -35,7 +37,7 @@ class Disconnect(Exception):
     """Ends a request by closing its connection."""
 
 
-class Answer(Exception):
+class InjectedReply(Exception):
     """Ends a request with a given reply."""
 
     def __init__(self, reply: Reply) -> None:
@@ -43,8 +45,8 @@ class Answer(Exception):
 
 
 @dataclass(eq=False)
-class Rule:
-    """A fault in force."""
+class FaultRule:
+    """Which requests a fault applies to, and what it does to them."""
 
     matches: Predicate
     times: int | None = None
@@ -55,23 +57,28 @@ class Rule:
     event_delay: float | None = None
     chunk_size: int | None = None
 
-    def claims(self, request: Request) -> bool:
+    def take(self, request: Request) -> bool:
+        """Whether the fault applies to a request, which is then counted."""
         if self.hits == self.times or not self.matches(request):
             return False
         self.hits += 1
         return True
 
 
-class Gateway:
-    def __init__(self, backend: Backend, log: list[Request], port: int) -> None:
-        self.rules: list[Rule] = []
-        self.watch_rules: list[Rule] = []
+class HttpServer:
+    """Listens on loopback, logs each request, and applies faults around its handler."""
+
+    def __init__(self, handler: Handler, log: list[Request], port: int) -> None:
+        self.rules: list[FaultRule] = []
+        self.watch_rules: list[FaultRule] = []
         self.streams: list[Stream] = []
         self.port = port
-        self._backend = backend
+        self._handler = handler
         self._requests = log
         self._writes: set[asyncio.Task[Reply | Stream]] = set()
         self._listener: asyncio.Server | None = None
+
+    async def open(self) -> None:
         self._socket = self._bind()
         self._http = web.Server(
             self._handle,
@@ -80,6 +87,7 @@ class Gateway:
             max_line_size=_MAX_HEADER,
             max_field_size=_MAX_HEADER,
         )
+        await self.listen()
 
     async def listen(self) -> None:
         if self._listener is None:
@@ -89,7 +97,8 @@ class Gateway:
     async def refuse_connections(self) -> None:
         """Drop everything, as a killed server does, but keep the port from other programs."""
         if self._listener is not None:
-            # Connections that were accepted a moment ago take a few turns to become known.
+            # A connection that was just accepted reaches aiohttp a few loop iterations later.
+            # Stop accepting and wait for those, or they would stay open.
             asyncio.get_running_loop().remove_reader(self._socket)
             for _ in range(3):
                 await asyncio.sleep(0)
@@ -107,6 +116,8 @@ class Gateway:
     async def close(self) -> None:
         await self.refuse_connections()
         self._socket.close()
+        self.rules.clear()
+        self.watch_rules.clear()
 
     def wake_streams(self) -> None:
         for stream in self.streams:
@@ -155,34 +166,35 @@ class Gateway:
     def _forget(self, task: asyncio.Task[Reply | Stream]) -> None:
         self._writes.discard(task)
         if not task.cancelled():
-            task.exception()  # Nobody else retrieves it if the client has left.
+            task.exception()  # If the client has left, asyncio would log it as never retrieved.
 
     async def _answer(self, request: Request) -> Reply | Stream:
         try:
             try:
-                self._backend.authenticate(request)
+                self._handler.authenticate(request)
             finally:
-                # The lists by which a test waits for its caches are not the program's own.
+                # `wait_caught_up()` makes lists. They are left out of the log, so that a test
+                # can assert that the program under test made none.
                 if request.headers.get("X-Kcache-Purpose") != "catch-up":
                     self._requests.append(request)
             if len(request.body) > _MAX_BODY:
-                raise Refusal(413, f"Request entity too large: limit is {_MAX_BODY}")
+                raise StatusError(413, f"Request entity too large: limit is {_MAX_BODY}")
             return await self._serve_with_faults(request)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return refusal.reply()
-        except Answer as answer:
+        except InjectedReply as answer:
             return answer.reply
         except Disconnect:
             raise
         except Exception as error:
             _log.exception("the fake apiserver failed on %r", request)
-            return Refusal(500, f"kcache's fake apiserver failed: {error!r}").reply()
+            return StatusError(500, f"kcache's fake apiserver failed: {error!r}").reply()
 
     async def _serve_with_faults(self, request: Request) -> Reply | Stream:
         async with contextlib.AsyncExitStack() as stack:
             afterwards = []
             for rule in list(self.rules):
-                if rule in self.rules and rule.claims(request):
+                if rule in self.rules and rule.take(request):
                     if rule.before:
                         await rule.before(request)
                     if rule.around:
@@ -190,8 +202,8 @@ class Gateway:
                     if rule.after:
                         afterwards.append(rule.after)
             try:
-                result = await self._backend.serve(request)
-            except Refusal as refusal:
+                result = await self._handler.serve(request)
+            except StatusError as refusal:
                 result = refusal.reply()
             try:
                 for step in afterwards:
@@ -223,7 +235,7 @@ class Gateway:
             stream.changed.clear()
             rules = [rule for rule in self.watch_rules if rule.matches(stream.request)]
             delay = max((rule.event_delay or 0 for rule in rules), default=0)
-            wait = stream.lines[0][0] + delay - time.monotonic() if stream.lines else None
+            wait = stream.lines[0][0] + delay - clock.now() if stream.lines else None
             if wait is not None and wait <= 0:
                 line = stream.lines.popleft()[1]
                 for rule in rules:
@@ -247,7 +259,7 @@ class Gateway:
 
 def _response(request: Request, reply: Reply) -> web.Response:
     body, headers = reply.body, CIMultiDict(reply.headers)
-    if reply.status != 304:  # A client's cache would take it for the type of the stored body.
+    if reply.status != 304:  # An HTTP cache would replace the stored body's type with this one.
         headers.setdefault("Content-Type", reply.content_type)
     if len(body) > _COMPRESS_ABOVE and "gzip" in request.headers.get("Accept-Encoding", ""):
         body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
