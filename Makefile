@@ -21,6 +21,10 @@ test-oldest:
 test-package:
 	PYTHON=$(PYTHON) bash .ci/check-package
 
+.PHONY: docs
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

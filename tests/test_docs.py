@@ -1,21 +1,26 @@
-"""The docs' code runs, their links lead somewhere, and the reference lists what is public."""
+"""The docs' code runs, as CONTRIBUTING.md describes."""
 
 import ast
 import asyncio
-import importlib
+import contextlib
 import inspect
+import io
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from sybil import Sybil
+from sybil.evaluators.python import pad
+from sybil.parsers.markdown import CodeBlockParser, SkipParser
+from sybil.parsers.markdown.lexers import DirectiveInHTMLCommentLexer
 
 import kcache
+from tests.support import until
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
-# Programs that run until stopped, which the tests of their own subjects start and observe.
-RUN_ELSEWHERE = {"controllers", "leader-election", "fleet", "metrics", "kopf"}
-PUBLIC = ["kcache", *(f"kcache.{name}" for name in kcache._SUBPACKAGES)]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 CLUSTER = """
 {apiVersion: v1, kind: Node, metadata: {name: node-1}}
 ---
@@ -26,67 +31,92 @@ kind: Pod
 metadata: {name: web-0, namespace: shop, labels: {app: web}}
 spec: {nodeName: node-1, containers: [{name: web, image: nginx}]}
 status: {phase: Running}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web, namespace: default}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec: {containers: [{name: web, image: nginx}]}
 """
 
 
-def blocks():
+class PageRunner:
+    """Runs the Python blocks of one page against a fake apiserver."""
+
+    def __init__(self, server, folder):
+        self._server, self._folder, self._expected_output = server, folder, ""
+
+    def run(self, page):
+        parsers = [CodeBlockParser("python", self._run_block), SkipParser(), self._parse_prints]
+        document = Sybil(parsers).parse(page)
+        document.namespace |= {"__name__": "__main__", "server": self._server}
+        for example in document.examples():
+            example.evaluate()
+
+    def _parse_prints(self, document):
+        for region in DirectiveInHTMLCommentLexer("prints")(document):
+            region.parsed, region.evaluator = region.lexemes["arguments"], self._expect_output
+            yield region
+
+    def _expect_output(self, example):
+        self._expected_output = example.parsed
+
+    def _run_block(self, example):
+        if re.search(r"^(async )?def test_", example.parsed, re.MULTILINE):
+            return self._run_tests(example.parsed)
+        expected, self._expected_output = self._expected_output, ""
+        source = pad(example.parsed, example.line + example.parsed.line_offset)
+        code = compile(source, example.path, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        with contextlib.redirect_stdout(io.StringIO()) as output, pytest.MonkeyPatch.context() as m:
+            if expected:
+                m.setattr(asyncio, "run", _run_until(lambda: expected in output.getvalue()))
+            if code.co_flags & inspect.CO_COROUTINE:
+                asyncio.run(self._run_with_client(code, example.namespace))
+            else:
+                exec(code, example.namespace)
+        assert expected in output.getvalue()
+
+    async def _run_with_client(self, code, namespace):
+        async with kcache.ApiClient(self._server.configuration) as namespace["api"]:
+            await eval(code, namespace)
+
+    def _run_tests(self, source):
+        (self._folder / "test_example.py").write_text(source)
+        subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=self._folder, check=True)
+
+
+def _run_until(is_done, run=asyncio.run):
+    """An `asyncio.run` that cancels its program once `is_done()`."""
+
+    async def supervise(program):
+        task = asyncio.create_task(program)
+        await until(lambda: is_done() or task.done())
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    return lambda program: run(supervise(program))
+
+
+def _pages_with_code():
     for page in PAGES:
-        found = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-        for number, code in enumerate(() if page.stem in RUN_ELSEWHERE else found):
-            marks = [pytest.mark.real] if "ControlPlane(" in code else []
-            yield pytest.param(code, id=f"{page.stem}-{number}", marks=marks)
+        if "```python" in (text := page.read_text()):
+            marks = [pytest.mark.real] if "with ControlPlane(" in text else []
+            yield pytest.param(page, id=page.stem, marks=marks)
 
 
-@pytest.mark.parametrize("code", list(blocks()))
-def test_the_code_runs(code, fake_apiserver, monkeypatch):
+@pytest.mark.parametrize("page", list(_pages_with_code()))
+def test_the_code_runs(page, fake_apiserver, monkeypatch, tmp_path):
     kubeconfig = str(fake_apiserver.kubeconfig)
     monkeypatch.setenv("KUBECONFIG", kubeconfig)
-    monkeypatch.setattr(
-        "kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", kubeconfig
-    )
-    monkeypatch.setattr("kubernetes_asyncio.client.Configuration._default", None)
+    for library in ("kubernetes", "kubernetes_asyncio"):
+        # The stock loaders read KUBECONFIG when they are imported, and set a global default.
+        location = f"{library}.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION"
+        monkeypatch.setattr(location, kubeconfig)
+        monkeypatch.setattr(f"{library}.client.Configuration._default", None)
     fake_apiserver.objects.load(CLUSTER)
-    compiled = compile(code, "<docs>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    scope = {"__name__": "__main__"}
-
-    async def with_client(run, **options):
-        async with kcache.ApiClient(fake_apiserver.configuration, **options) as scope["api"]:
-            await run(scope["api"])
-
-    if compiled.co_flags & inspect.CO_COROUTINE:
-        asyncio.run(with_client(lambda api: eval(compiled, scope)))
-    else:
-        exec(compiled, scope)
-    if "drain" in scope:
-        asyncio.run(with_client(lambda api: scope["drain"](api, "empty")))
-        assert fake_apiserver.objects.get("nodes", "empty")["spec"]["unschedulable"]
-    for test in [value for name, value in scope.items() if name.startswith("test_")]:
-        (options,) = [mark.kwargs for mark in test.pytestmark if mark.name == "kcache_client"]
-        fake_apiserver.objects.delete("pods", "web-0", "shop", grace_period=0)
-        asyncio.run(with_client(lambda api, test=test: test(fake_apiserver, api), **options))
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_reference_lists_exactly_what_is_public(name):
-    module = importlib.import_module(name)
-    text = (ROOT / "docs/reference.md").read_text()
-    section = text.partition(f"\n## `{name}`\n")[2].partition("\n## ")[0]
-    first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
-    listed = {found for cell in first_cells for found in re.findall(r"`(?:await )?(\w+)[`(]", cell)}
-    assert listed == set(module.__all__)
-    assert all(getattr(module, each) for each in listed)
+    PageRunner(fake_apiserver, tmp_path).run(page)

@@ -1,0 +1,79 @@
+site_name: kcache
+site_description: Cache-backed, drop-in Kubernetes clients for Python
+strict: true
+use_directory_urls: false # So that the site also works from disk.
+hooks: [docs/site_layout.py]
+watch: [README.md, kcache]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc:
+      toc_depth: 3
+      # The anchors that GitHub makes, so that a link works in both places.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 2
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_root_members_full_path: false
+            show_signature_annotations: true
+            show_source: false
+            docstring_options: {warn_missing_types: false}
+
+nav:
+  - README.md
+  - Tutorial:
+      - docs/quickstart.md
+  - Caching:
+      - docs/caching.md
+      - docs/informers.md
+      - docs/shared-clients.md
+      - docs/kopf.md
+  - Running in a cluster:
+      - docs/configuration.md
+      - docs/rbac.md
+      - docs/discovery.md
+      - docs/throttling.md
+      - docs/write-budgets.md
+      - docs/metrics.md
+  - Operators and tools:
+      - docs/controllers.md
+      - docs/leader-election.md
+      - docs/fleet.md
+      - docs/drain.md
+  - Testing:
+      - docs/testing.md
+      - docs/fake-apiserver.md
+  - Reference:
+      - docs/guarantees.md
+      - docs/differences.md
+      - docs/performance.md
+      - docs/reference.md
+      - examples/README.md
+      - CHANGELOG.md
+  - Development:
+      - docs/architecture.md
+      - CONTRIBUTING.md
