@@ -1,84 +1,64 @@
-"""A small operator: it keeps a ConfigMap with the message of each Greeting.
-
-test_operator.py tests it, and greeter.yaml defines the Greeting resource.
-"""
+"""An operator that runs a web server for each Greeting. docs/operator-tutorial.md explains it."""
 
 import asyncio
 import logging
-from typing import Any
-
-from kubernetes_asyncio import client
 
 import kcache
+from kcache.controller import (
+    Controller,
+    EventRecorder,
+    LeaderElection,
+    apply,
+    apply_status,
+    finalize,
+    find_condition,
+    make_condition,
+)
+from kcache.program import run_controllers
 
-GROUP, VERSION, PLURAL = "example.com", "v1", "greetings"
-log = logging.getLogger("greeter")
 
-
-async def reconcile(api: kcache.ApiClient, greeting: dict[str, Any]) -> None:
-    metadata = greeting["metadata"]
-    name, namespace = metadata["name"], metadata["namespace"]
-    owner = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "Greeting", "name": name}
-    wanted = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": name, "ownerReferences": [owner | {"uid": metadata["uid"]}]},
-        "data": {"message": f"Hello, {greeting['spec']['who']}!"},
+def server_for(greeting):
+    name, spec = greeting["metadata"]["name"], greeting["spec"]
+    labels = {"example.com/greeting": name}
+    echo = {"name": "echo", "image": "hashicorp/http-echo", "args": [f"-text=Hi, {spec['who']}!"]}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [echo]}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {"selector": {"matchLabels": labels}, "template": pod},
     }
-    await client.CoreV1Api(api).patch_namespaced_config_map(
-        name,
-        namespace,
-        wanted,
-        field_manager="greeter",
-        force=True,
-        _content_type="application/apply-patch+yaml",
-    )
-    await client.CustomObjectsApi(api).patch_namespaced_custom_object_status(
-        GROUP,
-        VERSION,
-        namespace,
-        PLURAL,
-        name,
-        {"status": {"observedGeneration": metadata["generation"]}},
-        _content_type="application/merge-patch+json",
-    )
 
 
-async def run(api: kcache.ApiClient, *, retry_delay: float = 5) -> None:
-    """Reconcile every Greeting whose spec is new, until cancelled."""
-    greetings = await api.lister(f"{PLURAL}.{GROUP}")
-    informer = api.informer(f"{PLURAL}.{GROUP}")
-    queue: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+def greeter(api):
+    events = EventRecorder(api, "greeter")
 
-    def enqueue(greeting: Any) -> None:
-        queue.put_nowait((greeting["metadata"]["name"], greeting["metadata"]["namespace"]))
+    async def say_goodbye(greeting):
+        await events.record(greeting, "Goodbye", f"Goodbye, {greeting['spec']['who']}!")
 
-    informer.add_handler(on_add=enqueue, on_update=enqueue)
-    try:
-        while True:
-            key = await queue.get()
-            greeting = greetings.get(*key)
-            if greeting is None or _is_current(greeting):
-                continue
-            try:
-                await reconcile(api, greeting)
-            except client.ApiException as error:
-                log.warning("will try %s again: %s", key, error.reason)
-                asyncio.get_running_loop().call_later(retry_delay, queue.put_nowait, key)
-    finally:
-        await informer.close()
-        await greetings.close()
+    async def reconcile(key):
+        greeting = await controller.read(key)
+        if greeting is None or await finalize(api, greeting, "example.com/goodbye", say_goodbye):
+            return
+        server = await apply(api, server_for(greeting), field_manager="greeter", owner=greeting)
+        status = server.get("status", {})
+        current = status.get("observedGeneration") == server["metadata"]["generation"]
+        up = current and status.get("availableReplicas", 0) > 0
+        ready = make_condition(greeting, "Ready", up, "Serving" if up else "Starting")
+        await apply_status(api, greeting, {"conditions": [ready]}, field_manager="greeter")
+        if ready != find_condition(greeting, "Ready"):
+            await events.record(greeting, ready["reason"], f"Ready is {ready['status']}")
+
+    controller = Controller(api, "greetings.example.com", reconcile, resync=600)
+    return controller.owns("deployments.apps")
 
 
-def _is_current(greeting: dict[str, Any]) -> bool:
-    observed = greeting.get("status", {}).get("observedGeneration")
-    return bool(observed == greeting["metadata"]["generation"])
-
-
-async def main() -> None:
+async def main(port=8080, host="127.0.0.1"):
     async with kcache.ApiClient(await kcache.load_configuration()) as api:
-        await run(api)
+        election = LeaderElection(api, "greeter")
+        await run_controllers(greeter(api), election=election, port=port, host=host)
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
     asyncio.run(main())

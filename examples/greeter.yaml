@@ -25,7 +25,20 @@ spec:
           status:
             type: object
             properties:
-              observedGeneration: {type: integer}
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  properties:
+                    type: {type: string}
+                    status: {type: string}
+                    reason: {type: string}
+                    message: {type: string}
+                    observedGeneration: {type: integer}
+                    lastTransitionTime: {type: string, format: date-time}
 ---
 apiVersion: example.com/v1
 kind: Greeting

@@ -7,66 +7,66 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from examples import greeter
+from examples.greeter import greeter
+from kcache.controller import Key, find_condition
 
 pytestmark = pytest.mark.asyncio
 
 
 @pytest_asyncio.fixture
-async def cluster(fake_apiserver, kcache_client):
-    """A server on which the operator is running, and has dealt with the Greeting `hello`."""
+async def operator(fake_apiserver, kcache_client):
+    """The running operator, once it has dealt with the Greeting `hello`."""
     fake_apiserver.objects.load(Path(__file__).with_name("greeter.yaml"))
-    operator = asyncio.create_task(greeter.run(kcache_client, retry_delay=0.01))
-    await reconciled(fake_apiserver)
-    yield fake_apiserver
-    operator.cancel()
+    controller = greeter(kcache_client)
+    running = asyncio.create_task(controller.run())
+    await controller.wait_idle(30)
+    yield controller
+    running.cancel()
     with contextlib.suppress(asyncio.CancelledError):
-        await operator
+        await running
 
 
-async def reconciled(server):
-    """Wait for the operator, and return the message that it wrote."""
-    await server.objects.wait_for(
-        "greeting",
-        "hello",
-        until=lambda it: it["status"]["observedGeneration"] == it["metadata"]["generation"],
-    )
-    return server.objects.get("configmap", "hello")["data"]["message"]
+def arguments(objects):
+    return objects.get("deploy", "hello")["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
-def greet(server, who):
-    server.objects.patch("greeting", "hello", body={"spec": {"who": who}})
+async def test_the_greeting_is_ready_when_its_server_is(operator, fake_apiserver):
+    objects = fake_apiserver.objects
+    assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "False"
+    status = {"observedGeneration": 1, "replicas": 1, "readyReplicas": 1, "availableReplicas": 1}
+    objects.patch("deploy", "hello", body={"status": status}, subresource="status")
+    await operator.wait_idle()
+    assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "True"
+    assert {event["reason"] for event in objects.list("events", "default")} >= {
+        "Starting",
+        "Serving",
+    }
 
 
-async def test_the_config_map_follows_the_greeting(cluster):
-    assert await reconciled(cluster) == "Hello, world!"
-    greet(cluster, "moon")
-    assert await reconciled(cluster) == "Hello, moon!"
+async def test_a_converged_operator_makes_no_request(operator, fake_apiserver):
+    fake_apiserver.requests.clear()
+    operator.enqueue(Key("hello", "default"))
+    await operator.wait_idle()
+    assert not fake_apiserver.requests.matching(verb=["get", "list", "patch", "create"])
 
 
-async def test_a_change_costs_two_writes_and_no_read(cluster, kcache_client):
-    await kcache_client.wait_caught_up()
-    cluster.requests.clear()
-    greet(cluster, "moon")
-    await reconciled(cluster)
-    assert len(cluster.requests.matching(verb="patch")) == 2
-    assert not cluster.requests.matching(verb=["get", "list"])
+async def test_a_change_survives_an_outage_and_failed_writes(operator, fake_apiserver):
+    fault = fake_apiserver.faults.respond(500, times=2, verb="patch", resource="deployments")
+    with fake_apiserver.faults.outage():
+        fake_apiserver.objects.patch("greeting", "hello", body={"spec": {"who": "moon"}})
+    await operator.wait_idle(30)
+    assert (arguments(fake_apiserver.objects), fault.hits) == (["-text=Hi, moon!"], 2)
 
 
-async def test_a_failed_write_is_tried_again(cluster):
-    fault = cluster.faults.respond(500, times=2, verb="patch", resource="configmaps")
-    greet(cluster, "moon")
-    assert await reconciled(cluster) == "Hello, moon!"
-    assert fault.hits == 2
+async def test_a_deleted_greeting_says_goodbye(operator, fake_apiserver):
+    objects = fake_apiserver.objects
+    objects.delete("greeting", "hello")
+    await operator.wait_idle()
+    assert objects.get("greeting", "hello") is None
+    assert "Goodbye, world!" in [event["message"] for event in objects.list("events", "default")]
 
 
-async def test_a_change_during_an_outage_is_not_missed(cluster):
-    with cluster.faults.outage():
-        greet(cluster, "moon")
-    assert await reconciled(cluster) == "Hello, moon!"
-
-
-async def test_the_config_map_goes_with_its_greeting(cluster):
-    cluster.simulate(parts=["garbage"])
-    cluster.objects.delete("greeting", "hello")
-    await cluster.objects.wait_gone("configmap", "hello")
+async def test_the_server_goes_with_its_greeting(operator, fake_apiserver):
+    fake_apiserver.simulate(parts=["garbage"])
+    fake_apiserver.objects.delete("greeting", "hello")
+    await fake_apiserver.objects.wait_gone("deploy", "hello")

@@ -80,7 +80,7 @@ _MODULES = {
     "transport.configuration": ["load_configuration"],
     "transport.throttle": ["Throttle"],
 }
-_SUBPACKAGES = ("controller", "drain", "fleet", "metrics", "testing")
+_SUBPACKAGES = ("controller", "drain", "fleet", "metrics", "program", "testing")
 
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.

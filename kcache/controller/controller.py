@@ -6,31 +6,37 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
-from kcache import ApiClient, Informer, UsageError
+from kcache import ApiClient, Events, Informer, SyncTimeoutError, UsageError
+from kcache.controller.documents import as_model
 from kcache.controller.keys import Key
 from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, QueueGroup, WorkQueue
+from kcache.controller.reads import select_document
 from kcache.controller.statistics import ControllerStatistics
-from kcache.controller.stopping import stop
+from kcache.controller.stopping import Job, run_together, stop
 from kcache.controller.watches import (
     Clusters,
     KeysFunction,
     Scope,
     UpdateFilter,
     Watch,
+    healthy_clients,
     opened,
     owners_of,
     retry_forever,
 )
 from kcache.controller.workers import Reconcile, Workers
+from kcache.util import clock
 from kcache.util.checks import check_count, check_function, check_seconds, check_text
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
 
 _Informers = dict[Watch, Informer[Any]]
-_Job = Callable[[], Coroutine[Any, Any, None]]
+
+# `wait_idle` is for tests, so it polls and costs a running controller nothing.
+_IDLE_POLL = 0.005
 
 
 class Controller:
@@ -79,7 +85,8 @@ class Controller:
         self._watches = {api: [self._primary]}
         self._workers = Workers(name, reconcile, workers, timeout, grace)
         self._queues = QueueGroup[Key](name, first_backoff, max_backoff)
-        self._objects: dict[str | None, Informer[Any]] = {}
+        self._following: dict[tuple[ApiClient | Clusters, str | None], _Informers] = {}
+        """The informers whose changes are being turned into keys, by source and cluster."""
         self._warm: contextlib.AsyncExitStack | None = None
         self._running = False
         self._log = get_logger(__name__, controller=name)
@@ -117,11 +124,55 @@ class Controller:
         self._queue_for(key).add(key, after=after)
 
     def get(self, key: Key) -> Any:
-        """Your own copy of a key's object from the cache, or None if it is gone."""
-        if (objects := self._objects.get(key.cluster)) is None:
-            where = "" if key.cluster is None else f" in cluster {key.cluster!r}"
-            raise UsageError(f"controller {self._name} is not running{where}")
-        return objects.get(key.name, key.namespace)
+        """Your own copy of a key's object from the cache, or None if it is gone.
+
+        It may not show a write that you have just made. `read` does.
+        """
+        return self._objects_in(key.cluster).get(key.name, key.namespace)
+
+    async def read(self, key: Key) -> Any:
+        """As `get`, but it reflects every write that the client has made, and is a whole object."""
+        resource, scope = self._objects_in(key.cluster).resource, self._primary.scope
+        source = self._primary.source
+        api = source if isinstance(source, ApiClient) else source[key.cluster or ""]
+        selectors = scope.get("label_selector"), scope.get("field_selector")
+        found = await select_document(api, resource, key.name, key.namespace, *selectors)
+        return found if found is None or scope.get("raw") else as_model(api, resource, found)
+
+    @property
+    def clients(self) -> tuple[ApiClient | Clusters, ...]:
+        """The clients and fleets in which it watches."""
+        return tuple(self._watches)
+
+    @property
+    def ready(self) -> bool:
+        """For a readiness probe: it is running or warm, and its clients' caches are fresh.
+
+        Fleets are not asked, since one cluster's outage is no fault of this program.
+        """
+        clients = [api for api in self._watches if isinstance(api, ApiClient)]
+        started = self._running or self._warm is not None
+        return started and all(api.statistics().ready for api in clients)
+
+    async def wait_idle(self, timeout: float = 10) -> None:
+        """For tests: wait until every change on the server has been reconciled with success.
+
+        That includes the changes that reconciles make. Keys that wait for `Requeue(after=...)` or
+        `enqueue(after=...)` do not count, nor do the unhealthy clusters of a fleet.
+        """
+        check_seconds("timeout", timeout)
+        deadline, adds = clock.now() + timeout, None
+        while clock.now() < deadline:
+            if self._busy_with():
+                await asyncio.sleep(_IDLE_POLL)
+            elif adds == (adds := self._queues.statistics().adds):
+                return  # Catching up with the server brought no new work.
+            else:
+                for source in self._watches:
+                    for api in healthy_clients(source).values():
+                        await api.wait_caught_up(max(deadline - clock.now(), _IDLE_POLL))
+        why = self._busy_with() or "changes keep coming"
+        raise SyncTimeoutError(f"controller {self._name} is not idle after {timeout:g} s: {why}")
 
     def statistics(self) -> ControllerStatistics:
         """A frozen snapshot, which may be taken from any thread."""
@@ -140,11 +191,11 @@ class Controller:
         self._running = True
         try:
             async with contextlib.AsyncExitStack() as stack:
-                jobs: list[_Job] = []
+                jobs: list[Job] = []
                 for source, watches in self._watches.items():
                     if isinstance(source, ApiClient):
                         informers = await self._synced(stack, source, watches)
-                        jobs.append(functools.partial(self._serve, None, informers))
+                        jobs.append(functools.partial(self._serve, source, None, informers))
                     else:
                         join = functools.partial(self._serve_member, source)
                         jobs.append(functools.partial(source.run_per_cluster, join))
@@ -179,6 +230,27 @@ class Controller:
         self._watches.setdefault(watch.source, []).append(watch)
         return self
 
+    def _objects_in(self, cluster: str | None) -> Informer[Any]:
+        if (informers := self._following.get((self._primary.source, cluster))) is None:
+            where = "" if cluster is None else f" in cluster {cluster!r}"
+            raise UsageError(f"controller {self._name} is not running{where}")
+        return informers[self._primary]
+
+    def _busy_with(self) -> str | None:
+        """What keeps it from being idle, if anything does."""
+        if not self._running:
+            return "it is not running"
+        for source in self._watches:
+            for cluster in healthy_clients(source):
+                if (informers := self._following.get((source, cluster))) is None:
+                    return "its caches have not synced"
+                if any(each.handler_backlog for i in informers.values() for each in i.statistics()):
+                    return "changes wait to be handled"
+        for cluster in healthy_clients(self._primary.source):
+            if keys := self._queues.unfinished(cluster):
+                return f"{len(keys)} keys are queued, running or failing, such as {keys[0]}"
+        return None
+
     def _queue_for(self, key: Key) -> WorkQueue[Key]:
         if not isinstance(key, Key):
             raise TypeError(f"expected a kcache.controller.Key, not a {type(key).__name__}")
@@ -196,16 +268,9 @@ class Controller:
             await informer.wait_synced()
         return informers
 
-    async def _run_together(self, jobs: list[_Job]) -> None:
+    async def _run_together(self, jobs: list[Job]) -> None:
         """Run jobs that should never end. If one does, stop the others and raise why."""
-        tasks = [start(job(), self._name) for job in jobs]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            await stop(*tasks)
-        for error in [task.exception() for task in done]:
-            if error is not None:
-                raise error
+        await run_together(jobs, self._name)
         raise UsageError(f"the client or fleet of controller {self._name} was closed")
 
     async def _serve_member(self, fleet: Clusters, cluster: str, api: ApiClient) -> None:
@@ -213,7 +278,7 @@ class Controller:
             for informer in informers.values():
                 await retry_forever(informer.wait_synced)
             try:
-                await self._serve(cluster, informers)
+                await self._serve(fleet, cluster, informers)
             finally:
                 if self._primary not in informers and cluster not in fleet:
                     self._note_departure(informers)
@@ -225,25 +290,25 @@ class Controller:
                 for item in informer.by_key.values():
                     self._map(watch, item, None, low_priority=False)
 
-    async def _serve(self, cluster: str | None, informers: _Informers) -> None:
-        jobs: list[_Job] = [
-            functools.partial(self._follow, cluster, watch, informer)
-            for watch, informer in informers.items()
-        ]
-        if self._primary not in informers:
-            return await self._run_together(jobs)
-        self._objects[cluster] = informers[self._primary]
-        jobs.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
-        try:
+    async def _serve(
+        self, source: ApiClient | Clusters, cluster: str | None, informers: _Informers
+    ) -> None:
+        with contextlib.ExitStack() as stack:
+            jobs: list[Job] = []
+            for watch, informer in informers.items():
+                events = informer.events(old_on_update=watch.needs_old, resync=watch.resync)
+                jobs.append(functools.partial(self._follow, cluster, watch, events))
+            self._following[source, cluster] = informers
+            stack.callback(self._following.pop, (source, cluster))
+            if self._primary in informers:
+                jobs.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
+                stack.callback(self._queues.discard, cluster)
             await self._run_together(jobs)
-        finally:
-            del self._objects[cluster]
-            self._queues.discard(cluster)
 
-    async def _follow(self, cluster: str | None, watch: Watch, informer: Informer[Any]) -> None:
+    async def _follow(self, cluster: str | None, watch: Watch, events: Events[Any]) -> None:
         if watch.source is not self._primary.source:
             cluster = None  # Keys name the controller's own clusters, and this is not one.
-        async with informer.events(old_on_update=watch.needs_old, resync=watch.resync) as events:
+        async with events:
             async for event in events:
                 if not watch.passes(event):
                     continue
@@ -260,7 +325,7 @@ class Controller:
     def _map(self, watch: Watch, item: Any, cluster: str | None, *, low_priority: bool) -> None:
         try:
             keys: Iterable[Key]
-            keys = owners_of(item, self._objects[cluster]) if watch.owned else watch.mapped(item)
+            keys = owners_of(item, self._objects_in(cluster)) if watch.owned else watch.mapped(item)
             for key in keys:
                 if key.cluster is None and cluster is not None:
                     key = dataclasses.replace(key, cluster=cluster)

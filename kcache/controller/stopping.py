@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from typing import Any
 
 from kcache.util import clock
 from kcache.util.log import get_logger
+from kcache.util.tasks import start
+
+Job = Callable[[], Coroutine[Any, Any, None]]
 
 _log = get_logger(__name__)
 
@@ -43,6 +47,18 @@ async def stop(*tasks: asyncio.Task[Any], again_after: float | None = None) -> N
             _log.error("a task failed as it stopped", task=task.get_name(), exc_info=failure)
     if interruption is not None:
         raise interruption
+
+
+async def run_together(jobs: Iterable[Job], name: str) -> None:
+    """Run jobs until the first one ends. Then stop the others, and raise its error if any."""
+    tasks = [start(job(), name) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await stop(*tasks)
+    for error in [task.exception() for task in done]:
+        if error is not None:
+            raise error
 
 
 class Term:

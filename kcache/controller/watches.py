@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from kcache import ApiClient, Cached, Error, Event, Informer
-from kcache.controller.filters import read
+from kcache.controller.documents import field
 from kcache.controller.keys import Key
 from kcache.informers.holding import ScopeOptions
 from kcache.util import backoff
@@ -45,8 +45,16 @@ class Clusters(Protocol):
     @property
     def unhealthy(self) -> Mapping[str, str]: ...
     def __iter__(self) -> Iterator[str]: ...
+    def __getitem__(self, cluster: str, /) -> ApiClient: ...
     def __contains__(self, cluster: object, /) -> bool: ...
     async def run_per_cluster(self, work: ClusterWork) -> None: ...
+
+
+def healthy_clients(source: ApiClient | Clusters) -> dict[str | None, ApiClient]:
+    """By cluster name, which is None for a client on its own."""
+    if isinstance(source, ApiClient):
+        return {None: source}
+    return {name: source[name] for name in source if name not in source.unhealthy}
 
 
 def checked_scope(resource: str | type, scope: Scope) -> Scope:
@@ -113,12 +121,12 @@ class Watch:
 
 def owners_of(item: Any, owners: Informer[Any]) -> Iterator[Key]:
     """The keys of those of an object's owners that `owners` holds."""
-    metadata, resource = read(item, "metadata"), owners.resource
-    namespace = read(metadata, "namespace") if resource.namespaced else None
-    for reference in read(metadata, "ownerReferences") or ():
-        group = read(reference, "apiVersion").rpartition("/")[0]
-        if (group, read(reference, "kind")) == (resource.group, resource.kind):
-            key = Key(read(reference, "name"), namespace)
+    metadata, resource = field(item, "metadata"), owners.resource
+    namespace = field(metadata, "namespace") if resource.namespaced else None
+    for reference in field(metadata, "ownerReferences") or ():
+        group = field(reference, "apiVersion").rpartition("/")[0]
+        if (group, field(reference, "kind")) == (resource.group, resource.kind):
+            key = Key(field(reference, "name"), namespace)
             # Skip owners that are not cached. One outside the controller's selectors would look
             # deleted to `reconcile`, and a new one is reconciled when its own event arrives.
             if str(key) in owners.by_key:

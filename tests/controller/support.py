@@ -47,3 +47,9 @@ class Calls:
 def manifest(name, namespace="default", *, kind="ConfigMap", **metadata):
     metadata |= {"name": name, "namespace": namespace}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+
+
+def writes(api):
+    """How many writes a client has sent, whether or not they were accepted."""
+    by_method = api.statistics().requests.by_method
+    return sum(sum(by_status.values()) for verb, by_status in by_method.items() if verb != "GET")

@@ -18,12 +18,6 @@ from tests.support import create_crd, new_group, until, widget
 MERGE = {"_content_type": "application/merge-patch+json"}
 
 
-@pytest.fixture
-async def api(cluster):
-    async with kcache.ApiClient(cluster.configuration, discovery_cache=None) as api:
-        yield api
-
-
 def owned_by(item, **changes):
     reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": item.metadata.name}
     return [reference | {"uid": item.metadata.uid} | changes]

@@ -1,0 +1,89 @@
+"""Objects as models or as dicts, and requests about them that work for any resource."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, cast
+
+from kcache import ApiClient, Resource
+from kcache.objects.resources import model_for
+
+Document = dict[str, Any]
+"""An object as the server's JSON has it."""
+
+MERGE_PATCH = "application/merge-patch+json"
+
+
+def field(item: Any, *path: str) -> Any:
+    """The value at a path of JSON names in a model or a dict, or None where the path ends."""
+    for name in path:
+        if item is None:
+            break
+        if isinstance(item, dict):
+            item = item.get(name)
+        else:
+            attribute = "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
+            item = getattr(item, attribute, None)
+    return item
+
+
+def required(item: Any, name: str) -> str:
+    """A field of the metadata that must be there, such as the UID of a stored object."""
+    if not (value := field(item, "metadata", name)):
+        raise ValueError(f"the object, a {type(item).__name__}, has no metadata.{name}")
+    return cast(str, value)
+
+
+def timestamp(moment: datetime.datetime | None = None) -> str:
+    """A time, by default the present, as the API writes it."""
+    moment = moment or datetime.datetime.now(datetime.UTC)
+    return moment.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+async def resource_of(api: ApiClient, item: Any) -> Resource:
+    """An object's resource. A model's class tells it, since the items of a list have no kind."""
+    kind, api_version = field(item, "kind"), field(item, "apiVersion")
+    if kind and api_version:
+        return await api.discovery.resolve(kind, api_version=api_version)
+    if not hasattr(item, "openapi_types"):
+        raise ValueError(f"the object, a {type(item).__name__}, has no apiVersion and kind")
+    return await api.discovery.resolve(type(item))
+
+
+def path_of(resource: Resource, name: str, namespace: str | None) -> str:
+    if resource.namespaced and not namespace:
+        raise ValueError(f"{resource} are namespaced, so {name!r} needs a namespace")
+    return resource.path(namespace if resource.namespaced else None, name)
+
+
+def as_model(api: ApiClient, resource: Resource, document: Document) -> Any:
+    """The model of a built-in kind. Custom resources have none, and stay dicts."""
+    if (model := model_for(resource.group, resource.version, resource.kind)) is None:
+        return document
+    return cast(Any, api).deserialize(SimpleNamespace(data=json.dumps(document)), model.__name__)
+
+
+async def send(
+    api: ApiClient,
+    method: str,
+    path: str,
+    body: Document | None = None,
+    *,
+    query: Mapping[str, str] | None = None,
+    content_type: str = "application/json",
+) -> Document:
+    """Make a request as the generated API classes do, so caches and budgets apply to it."""
+    reply = await cast(Any, api).call_api(
+        path,
+        method,
+        query_params=list((query or {}).items()),
+        header_params={"Accept": "application/json", "Content-Type": content_type},
+        body=body,
+        auth_settings=["BearerToken"],
+        response_types_map={200: "object", 201: "object"},
+        _return_http_data_only=True,
+    )
+    return cast(Document, reply)

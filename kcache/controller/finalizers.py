@@ -1,0 +1,80 @@
+"""Finalizers, which keep a deleted object until its controller has cleaned up after it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from kubernetes_asyncio.client.exceptions import ApiException
+
+from kcache import ApiClient, ApiError
+from kcache.controller.documents import MERGE_PATCH, field, path_of, required, resource_of, send
+from kcache.controller.reads import get_document
+from kcache.util.checks import check_function, check_text
+
+T = TypeVar("T")
+
+# As client-go's RetryOnConflict. Beyond this, the reconcile's own backoff takes over.
+_ATTEMPTS = 5
+
+
+async def finalize(
+    api: ApiClient, item: T, finalizer: str, cleanup: Callable[[T], Awaitable[object]]
+) -> bool:
+    """Keep a finalizer on an object, and return whether the object is being deleted.
+
+    Once it is, this awaits `cleanup(item)` and then removes the finalizer. If either fails, the
+    next call does both again, so `cleanup` must be safe to repeat.
+    """
+    check_function("cleanup", cleanup)
+    if not field(item, "metadata", "deletionTimestamp"):
+        await add_finalizer(api, item, finalizer)
+        return False
+    if finalizer in _finalizers(item):
+        await cleanup(item)
+        await remove_finalizer(api, item, finalizer)
+    return True
+
+
+async def add_finalizer(api: ApiClient, item: Any, finalizer: str) -> None:
+    """Sends nothing if the object has it. Raises if the object is gone or is being deleted."""
+    if not await _set_finalizer(api, item, finalizer, present=True):
+        name = required(item, "name")
+        raise ApiError(f"cannot add the finalizer {finalizer}: {name} is gone", status=404)
+
+
+async def remove_finalizer(api: ApiClient, item: Any, finalizer: str) -> None:
+    """Sends nothing if the object lacks it. An object that is gone is no error."""
+    await _set_finalizer(api, item, finalizer, present=False)
+
+
+async def _set_finalizer(api: ApiClient, item: Any, finalizer: str, *, present: bool) -> bool:
+    """False if the object is gone, or another of its name has replaced it."""
+    check_text("a finalizer", finalizer)
+    uid, resource = required(item, "uid"), await resource_of(api, item)
+    path = path_of(resource, required(item, "name"), field(item, "metadata", "namespace"))
+    attempts = 0
+    while (finalizer in _finalizers(item)) != present:
+        others = [each for each in _finalizers(item) if each != finalizer]
+        # The patch replaces the whole list, so its version guards other controllers' entries.
+        metadata = {
+            "finalizers": [*others, finalizer] if present else others,
+            "resourceVersion": required(item, "resourceVersion"),
+        }
+        try:
+            await send(api, "PATCH", path, {"metadata": metadata}, content_type=MERGE_PATCH)
+            break
+        except ApiException as error:
+            attempts += 1
+            if error.status == 404:
+                return False
+            if error.status != 409 or attempts == _ATTEMPTS:
+                raise
+        item = await get_document(api, path)
+        if field(item, "metadata", "uid") != uid:
+            return False
+    return True
+
+
+def _finalizers(item: Any) -> list[str]:
+    return field(item, "metadata", "finalizers") or []

@@ -1,0 +1,56 @@
+"""Reads of one object that see the client's own writes, from a cache where there is one."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from kubernetes_asyncio.client.exceptions import ApiException
+
+from kcache import ApiClient, Resource
+from kcache.controller.documents import Document, as_model, path_of, send
+
+
+async def read(
+    api: ApiClient,
+    resource: str | type,
+    name: str,
+    namespace: str | None = None,
+    *,
+    raw: bool = False,
+) -> Any:
+    """An object of any resource, or None if there is none. `raw` gives a dict for a model."""
+    resolved = await api.discovery.resolve(resource)
+    document = await get_document(api, path_of(resolved, name, namespace))
+    return document if raw or document is None else as_model(api, resolved, document)
+
+
+async def get_document(api: ApiClient, path: str) -> Document | None:
+    try:
+        return await send(api, "GET", path)
+    except ApiException as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+async def select_document(
+    api: ApiClient,
+    resource: Resource,
+    name: str,
+    namespace: str | None,
+    label_selector: str | None,
+    field_selector: str | None,
+) -> Document | None:
+    """An object, if it exists and matches the selectors.
+
+    This lists by name. Unlike a get, that applies selectors, needs no right that an informer
+    lacks, and is answered from a cache when the object is absent too.
+    """
+    by_name = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+    query = {"fieldSelector": f"{field_selector},{by_name}" if field_selector else by_name}
+    if label_selector:
+        query["labelSelector"] = label_selector
+    collection = path_of(resource, name, namespace).rpartition("/")[0]
+    items = (await send(api, "GET", collection, query=query))["items"]
+    return {"apiVersion": resource.api_version, "kind": resource.kind} | items[0] if items else None
