@@ -47,6 +47,7 @@ nav:
   - README.md
   - Tutorial:
       - docs/quickstart.md
+      - docs/operator-tutorial.md
   - Caching:
       - docs/caching.md
       - docs/informers.md

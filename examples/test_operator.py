@@ -26,10 +26,6 @@ async def operator(fake_apiserver, kcache_client):
         await running
 
 
-def arguments(objects):
-    return objects.get("deploy", "hello")["spec"]["template"]["spec"]["containers"][0]["args"]
-
-
 async def test_the_greeting_is_ready_when_its_server_is(operator, fake_apiserver):
     objects = fake_apiserver.objects
     assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "False"
@@ -37,10 +33,8 @@ async def test_the_greeting_is_ready_when_its_server_is(operator, fake_apiserver
     objects.patch("deploy", "hello", body={"status": status}, subresource="status")
     await operator.wait_idle()
     assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "True"
-    assert {event["reason"] for event in objects.list("events", "default")} >= {
-        "Starting",
-        "Serving",
-    }
+    reasons = {event["reason"] for event in objects.list("events", "default")}
+    assert reasons >= {"Starting", "Serving"}
 
 
 async def test_a_converged_operator_makes_no_request(operator, fake_apiserver):
@@ -55,7 +49,8 @@ async def test_a_change_survives_an_outage_and_failed_writes(operator, fake_apis
     with fake_apiserver.faults.outage():
         fake_apiserver.objects.patch("greeting", "hello", body={"spec": {"who": "moon"}})
     await operator.wait_idle(30)
-    assert (arguments(fake_apiserver.objects), fault.hits) == (["-text=Hi, moon!"], 2)
+    pod = fake_apiserver.objects.get("deploy", "hello")["spec"]["template"]["spec"]
+    assert (pod["containers"][0]["args"], fault.hits) == (["-text=Hi, moon!"], 2)
 
 
 async def test_a_deleted_greeting_says_goodbye(operator, fake_apiserver):
