@@ -3,6 +3,7 @@
 from kcache.fleet.answers import Answers, ClusterUnavailableError
 from kcache.fleet.fleet import Fleet
 from kcache.fleet.informer import FleetEvent, FleetInformer
+from kcache.fleet.scaler import QueueScaler
 from kcache.fleet.shares import spread
 from kcache.fleet.spreader import Plan, Spreader
 
@@ -13,6 +14,7 @@ __all__ = [
     "FleetEvent",
     "FleetInformer",
     "Plan",
+    "QueueScaler",
     "Spreader",
     "spread",
 ]

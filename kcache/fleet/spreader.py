@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
+import msgspec
+
+from kcache.fleet.migration import next_sizes
 from kcache.fleet.shares import spread, whole_weights
 from kcache.util import clock
 from kcache.util.checks import check_count, check_seconds
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,15 +32,15 @@ class Plan:
     """The seconds until the plan would change even if nothing else did."""
 
 
-@dataclass(slots=True)
-class _Cluster:
+class _Cluster(msgspec.Struct, omit_defaults=True):
     """What a spreader remembers of one cluster."""
 
     was_unhealthy: bool = False
-    limit: int | None = None
+    limit: _Count | None = None
+    """For a frozen cluster, the replicas that it is counted on for."""
     probe_at: float | None = None
     """For a cluster with a limit: when to probe it, or None while that goes on."""
-    goal: int = 0
+    goal: _Count = 0
     """What it must reach by `deadline`."""
     deadline: float | None = None
 
@@ -42,24 +49,44 @@ class _Cluster:
         return self.limit is not None and self.probe_at is None
 
 
+class _Memory(msgspec.Struct):
+    """The saved form of a spreader. Its times are those of the wall clock."""
+
+    version: Literal[1]
+    clusters: dict[str, _Cluster]
+    asked: dict[str, _Count]
+
+
 class Spreader:
     """Remembers what each cluster was asked for, and whether it delivered. It does no I/O.
 
     :param timeout: the seconds that a cluster has to reach a size, before it is frozen where it is.
     :param probe_after: the seconds until a frozen cluster is asked for its whole share again.
     :param tolerate: as for `spread`.
+    :param step: how many replicas may start beyond the count, while they move. By default, all.
     """
 
     def __init__(
-        self, *, timeout: float = 300, probe_after: float = 600, tolerate: int = 0
+        self,
+        *,
+        timeout: float = 300,
+        probe_after: float = 600,
+        tolerate: int = 0,
+        step: int | None = None,
     ) -> None:
         check_seconds("timeout", timeout)
         check_seconds("probe_after", probe_after)
         check_count("tolerate", tolerate, least=0)
+        if step is not None:
+            check_count("step", step)
+        self._step = step
         self._timeout = timeout
         self._probe_after = probe_after
         self._tolerate = tolerate
         self._clusters: dict[str, _Cluster] = {}
+        self._asked: dict[str, int] = {}
+        # Taken once, so that a memory that has not changed is saved as the same text.
+        self._wall_clock_offset = round(time.time() - clock.now(), 3)
 
     def plan(
         self, replicas: int, weights: Mapping[str, float], *, ready: Mapping[str, int]
@@ -78,7 +105,16 @@ class Spreader:
             self._review(cluster, ready[name], now)
 
         usable = {name: weighted[name] for name in healthy}
-        asked = self._ask(replicas, usable, ready)
+        needed, target = self._target(replicas, usable, ready)
+        probing = frozenset(name for name, cluster in healthy.items() if cluster.probing)
+        asked = self._asked = next_sizes(
+            dict.fromkeys(weights, 0) | target,
+            {name: ready[name] for name in weights if name in ready},
+            self._asked,
+            needed=needed,
+            step=self._step,
+            doubtful=probing,
+        )
         for name, cluster in healthy.items():
             self._expect(cluster, asked[name], ready[name], now)
         moments = [m for c in healthy.values() for m in (c.deadline, c.probe_at) if m is not None]
@@ -86,9 +122,31 @@ class Spreader:
             replicas={name: asked.get(name, 0) for name in weights},
             unhealthy=frozenset(weights.keys() - ready.keys()),
             frozen={name: c.limit for name, c in healthy.items() if c.limit is not None},
-            probing=frozenset(name for name, cluster in healthy.items() if cluster.probing),
+            probing=probing,
             recheck_after=min(moments) - now if moments else None,
         )
+
+    def save(self) -> str:
+        """Its memory, as JSON. The text changes only when the memory does."""
+        offset = self._wall_clock_offset
+        clusters = {name: _shifted(cluster, offset) for name, cluster in self._clusters.items()}
+        return msgspec.json.encode(_Memory(1, clusters, self._asked), order="sorted").decode()
+
+    def restore(self, saved: str) -> None:
+        """Replace its memory with what `save` gave, in this process or another."""
+        try:
+            memory = msgspec.json.decode(saved, type=_Memory)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"this is not the saved memory of a Spreader: {error}") from None
+        now, offset = clock.now(), -self._wall_clock_offset
+        self._asked = memory.asked
+        self._clusters = {name: _shifted(each, offset) for name, each in memory.clusters.items()}
+        for cluster in self._clusters.values():
+            # The machine that saved it may have had a fast clock, or longer settings.
+            if cluster.deadline is not None:
+                cluster.deadline = min(cluster.deadline, now + self._timeout)
+            if cluster.probe_at is not None:
+                cluster.probe_at = min(cluster.probe_at, now + self._probe_after)
 
     def _review(self, cluster: _Cluster, ready: int, now: float) -> None:
         if cluster.was_unhealthy:
@@ -103,9 +161,10 @@ class Spreader:
         if cluster.probing:
             cluster.limit = ready
 
-    def _ask(
+    def _target(
         self, replicas: int, weights: dict[str, int], ready: Mapping[str, int]
-    ) -> dict[str, int]:
+    ) -> tuple[int, dict[str, int]]:
+        """How many replicas should be ready, and the sizes that the clusters should move to."""
         clusters = {name: self._clusters[name] for name in weights}
         frozen = {n: c.limit for n, c in clusters.items() if c.limit is not None and not c.probing}
         hoped = self._shares(replicas, weights, frozen)
@@ -114,11 +173,11 @@ class Spreader:
             if ready[name] >= hoped[name]:
                 clusters[name].limit = None
         short = {name: ready[name] for name in probed if ready[name] < hoped[name]}
-        if not short:
-            return hoped
-        if len(frozen) + len(short) == len(weights):  # Nobody is left to cover the gap.
-            return hoped
-        return self._shares(replicas, weights, frozen | short) | {n: hoped[n] for n in short}
+        needed = max(replicas, sum(hoped.values()))
+        if not short or len(frozen) + len(short) == len(weights):  # No gap, or none to cover it.
+            return needed, hoped
+        covering = self._shares(replicas, weights, frozen | short)
+        return needed, covering | {name: hoped[name] for name in short}
 
     def _shares(
         self, replicas: int, weights: dict[str, int], limits: dict[str, int]
@@ -140,3 +199,10 @@ class Spreader:
             # Asking for more moves neither goal nor deadline: a cluster that is stuck would never
             # be frozen under rising demand, or one that keeps up would be.
             cluster.goal = min(cluster.goal, asked)
+
+
+def _shifted(cluster: _Cluster, seconds: float) -> _Cluster:
+    """A copy with its times on another clock, to the millisecond."""
+    times = {"deadline": cluster.deadline, "probe_at": cluster.probe_at}
+    shifted = {name: round(at + seconds, 3) for name, at in times.items() if at is not None}
+    return msgspec.structs.replace(cluster, **shifted)
