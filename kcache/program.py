@@ -32,9 +32,10 @@ async def run_controllers(
 
     A second signal ends their grace period. If one of them fails, all stop and its error is raised.
 
-    :param election: reconcile only while leading. A standby keeps its caches warm.
-    :param port: serve `/healthz`, `/readyz` and `/metrics` there. Needs the `metrics` extra.
-    :param host: the address to serve on. By default all, since the kubelet probes the pod's own.
+    Args:
+        election: Reconcile only while leading. A standby keeps its caches warm.
+        port: Serve `/healthz`, `/readyz` and `/metrics` there. Needs the `metrics` extra.
+        host: The address to serve on. By default all, since the kubelet probes the pod's own.
     """
     if not controllers or not all(isinstance(each, Controller) for each in controllers):
         raise TypeError("run_controllers takes one or more Controllers, as separate arguments")

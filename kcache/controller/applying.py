@@ -40,9 +40,10 @@ async def apply(
 ) -> T:
     """Create or update an object by server-side apply, and return it as it is stored.
 
-    :param wanted: a model or a dict with every field that this manager cares about, and no other.
-    :param owner: becomes its controller in `ownerReferences`, and gives the default namespace.
-    :param force: take fields over from other managers, where otherwise the server answers 409.
+    Args:
+        wanted: A model or a dict with every field that this manager cares about, and no other.
+        owner: Becomes its controller in `ownerReferences`, and gives the default namespace.
+        force: Take fields over from other managers, where otherwise the server answers 409.
     """
     resource = await resource_of(api, wanted)
     name = required(wanted, "name")

@@ -44,14 +44,15 @@ class Controller:
 
     Other options are those of `ApiClient.informer`. Times are seconds.
 
-    :param api: a `kcache.ApiClient`, or a `kcache.fleet.Fleet`.
-    :param workers: how many keys are reconciled at once; in a fleet, for each cluster.
-    :param name: for logs and metrics. By default, the resource's.
-    :param update_filter: takes `(old, new)`, and says whether an update matters.
-    :param resync: reconcile every object this often, changed or not.
-    :param timeout: a reconcile that takes longer is cancelled, and counts as failed.
-    :param grace: how long reconciles may go on after `run` is cancelled.
-    :param first_backoff: the wait after a key's first failure. It doubles up to `max_backoff`.
+    Args:
+        api: A `kcache.ApiClient`, or a `kcache.fleet.Fleet`.
+        workers: How many keys are reconciled at once; in a fleet, for each cluster.
+        name: For logs and metrics. By default, the resource's.
+        update_filter: Takes `(old, new)`, and says whether an update matters.
+        resync: Reconcile every object this often, changed or not.
+        timeout: A reconcile that takes longer is cancelled, and counts as failed.
+        grace: How long reconciles may go on after `run` is cancelled.
+        first_backoff: The wait after a key's first failure. It doubles up to `max_backoff`.
     """
 
     def __init__(

@@ -34,11 +34,12 @@ _REFUSALS = (400, 401, 403, 404, 422)
 class LeaderElection:
     """One candidate for a Lease, which candidates written with client-go may share.
 
-    :param namespace: by default, that of a configuration from `kcache.load_configuration`.
-    :param identity: by default, the host's name and a random suffix.
-    :param lease_duration: how long others wait for a silent leader, in whole seconds.
-    :param renew_deadline: how long the leader works on without a renewal.
-    :param retry_period: the time between renewals, and between a standby's looks.
+    Args:
+        namespace: By default, that of a configuration from `kcache.load_configuration`.
+        identity: By default, the host's name and a random suffix.
+        lease_duration: How long others wait for a silent leader, in whole seconds.
+        renew_deadline: How long the leader works on without a renewal.
+        retry_period: The time between renewals, and between a standby's looks.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class LeaderElection:
 
     @property
     def identity(self) -> str:
+        """The name under which this candidate holds the Lease."""
         return self._identity
 
     @property

@@ -17,10 +17,12 @@ def generation_changed(old: Any, new: Any) -> bool:
 
 
 def labels_changed(old: Any, new: Any) -> bool:
+    """A label was added, changed or removed."""
     return _differs("labels", old, new)
 
 
 def annotations_changed(old: Any, new: Any) -> bool:
+    """An annotation was added, changed or removed."""
     return _differs("annotations", old, new)
 
 

@@ -25,6 +25,7 @@ class Answers(Mapping[str, T]):
 
     @property
     def complete(self) -> bool:
+        """Whether every cluster answered."""
         return not self.missing
 
     def __getitem__(self, cluster: str) -> T:

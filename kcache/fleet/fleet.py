@@ -30,8 +30,9 @@ class Fleet(Mapping[str, ApiClient]):
 
     Other options are given to every cluster's `kcache.ApiClient`.
 
-    :param probe_period: the seconds from one health check of a cluster to the next.
-    :param probe_timeout: how long one may take.
+    Args:
+        probe_period: The seconds from one health check of a cluster to the next.
+        probe_timeout: How long one may take.
     """
 
     def __init__(

@@ -69,11 +69,13 @@ class FleetInformer(Generic[T]):
         label_selector: str | None = None,
         field_selector: str | None = None,
     ) -> Answers[builtins.list[T]]:
+        """What each cluster's `Lister.list` gives."""
         # A bad selector is an error even while no cluster is there to be asked.
         Cached(self._resource, label_selector=label_selector, field_selector=field_selector)
         return self._read(lambda lister: lister.list(namespace, label_selector, field_selector))
 
     def by_index(self, name: str, value: str) -> Answers[builtins.list[T]]:
+        """What each cluster's `Lister.by_index` gives."""
         return self._read(lambda lister: lister.by_index(name, value))
 
     def add_index(self, name: str, function: Callable[[T], str | Iterable[str] | None]) -> None:

@@ -18,10 +18,11 @@ def next_sizes(
 ) -> dict[str, int]:
     """What to ask of each cluster in `ready` now, on the way to `target`.
 
-    :param asked: what each was last asked for, where that is known.
-    :param needed: how many replicas must stay ready.
-    :param step: how many may be starting beyond those.
-    :param doubtful: clusters that may be unable to grow, which get what the others leave of `step`.
+    Args:
+        asked: What each was last asked for, where that is known.
+        needed: How many replicas must stay ready.
+        step: How many may be starting beyond those.
+        doubtful: Clusters that may be unable to grow, which get what the others leave of `step`.
     """
     # A cluster that was just scaled down may still report replicas that are about to stop.
     certain = {name: min(count, asked.get(name, count)) for name, count in ready.items()}

@@ -19,9 +19,10 @@ _log = get_logger(__name__)
 class QueueScaler:
     """Wants one worker for every `per_worker` items in a queue, as KEDA and the HPA do.
 
-    :param length: gives the queue's length. A plain function runs on the loop, so must not block.
-    :param stabilization: the count falls only to the most that was wanted in so many seconds.
-    :param timeout: the seconds that an async `length` may take.
+    Args:
+        length: Gives the queue's length. A plain function runs on the loop, so must not block.
+        stabilization: The count falls only to the most that was wanted in so many seconds.
+        timeout: The seconds that an async `length` may take.
     """
 
     def __init__(

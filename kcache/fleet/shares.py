@@ -24,9 +24,10 @@ def spread(
 ) -> dict[str, int]:
     """Each cluster's share of `replicas`, in proportion to its weight. They sum to `replicas`.
 
-    :param unhealthy: clusters that get none.
-    :param limits: the most that some clusters may get. The rest goes to the others.
-    :param tolerate: add the fewest replicas that leave `replicas` if any so many clusters are lost.
+    Args:
+        unhealthy: Clusters that get none.
+        limits: The most that some clusters may get. The rest goes to the others.
+        tolerate: Add the fewest replicas that leave `replicas` if any so many clusters are lost.
     """
     check_count("replicas", replicas, least=0)
     check_count("tolerate", tolerate, least=0)

@@ -60,10 +60,11 @@ class _Memory(msgspec.Struct):
 class Spreader:
     """Remembers what each cluster was asked for, and whether it delivered. It does no I/O.
 
-    :param timeout: the seconds that a cluster has to reach a size, before it is frozen where it is.
-    :param probe_after: the seconds until a frozen cluster is asked for its whole share again.
-    :param tolerate: as for `spread`.
-    :param step: how many replicas may start beyond the count, while they move. By default, all.
+    Args:
+        timeout: The seconds that a cluster has to reach a size, before it is frozen where it is.
+        probe_after: The seconds until a frozen cluster is asked for its whole share again.
+        tolerate: As for `spread`.
+        step: How many replicas may start beyond the count, while they move. By default, all.
     """
 
     def __init__(
