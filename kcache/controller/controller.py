@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
-from kcache import ApiClient, Events, Informer, SyncTimeoutError, UsageError
+from kcache import ApiClient, SyncTimeoutError, UsageError
 from kcache.controller.documents import as_model
 from kcache.controller.keys import Key
-from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, QueueGroup, WorkQueue
+from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, QueueGroup
 from kcache.controller.reads import select_document
+from kcache.controller.routing import Informers, Router
 from kcache.controller.statistics import ControllerStatistics
 from kcache.controller.stopping import Job, run_together, stop
 from kcache.controller.watches import (
@@ -24,16 +23,12 @@ from kcache.controller.watches import (
     Watch,
     healthy_clients,
     opened,
-    owners_of,
     retry_forever,
 )
 from kcache.controller.workers import Reconcile, Workers
 from kcache.util import clock
 from kcache.util.checks import check_count, check_function, check_seconds, check_text
-from kcache.util.log import get_logger
 from kcache.util.tasks import start
-
-_Informers = dict[Watch, Informer[Any]]
 
 # `wait_idle` is for tests, so it polls and costs a running controller nothing.
 _IDLE_POLL = 0.005
@@ -82,15 +77,12 @@ class Controller:
             if seconds is not None:
                 check_seconds(option, seconds)
         self._name = name
-        self._on_fleet = not isinstance(api, ApiClient)
         self._watches = {api: [self._primary]}
         self._workers = Workers(name, reconcile, workers, timeout, grace)
         self._queues = QueueGroup[Key](name, first_backoff, max_backoff)
-        self._following: dict[tuple[ApiClient | Clusters, str | None], _Informers] = {}
-        """The informers whose changes are being turned into keys, by source and cluster."""
+        self._router = Router(name, self._primary, self._queues)
         self._warm: contextlib.AsyncExitStack | None = None
         self._running = False
-        self._log = get_logger(__name__, controller=name)
 
     def owns(
         self,
@@ -122,18 +114,18 @@ class Controller:
 
     def enqueue(self, key: Key, *, after: float = 0) -> None:
         """Have a key reconciled for a reason of your own. It is kept until the controller runs."""
-        self._queue_for(key).add(key, after=after)
+        self._router.queue_for(key).add(key, after=after)
 
     def get(self, key: Key) -> Any:
         """Your own copy of a key's object from the cache, or None if it is gone.
 
         It may not show a write that you have just made. `read` does.
         """
-        return self._objects_in(key.cluster).get(key.name, key.namespace)
+        return self._router.objects_in(key.cluster).get(key.name, key.namespace)
 
     async def read(self, key: Key) -> Any:
         """As `get`, but it reflects every write that the client has made, and is a whole object."""
-        resource, scope = self._objects_in(key.cluster).resource, self._primary.scope
+        resource, scope = self._router.objects_in(key.cluster).resource, self._primary.scope
         source = self._primary.source
         api = source if isinstance(source, ApiClient) else source[key.cluster or ""]
         selectors = scope.get("label_selector"), scope.get("field_selector")
@@ -231,19 +223,13 @@ class Controller:
         self._watches.setdefault(watch.source, []).append(watch)
         return self
 
-    def _objects_in(self, cluster: str | None) -> Informer[Any]:
-        if (informers := self._following.get((self._primary.source, cluster))) is None:
-            where = "" if cluster is None else f" in cluster {cluster!r}"
-            raise UsageError(f"controller {self._name} is not running{where}")
-        return informers[self._primary]
-
     def _busy_with(self) -> str | None:
         """What keeps it from being idle, if anything does."""
         if not self._running:
             return "it is not running"
         for source in self._watches:
             for cluster in healthy_clients(source):
-                if (informers := self._following.get((source, cluster))) is None:
+                if (informers := self._router.informers_of(source, cluster)) is None:
                     return "its caches have not synced"
                 if any(each.handler_backlog for i in informers.values() for each in i.statistics()):
                     return "changes wait to be handled"
@@ -252,18 +238,9 @@ class Controller:
                 return f"{len(keys)} keys are queued, running or failing, such as {keys[0]}"
         return None
 
-    def _queue_for(self, key: Key) -> WorkQueue[Key]:
-        if not isinstance(key, Key):
-            raise TypeError(f"expected a kcache.controller.Key, not a {type(key).__name__}")
-        if self._on_fleet and key.cluster is None:
-            raise ValueError(f"controller {self._name} runs on a fleet, so {key} needs a cluster")
-        if key.cluster is not None and not self._on_fleet:
-            raise ValueError(f"controller {self._name} runs on one cluster, so {key} may name none")
-        return self._queues.of(key.cluster)
-
     async def _synced(
         self, stack: contextlib.AsyncExitStack, api: ApiClient, watches: list[Watch]
-    ) -> _Informers:
+    ) -> Informers:
         informers = await stack.enter_async_context(opened(api, watches))
         for informer in informers.values():
             await informer.wait_synced()
@@ -282,57 +259,17 @@ class Controller:
                 await self._serve(fleet, cluster, informers)
             finally:
                 if self._primary not in informers and cluster not in fleet:
-                    self._note_departure(informers)
-
-    def _note_departure(self, informers: _Informers) -> None:
-        """When a cluster leaves the fleet, reconcile the keys that its objects map to."""
-        with contextlib.suppress(UsageError):  # The program closed that cluster's client.
-            for watch, informer in informers.items():
-                for item in informer.by_key.values():
-                    self._map(watch, item, None, low_priority=False)
+                    self._router.note_departure(informers)
 
     async def _serve(
-        self, source: ApiClient | Clusters, cluster: str | None, informers: _Informers
+        self, source: ApiClient | Clusters, cluster: str | None, informers: Informers
     ) -> None:
         with contextlib.ExitStack() as stack:
-            jobs: list[Job] = []
-            for watch, informer in informers.items():
-                events = informer.events(old_on_update=watch.needs_old, resync=watch.resync)
-                jobs.append(functools.partial(self._follow, cluster, watch, events))
-            self._following[source, cluster] = informers
-            stack.callback(self._following.pop, (source, cluster))
+            jobs = stack.enter_context(self._router.following(source, cluster, informers))
             if self._primary in informers:
                 jobs.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
                 stack.callback(self._queues.discard, cluster)
             await self._run_together(jobs)
-
-    async def _follow(self, cluster: str | None, watch: Watch, events: Events[Any]) -> None:
-        if watch.source is not self._primary.source:
-            cluster = None  # Keys name the controller's own clusters, and this is not one.
-        async with events:
-            async for event in events:
-                if not watch.passes(event):
-                    continue
-                low = event.initial or event.resync
-                if watch is self._primary:
-                    key = Key(event.name, event.namespace, cluster=cluster)
-                    self._queues.of(cluster).add(key, low_priority=low)
-                    continue
-                # Map the old state too, since an object that changes owner concerns both owners.
-                for item in (event.old, event.object):
-                    if item is not None:
-                        self._map(watch, item, cluster, low_priority=low)
-
-    def _map(self, watch: Watch, item: Any, cluster: str | None, *, low_priority: bool) -> None:
-        try:
-            keys: Iterable[Key]
-            keys = owners_of(item, self._objects_in(cluster)) if watch.owned else watch.mapped(item)
-            for key in keys:
-                if key.cluster is None and cluster is not None:
-                    key = dataclasses.replace(key, cluster=cluster)
-                self._queue_for(key).add(key, low_priority=low_priority)
-        except Exception:
-            self._log.exception("cannot map a change to keys", watching=str(watch.resource))
 
 
 async def _keep_warm(watches: list[Watch], cluster: str, api: ApiClient) -> None:
