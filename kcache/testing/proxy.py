@@ -84,7 +84,10 @@ class _RealBackend(Backend):
     async def open(self) -> None:
         context = ssl.create_default_context(cafile=self._upstream.ssl_ca_cert)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=context, limit=0), timeout=aiohttp.ClientTimeout()
+            connector=aiohttp.TCPConnector(ssl=context, limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            # The apiserver takes a body with no type for JSON, and the official client sends such.
+            skip_auto_headers=["Content-Type"],
         )
 
     async def close(self) -> None:
