@@ -87,7 +87,7 @@ _MODULES = {
     "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
     "transport.throttle": ["Throttle"],
 }
-_SUBPACKAGES = ("controller", "drain", "fleet", "kubernetes", "metrics", "testing")
+_SUBPACKAGES = ("controller", "drain", "fleet", "kubernetes", "metrics", "program", "testing")
 
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
