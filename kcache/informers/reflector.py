@@ -43,6 +43,7 @@ class Reflector:
         on_failure: Callable[[Error], Awaitable[None]],
     ) -> None:
         self.watches = 0
+        self.is_watching = False
         self.last_contact = -math.inf
         self._listwatch = listwatch
         self._fetcher = fetcher
@@ -117,6 +118,7 @@ class Reflector:
     async def _follow(self, watch: Watch) -> None:
         """Read one watch to its end."""
         writer, events = self._writer, self._writer.events
+        self.is_watching = True
         self._checkpoints.watch_began(watch, after_failure=self._attempts.error is not None)
         while (event := await watch.next()) is not None:
             if event.type == "BOOKMARK":
@@ -138,6 +140,7 @@ class Reflector:
         self._attempts.succeeded()
 
     async def _recover(self, cause: Exception) -> None:
+        self.is_watching = False
         self._checkpoints.watch_failed()
         error, at_least = self._listwatch.explain(cause), 0.0
         status = error.status if isinstance(error, ApiError) else None

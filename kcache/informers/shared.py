@@ -163,6 +163,7 @@ class SharedInformer:
             scope=cache.scope.describe(namespaced=resource.namespaced),
             synced=cache.synced,
             fresh=self.fresh,
+            watching=self._reflector.is_watching,
             automatic=self.is_automatic,
             seconds_since_contact=now - self._reflector.last_contact if cache.synced else None,
             staleness=now - cache.freshness.current_as_of if cache.synced else None,

@@ -17,6 +17,8 @@ class InformerStatistics:
     """Whether a whole list has come."""
     fresh: bool = False
     """Whether `staleness` is within `max_staleness`, and the server has not refused it since."""
+    watching: bool = False
+    """Whether the server has accepted a watch since the last failure."""
     automatic: bool = False
     """Whether only automatic caching wants it, so that reads would do without it."""
     seconds_since_contact: float | None = None
