@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -68,8 +69,12 @@ class ThreadRuntime(Runtime):
         super().__init__()
         self._lock: threading.RLock = lock or threading.RLock()
         self.lock = self._lock
-        self.abandoned = False
-        """Whether it belongs to the parent of this process. Its lock may then be held for ever."""
+        self._inherited = False
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether a fork or the exit has ended its threads, perhaps while one held the lock."""
+        return self._inherited or sys.is_finalizing()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine of this runtime on the calling thread. Ctrl-C interrupts its waits."""
@@ -86,7 +91,7 @@ class ThreadRuntime(Runtime):
 
     def abandon(self) -> None:
         """In a forked child: stop the tasks that survive there as greenlets, touching no socket."""
-        self.closed = self.abandoned = True
+        self.closed = self._inherited = True
         for task in self._tasks:
             cast("_Thread[Any]", task).abandon()
 
@@ -141,7 +146,7 @@ class ThreadRuntime(Runtime):
 
         # On a thread of its own: a finalizer may have interrupted code that holds the lock.
         with contextlib.suppress(RuntimeError):  # No thread starts once the interpreter exits.
-            if not self.closed:
+            if not (self.closed or self.abandoned):
                 threading.Thread(target=call, name="kcache clean up", daemon=True).start()
 
     def check_caller(self) -> None:
@@ -283,3 +288,7 @@ class _Thread(Generic[T]):
             callbacks, self._callbacks = self._callbacks, []
             for callback in callbacks:
                 callback(self)
+        # Under gevent it can outlive a fork. `threading` has then forgotten it, and would print a
+        # KeyError if it ended.
+        if self.cancelling() and self._thread not in threading.enumerate():
+            threading.Event().wait()

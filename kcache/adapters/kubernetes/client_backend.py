@@ -67,7 +67,7 @@ class ClientBackend(PoolBackend):
 
     async def credentials(self) -> Mapping[str, str]:
         with self._runtime.blocking():
-            return credentials.credential_headers(self._api.configuration)
+            return credentials.credential_headers(self._api)
 
     async def renew(self, rejected: Response) -> bool:
         credentials.expire_service_account_token(self._api.configuration)

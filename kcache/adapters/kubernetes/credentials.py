@@ -9,26 +9,28 @@ from typing import Any
 from kubernetes.config.incluster_config import InClusterConfigLoader
 
 
-def credential_headers(configuration: Any) -> dict[str, str]:
-    """The headers that identify the client now. Its refresh hook may block."""
-    token = configuration.auth_settings().get("BearerToken")
-    return {token["key"]: token["value"]} if token and token["value"] else {}
-
-
 def take_authorization(headers: dict[str, str]) -> dict[str, str]:
     """Remove the Authorization header, however it is spelt, and return it."""
     names = [name for name in headers if name.lower() == "authorization"]
     return {name: headers.pop(name) for name in names}
 
 
-def is_own_token(configuration: Any, authorization: str | None) -> bool:
-    """Whether a call's `authorization` header, or its lack of one, is the configuration's."""
+def credential_headers(api: Any) -> dict[str, str]:
+    """The headers that identify the client now. Its refresh hook may block."""
+    headers = take_authorization(dict(api.default_headers))
+    token = api.configuration.auth_settings().get("BearerToken")
+    return headers | {token["key"]: token["value"]} if token and token["value"] else headers
+
+
+def are_own(api: Any, credentials: dict[str, str]) -> bool:
+    """Whether a call's Authorization header, or its lack of one, is the client's own."""
     # The stock code has just run the refresh hook, so mostly there is no need to run it again.
+    configuration = api.configuration
     for name, key in configuration.api_key.items():
         prefix = configuration.api_key_prefix.get(name)
-        if key and authorization == (f"{prefix} {key}" if prefix else key):
+        if credentials == {"authorization": f"{prefix} {key}" if prefix else key}:
             return True
-    return authorization == credential_headers(configuration).get("authorization")
+    return credentials == credential_headers(api)
 
 
 def token_source(configuration: Any) -> Hashable:

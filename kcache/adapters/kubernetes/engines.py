@@ -42,13 +42,13 @@ class EnginePerProcess:
 
     def close(self) -> None:
         self.closed = True
-        if self._running is not None:
+        if self._running is not None and not self._running.runtime.abandoned:
             engine, runtime = self._running
             runtime.run(engine.close())
 
     def forget_parent(self) -> None:
         self._lock = threading.Lock()
-        if self._running is not None and not self.closed:
+        if self._running is not None:
             self._running.runtime.abandon()
             _inherited.append(self._running)
             self._running = None

@@ -48,6 +48,7 @@ class Interceptor(ABC):
 
     def request(self, method: str, url: str, **options: Any) -> Any:
         request = self._translate(method, url, **options)
+        is_preloaded = request.buffered  # The engine may choose to read other bodies too.
         try:
             response = self.handle(request)
         except exceptions.TimeoutError as error:
@@ -57,14 +58,14 @@ class Interceptor(ABC):
             raise exceptions.MaxRetryError(self._manager, url, error) from error
         if response is None:
             return self._manager.request(method, url, **options)
-        if self.repairs_logs and request.buffered and response.ok and wire.is_log(request):
+        if self.repairs_logs and is_preloaded and response.ok and wire.is_log(request):
             text = wire.log_text(response.body or b"")
             return in_memory(response.status, response.headers, text.encode(), kind=Log)
         if response.native is not None:
             return response.native.response
         if response.stream is not None and response.body is None:
             return ServedWatch(response, response.stream, self._runtime)
-        if self.defers and request.buffered and response.status == 200:
+        if self.defers and is_preloaded and response.status == 200:
             return Deferred(response)
         return in_memory(response.status, response.headers, response.body or b"")
 

@@ -14,6 +14,7 @@ never get here.
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -83,7 +84,8 @@ def _send(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    interceptor = intercept(api) if _can_intercept(api) else None
+    # A `__del__` may still make calls when the exit has stopped the engine's threads.
+    interceptor = intercept(api) if _can_intercept(api) and not sys.is_finalizing() else None
     if interceptor is None:
         return stock(api, *args, **kwargs)
     if (call := _calling.get()) is not None and call.api is api:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import http.client
 import io
-import sys
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -123,8 +122,7 @@ class _Events:
         return b"".join(self._rest()) if size is None else self.read1(size)
 
     def close(self) -> None:
-        # At exit, the engine's lock may be held by a daemon thread that will never run again.
-        if not (self.closed or self._runtime.abandoned or sys.is_finalizing()):
+        if not (self.closed or self._runtime.abandoned):
             self.closed = True
             with self._runtime.lock:
                 self._stream.close()

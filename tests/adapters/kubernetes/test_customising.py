@@ -139,7 +139,7 @@ async def test_exec_uses_its_own_websocket_and_leaves_the_cache_in_use(base, ser
         with base(configuration_of(server)) as api:
             api.configuration.host = kubelet
             call = client.CoreV1Api(api).connect_get_namespaced_pod_exec
-            output = stream.stream(call, "web", "default", command="hello", stdout=True)
+            output = stream.stream(call, "web", "default", command=["hello"], stdout=True)
             api.configuration.host = server.url
             read(api)
             return output, hits(api)

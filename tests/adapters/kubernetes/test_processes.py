@@ -115,6 +115,12 @@ def test_exit_is_quiet_with_all_left_open_and_nothing_async_was_imported(start, 
             informer.add_handler(on_add=lambda _: handling.set() or time.sleep(600))
             handling.wait()
         assert value() == "0" and statistics().hits
+
+        class Last:
+            def __del__(self, api=api):
+                api.close()
+
+        last = Last()
         assert not {"aiohttp", "kubernetes_asyncio"} & sys.modules.keys()
     """
     assert_ends_quietly(start(program))
@@ -131,6 +137,7 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server
 
         for wait in (value, v1.list_node, v1.list_pod_for_all_namespaces, follow):
             try:
+                print("calling", flush=True)
                 wait()
             except KeyboardInterrupt:
                 print("interrupted", flush=True)
@@ -139,6 +146,7 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server
     """
     process = start(program, "import signal; signal.signal(2, signal.default_int_handler)")
     for resource in ("configmaps", "nodes", "pods", None):
+        assert process.stdout.readline() == "calling\n"
         if resource:
             until(lambda: server.requests.matching(resource=resource))  # noqa: B023
         else:
