@@ -26,9 +26,9 @@ from kubernetes.client.rest import RESTClientObject, RESTResponse
 from urllib3 import PoolManager
 
 from kcache.adapters.kubernetes.interceptor import Interceptor
-from kcache.adapters.kubernetes.overrides import MethodSet, is_stock
 from kcache.adapters.kubernetes.responses import Deferred, Log
 from kcache.adapters.models import codec_for
+from kcache.adapters.overrides import MethodSet, is_stock
 from kcache.errors import ApiError, extend_api_error
 
 Method = Callable[..., Any]

@@ -7,6 +7,13 @@ from operator import attrgetter
 from types import FunctionType
 from typing import Any
 
+_STOCK_MODULES = (
+    "kubernetes.client.",
+    "kubernetes.aio.client.",
+    "kubernetes_asyncio.client.",
+    "kcache.",
+)
+
 
 class MethodSet:
     """Methods that kcache takes a short cut around, unless the program changed one."""
@@ -29,7 +36,7 @@ def is_stock(function: object) -> bool:
     # Not by `__module__`, which a wrapper copies from what it wraps.
     return (
         type(function) is FunctionType
-        and function.__globals__.get("__name__", "").startswith(("kubernetes.client.", "kcache."))
+        and function.__globals__.get("__name__", "").startswith(_STOCK_MODULES)
         and (not hasattr(function, "__wrapped__") or is_stock(function.__wrapped__))
     )
 
