@@ -21,6 +21,7 @@ from kcache.consistency.expectations import (
     present,
 )
 from kcache.consistency.observations import ObservationLog
+from kcache.errors import SelectorError
 from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Header, header_reader, key_of
 from kcache.objects.paths import Target
@@ -73,7 +74,7 @@ class ReadRecorder:
             if query is None:
                 return [present(header, now) for header in _headers(self._target, page)]
             self._log.check_history(ordinal(page.metadata.version), self._newest_before, self._sent)
-            return [_listed(self._target, page, query, self._sent, now, is_first_page)]
+            return [page_shown(self._target, page, query, self._sent, now, is_first_page)]
 
         record(self._log, self._target, now, entries)
 
@@ -104,7 +105,9 @@ def record_own_list(
     """The first page of a list that kcache made to compare a cache with the server."""
     target = Target(resource.group, resource.version, resource.plural, query.namespace)
     log.check_history(ordinal(page.metadata.version), newest_before, sent)
-    record(log, target, now, lambda: [_listed(target, page, query, sent, now, is_first_page=True)])
+    record(
+        log, target, now, lambda: [page_shown(target, page, query, sent, now, is_first_page=True)]
+    )
 
 
 def record_cached_list(
@@ -143,7 +146,7 @@ def record(
         return
     try:
         entries = list(read())
-    except (*UNREADABLE, LookupError, TypeError):
+    except (*UNREADABLE, LookupError, TypeError, SelectorError):
         entries = [unknown(target, now)]
     for entry in entries:
         log.add(entry)
@@ -174,9 +177,10 @@ def unknown(target: Target, now: float) -> Observation:
     return Changed(key=key, namespace=target.namespace, learned=now)
 
 
-def _listed(
+def page_shown(
     target: Target, page: Page, query: Query, sent: float, now: float, is_first_page: bool
 ) -> Listed:
+    """What a page of a list says."""
     return Listed(
         namespace=query.namespace,
         query=query,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,12 @@ import msgspec
 
 from kcache.consistency.expectations import Deleted, Observation, Transition
 from kcache.consistency.observations import Observations
-from kcache.consistency.replies import record, shown, unknown
+from kcache.consistency.replies import page_shown, record, shown, unknown
 from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.paths import Target
+from kcache.objects.queries import Query
+from kcache.objects.wire import decode_page
 from kcache.transport.messages import Request, Response
 
 # Two groups serve the same stored Events, with different fields.
@@ -106,26 +109,20 @@ class WriteRecorder:
         )
 
     def _deleted_collection(self, body: bytes, now: float) -> Iterator[Observation]:
-        """The reply lists the objects as they were before their deletion."""
-        request = self._request
-        options = dict(request.query) if request.body is None else request.body
+        """The reply lists all that matched, as it was before its deletion."""
+        request, parameters = self._request, dict(self._request.query)
+        options = parameters if request.body is None else request.body
         lingers = functools.partial(_lingers, dig(options, "gracePeriodSeconds"))
-        for item in msgspec.json.decode(body, type=_Items).items or ():
-            before = shown(self.target, bytes(item), now, self._sent)
-            metadata = msgspec.json.decode(item)["metadata"]
-            key = key_of(metadata["name"], before.namespace)
-            yield before
-            yield Deleted(
-                key=key,
-                namespace=before.namespace,
-                learned=now,
-                uid=metadata.get("uid"),
-                may_linger=lingers,
-            )
-
-
-class _Items(msgspec.Struct):
-    items: list[msgspec.Raw] | None
+        selectors = (str(parameters.get(name, "")) for name in ("labelSelector", "fieldSelector"))
+        query, page = Query.parse(self.target.namespace, *selectors), decode_page(body)
+        sent = -math.inf if parameters.keys() & {"resourceVersion", "continue"} else self._sent
+        listed = page_shown(self.target, page, query, sent, now, "continue" not in parameters)
+        yield listed
+        for namespace, items in listed.by_namespace.items():
+            for key, item in items.items():
+                yield Deleted(
+                    key=key, namespace=namespace, learned=now, uid=item.uid, may_linger=lingers
+                )
 
 
 def _subject(request: Request, target: Target) -> Target:

@@ -198,6 +198,14 @@ async def test_a_write_that_never_arrived_is_settled_by_one_small_list(api, v1, 
 
 
 @pytest.mark.usefixtures("quick")
+async def test_deleting_a_collection_shows_what_had_already_left_it(v1, proxy, other, namespace):
+    proxy.hold_watches()
+    await other.delete_namespaced_config_map("a", namespace)
+    await v1.delete_collection_namespaced_config_map(namespace, field_selector="metadata.name=a")
+    assert not (await v1.list_namespaced_config_map(namespace)).items
+
+
+@pytest.mark.usefixtures("quick")
 async def test_retrying_a_conflict_reads_the_new_state(v1, proxy, other, namespace):
     proxy.hold_watches()
     await other.patch_namespaced_config_map("a", namespace, {"data": {"v": "2"}})
