@@ -76,9 +76,10 @@ def is_loopback(server: SplitResult) -> bool:
 
 
 def _variable(name: str) -> str:
+    upper = os.environ.get(name)
     # Under CGI, a request's own Proxy header arrives as HTTP_PROXY.
-    is_forged = name == "HTTP_PROXY" and "REQUEST_METHOD" in os.environ
-    upper = None if is_forged else os.environ.get(name)
+    if upper and name == "HTTP_PROXY" and "REQUEST_METHOD" in os.environ:
+        upper = None
     return (upper or os.environ.get(name.lower(), "")).strip()
 
 

@@ -168,14 +168,14 @@ async def test_the_dynamic_client(library, api, proxy, namespace, tmp_path):
     assert names((await library.run(maps.get, namespace=namespace)).items) == ["a", "b", "c"]
 
 
-async def test_a_second_dynamic_client_discovers_without_the_server(
+async def test_a_second_dynamic_client_only_checks_that_discovery_is_current(
     library, api, proxy, tmp_path_factory
 ):
     for _ in range(2):
         before = len(proxy.requests)
         dynamic = await library.dynamic(api, tmp_path_factory.mktemp("dynamic"))
         await library.run(dynamic.resources.get, api_version="apps/v1", kind="Deployment")
-    assert [each.path for each in proxy.requests[before:] if "/api" in each.path] == []
+    assert [each.path for each in proxy.requests[before:] if "/api" in each.path] == ["/apis"]
 
 
 @pytest.mark.usefixtures("seeded")

@@ -20,16 +20,27 @@ WHOLE_SECOND = datetime.datetime(2030, 1, 2, 3, 4, 5, tzinfo=datetime.UTC)
 
 
 @pytest.fixture
-def api(start):
+async def api(start):
     return start(cache=None)[0]
 
 
-async def test_a_log_comes_back_as_written(library, api, proxy):
+async def test_a_log_comes_back_as_written(library, connect, proxy):
+    api = connect(cache=None)
     logs = ['{"done": true, "error": null}\n', "null", "1.50\n", '"quoted"', "", "é 🙂\r\n"]
     for sent, expected in [*((log.encode(), log) for log in logs), (b"cut \xe2\x82", "cut \ufffd")]:
         headers = {"Content-Type": "text/plain"}
         proxy.answer(lambda seen: seen.path.endswith("/log"), 200, sent, headers=headers)
         assert await library.face(api).read_namespaced_pod_log("job", "default") == expected
+
+
+async def test_install_leaves_a_log_as_stock_gives_it(library, connect, installed, proxy):
+    """An unchanged program may undo the stock client's parsing."""
+    headers = {"Content-Type": "text/plain"}
+    proxy.answer(lambda seen: seen.path.endswith("/log"), 200, b"[true]", headers=headers, times=2)
+    read = library.face(connect(kind=library.client.ApiClient)).read_namespaced_pod_log
+    expected = await read("job", "default")
+    installed()
+    assert await read("job", "default") == expected
 
 
 async def test_a_patch_gets_the_type_that_suits_its_body(library, api, stock, namespace):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -69,11 +70,12 @@ class ClientBackend(AiohttpBackend):
 
     @property
     def identity(self) -> Hashable:
-        headers = self.default_headers.items()
+        client = self._client
         return (
-            self.host,
+            client.configuration.host,
             self._credentials.identity,
-            tuple(each for each in headers if each[0].lower().startswith(_IDENTIFYING_HEADERS)),
+            _identifying(tuple(client.default_headers.items())),
+            client.cookie,
             session_identity(self._session),
         )
 
@@ -141,3 +143,8 @@ class ClientBackend(AiohttpBackend):
         if self.closed:
             self._on_closed()
             raise UsageError("this kcache.ApiClient is closed")
+
+
+@functools.lru_cache(maxsize=256)
+def _identifying(headers: tuple[tuple[str, str], ...]) -> Hashable:
+    return tuple(each for each in headers if each[0].lower().startswith(_IDENTIFYING_HEADERS))

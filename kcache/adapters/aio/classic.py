@@ -7,14 +7,16 @@ last step before the wire, so that it sees whatever a subclass has changed on th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import aiohttp
 
 from kcache.adapters import wire
 from kcache.adapters.aio.library import Handle, Library, client_timeout, make_request
-from kcache.adapters.aio.responses import MemoryResponse, aiohttp_response
+from kcache.adapters.aio.responses import aiohttp_response
+from kcache.adapters.overrides import MethodSet
 from kcache.errors import ApiError
 from kcache.transport.messages import Request, Response
 
@@ -30,8 +32,10 @@ class ClassicLibrary(Library):
     def __init__(self, client: Any) -> None:
         super().__init__(client)
         stock = client.rest.RESTResponse
-        self._cached_response = type("CachedResponse", (_CachedResponse, stock), {})
+        self.decoded_response = type("DecodedResponse", (_DecodedResponse, stock), {})
+        """Makes a `RESTResponse` as `call_api` leaves it, from a URL and a whole Response."""
         self._read_response = type("ReadResponse", (_Answer, stock), {})
+        self._decoders = MethodSet(*self.private_decoders)
 
     async def send(
         self, rest_client: Any, request: Request, headers: Mapping[str, str]
@@ -76,8 +80,7 @@ class ClassicLibrary(Library):
             buffered=_preload_content,
         )
 
-    async def answer(self, request: Request, handle: Handle, *, lazily: bool = False) -> Any:
-        """`lazily` says that the result goes straight to `call_api`, so a hit needs no JSON."""
+    async def answer(self, request: Request, handle: Handle, *, repairs_logs: bool) -> Any:
         preload = request.buffered  # The engine may buffer more than was asked.
         try:
             response = await handle(request)
@@ -87,13 +90,11 @@ class ClassicLibrary(Library):
             raise twin.with_traceback(error.__traceback__) from error.__cause__
         if response is None:
             return None
-        if preload and lazily and response.native is None and response.ok and not request.is_stream:
-            return self._cached_response(request.url, response)
         native = aiohttp_response(request.url, response)
         if not preload:
             return native
         body = await native.read() if response.body is None else response.body
-        is_log = response.ok and wire.is_log(request)
+        is_log = repairs_logs and response.ok and wire.is_log(request)
         preloaded = self._read_response(native, wire.log_text(body).encode() if is_log else body)
         preloaded.is_log = is_log
         if not response.ok:
@@ -107,10 +108,9 @@ class ClassicLibrary(Library):
         if response.is_log:
             return response.data if response_type == "str" else None
         is_model = isinstance(response_type, str) and response_type[:1].isupper()
-        if not is_model or not self.decodes_as_stock(client):
+        if not is_model or not self._decoders.are_stock(client):
             return None
-        model = response.model(response_type)
-        return self.codec.decode(response_type, response.data) if model is None else model
+        return self.codec.decode(response_type, response.data)
 
 
 class _Answer:
@@ -119,43 +119,23 @@ class _Answer:
     data: Any
     is_log = False
 
-    def model(self, type_name: str) -> Any | None:
-        return None
 
-
-class _Undecoded:
-    """A body that has not been made yet, and costs nothing to decode."""
-
-    def decode(self, encoding: str) -> Self:
-        return self
-
-
-class _CachedResponse(_Answer):
-    """A `RESTResponse` that makes its text only if someone wants it: models come from the store.
-
-    The stock client runs `response.data = response.data.decode(...)` before it deserializes,
-    so until that assignment `data` is a placeholder.
-    """
+class _DecodedResponse(_Answer):
+    """Makes its parts only when they are asked for, since a hit mostly needs none."""
 
     def __init__(self, url: str, response: Response) -> None:
-        self.aiohttp_response = MemoryResponse(url, response)
         self.status = response.status
-        self.reason = self.aiohttp_response.reason
+        self._url = url
         self._response = response
-        self._data: Any = _Undecoded()
-        self._edited = False
 
-    @property
-    def data(self) -> Any:
-        if self._data is None:
-            self._data = (self._response.body or b"").decode()
-        return self._data
+    @functools.cached_property
+    def aiohttp_response(self) -> Any:
+        return aiohttp_response(self._url, self._response)
 
-    @data.setter
-    def data(self, value: Any) -> None:
-        # If a subclass's `deserialize` edits the text, that is what counts.
-        self._edited = not isinstance(value, _Undecoded)
-        self._data = value if self._edited else None
+    @functools.cached_property
+    def reason(self) -> str:
+        return str(self.aiohttp_response.reason)
 
-    def model(self, type_name: str) -> Any | None:
-        return None if self._edited else self._response.model(type_name)
+    @functools.cached_property
+    def data(self) -> str:  # type: ignore[override]
+        return (self._response.body or b"").decode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from kcache.adapters.aio.backend import ClientBackend
@@ -14,10 +14,9 @@ from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
 from kcache.errors import UsageError
-from kcache.informers.scopes import ScopeOptions
 from kcache.informers.informer import Informer
-from kcache.informers.scopes import Transform
 from kcache.informers.lister import Lister
+from kcache.informers.scopes import ScopeOptions, Transform
 from kcache.transport.messages import Request, Response
 from kcache.util.asyncio_runtime import AsyncioRuntime
 from kcache.util.tasks import clean_up
@@ -137,11 +136,11 @@ class CachingClient:
     async def __aexit__(self, *exception: Any) -> None:
         await self.close()
 
-    async def _handle(self, request: Request) -> Response:
+    def _handle(self, request: Request) -> Awaitable[Response]:
         self._runtime.check_usable()
         if self._backend.closed:
             raise UsageError("the session of this kcache.ApiClient is closed")
-        return await self._engine.handle(request)
+        return self._engine.handle(request)
 
     def _claim_credentials(self, request: Request) -> None:
         """If a request is made as the client's user, let each attempt get the current token."""

@@ -19,11 +19,7 @@ from kcache.transport.timeouts import Timeouts
 
 Handle: TypeAlias = Callable[[Request], Awaitable[Response | None]]
 
-# The private steps of `deserialize`, which some programs replace to get dicts or to skip checks.
-_DECODING_STEPS = tuple(
-    f"_ApiClient__deserialize{step}"
-    for step in ("", "_model", "_primitive", "_object", "_date", "_datetime")
-)
+_NO_TIMEOUTS = Timeouts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +40,10 @@ class Library(ABC):
     def __init__(self, client: Any) -> None:
         self.client = client
         self.codec = codec_for(client)
+        self.private_decoders = [
+            name for name in vars(client.ApiClient) if name.startswith("_ApiClient__deserialize")
+        ]
+        """The steps of decoding that some programs replace, to get dicts or to skip checks."""
         extend_api_error(client.exceptions.ApiException)
 
     @abstractmethod
@@ -51,8 +51,12 @@ class Library(ABC):
         """Takes the arguments of the stock client's method named `sending_method`."""
 
     @abstractmethod
-    async def answer(self, request: Request, handle: Handle) -> Any:
-        """What that method returns, given the engine's response; None if `handle` gives that."""
+    async def answer(self, request: Request, handle: Handle, *, repairs_logs: bool) -> Any:
+        """What that method returns, given the engine's response; None if `handle` gives that.
+
+        With `repairs_logs`, a log is returned as it was written. An unchanged program must not get
+        that, since it may undo the stock client's parsing.
+        """
 
     @abstractmethod
     def decode(self, client: Any, *arguments: Any, **options: Any) -> Any | None:
@@ -67,14 +71,6 @@ class Library(ABC):
     def session(self, rest_client: Any) -> Any:
         """The REST client's aiohttp session, or whatever the program has put in its place."""
         return rest_client.pool_manager
-
-    def decodes_as_stock(self, client: Any, *public_steps: str) -> bool:
-        """Whether nobody has replaced a step of decoding, on the client or on a class of it."""
-        home = self.client.api_client.__dict__
-        return all(
-            getattr(getattr(client, step), "__globals__", None) is home
-            for step in (*_DECODING_STEPS, *public_steps)
-        )
 
 
 def make_request(
@@ -99,7 +95,7 @@ def make_request(
         query=[*parse_qsl(in_url, keep_blank_values=True), *query] if in_url else query,
         headers=dict(headers or ()),
         body=None if method in ("GET", "HEAD") else body,
-        timeouts=_timeouts(timeout),
+        timeouts=read_timeouts(timeout),
         native=ProgramCall(post_params),
         buffered=buffered,
     )
@@ -115,7 +111,10 @@ def client_timeout(request: Request) -> aiohttp.ClientTimeout | None:
     return aiohttp.ClientTimeout(total=total, connect=connect, sock_connect=connect, sock_read=read)
 
 
-def _timeouts(timeout: Any) -> Timeouts:
+def read_timeouts(timeout: Any) -> Timeouts:
+    """Read `_request_timeout`, which in these libraries may also be aiohttp's own class."""
+    if timeout is None:
+        return _NO_TIMEOUTS
     if not isinstance(timeout, aiohttp.ClientTimeout):
         return Timeouts.parse(timeout)
     parts = Timeouts.parse((timeout.connect or timeout.sock_connect, timeout.sock_read))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterator
@@ -64,6 +65,13 @@ class SessionView:
             yield session
         finally:
             session.detach()  # Or the copy would warn that it was never closed.
+
+
+def is_usable(session: Any) -> bool:
+    """Whether it is a real session, is open, and belongs to the running event loop."""
+    # Not `isinstance`, which a mock can satisfy.
+    is_real = issubclass(type(session), aiohttp.ClientSession)
+    return is_real and not session.closed and session._loop is asyncio.get_running_loop()
 
 
 def proxy_of(session: aiohttp.ClientSession, url: str) -> tuple[str, dict[str, str] | None] | None:

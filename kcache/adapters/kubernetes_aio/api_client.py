@@ -33,7 +33,7 @@ class ApiClient(CachingClient, client.ApiClient):  # type: ignore[misc]
     async def _send(self, *arguments: Any, **options: Any) -> Any:
         request = LIBRARY.read_call(self, *arguments, **options)
         self._claim_credentials(request)
-        return await LIBRARY.answer(request, self._handle)
+        return await LIBRARY.answer(request, self._handle, repairs_logs=True)
 
     def _decode(self, *arguments: Any, **options: Any) -> Any:
         if (result := LIBRARY.decode(self, *arguments, **options)) is not None:

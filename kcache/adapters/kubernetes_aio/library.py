@@ -18,6 +18,7 @@ from kcache.adapters import wire
 from kcache.adapters.aio.classic import ClassicLibrary
 from kcache.adapters.aio.library import Handle, Library, client_timeout, make_request
 from kcache.adapters.aio.responses import aiohttp_response
+from kcache.adapters.overrides import MethodSet
 from kcache.transport.messages import Request, Response
 
 
@@ -26,6 +27,10 @@ class PydanticLibrary(Library):
 
     sending_method = "call_api"
     decoding_method = "response_deserialize"
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        self._decoders = MethodSet("deserialize", *self.private_decoders)
 
     def session(self, rest_client: Any) -> Any:
         if rest_client.pool_manager is None:
@@ -76,16 +81,19 @@ class PydanticLibrary(Library):
         request.buffered &= not (is_discovery or may_be_endless)
         return request
 
-    async def answer(self, request: Request, handle: Handle) -> Any:
+    async def answer(self, request: Request, handle: Handle, *, repairs_logs: bool) -> Any:
         response = await handle(request)
-        return None if response is None else _Answer(request, response)
+        if response is None:
+            return None
+        is_log = repairs_logs and response.ok and wire.is_log(request)
+        return _Answer(request.url, response, is_log)
 
     def decode(self, client: Any, response_data: Any, response_types_map: Any = None) -> Any | None:
         if not isinstance(response_data, _Answer) or not response_types_map:
             return None
         type_name = response_types_map.get(str(response_data.status))
         is_model = isinstance(type_name, str) and type_name[:1].isupper()
-        if not is_model or not self.decodes_as_stock(client, "deserialize"):
+        if not is_model or not self._decoders.are_stock(client):
             return None
         if (model := response_data.model(self, type_name)) is None:
             return None
@@ -102,10 +110,10 @@ class _Answer(client.rest.RESTResponse):  # type: ignore[misc]
 
     data: bytes | None
 
-    def __init__(self, request: Request, response: Response) -> None:
-        super().__init__(aiohttp_response(request.url, response))
+    def __init__(self, url: str, response: Response, is_log: bool) -> None:
+        super().__init__(aiohttp_response(url, response))
         self._response = response
-        self._is_log = response.ok and wire.is_log(request)
+        self._is_log = is_log
 
     async def read(self) -> bytes:
         if self.data is None:

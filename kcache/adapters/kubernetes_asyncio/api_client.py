@@ -12,15 +12,18 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import Configuration
 
 from kcache.adapters.aio.client import CachingClient
+from kcache.adapters.aio.direct_reads import DirectReads
 from kcache.adapters.aio.responses import Done
 from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
 from kcache.engine.options import CacheEntry, Options
 from kcache.transport.budgets import WriteBudget
+from kcache.transport.messages import Request
 from kcache.transport.quotas import Quota
 from kcache.transport.throttle import Throttle
 
 _ADAPTIVE = Throttle()
+_DIRECT = DirectReads(LIBRARY)
 # Never sent. It tells `request` to leave credentials to the transport, which takes them afresh
 # for each attempt, and not at all for a hit.
 _USE_OWN_CREDENTIALS = "x-kcache-own-credentials"
@@ -88,6 +91,8 @@ class ApiClient(CachingClient, client.ApiClient):
         super().__init__(LIBRARY, options, *stock_arguments, credentials_of=credentials_of)
 
     def call_api(self, *arguments: Any, **options: Any) -> Any:
+        if (request := _DIRECT.request(self, arguments, options)) is not None:
+            return self._read_directly(request, options)
         wants_token = "BearerToken" in (options.get("auth_settings") or ())
         if wants_token and not options.get("_request_auth"):
             if not self._request_is_overridden():
@@ -117,19 +122,21 @@ class ApiClient(CachingClient, client.ApiClient):
     ) -> Any:
         call = (query_params, headers, post_params, body, _preload_content, _request_timeout)
         request = LIBRARY.read_call(self, method, url, *call)
-        from_call_api = request.headers.pop(_USE_OWN_CREDENTIALS, None) is not None
-        if not from_call_api:
+        if request.headers.pop(_USE_OWN_CREDENTIALS, None) is None:
             self._claim_credentials(request)
-        return await LIBRARY.answer(request, self._handle, lazily=from_call_api)
+        return await LIBRARY.answer(request, self._handle, repairs_logs=True)
 
     def deserialize(self, response: Any, response_type: Any) -> Any:
         model = LIBRARY.decode(self, response, response_type)
         return super().deserialize(response, response_type) if model is None else model
+
+    async def _read_directly(self, request: Request, options: Mapping[str, Any]) -> Any:
+        return _DIRECT.result(self, request, await self._handle(request), options)
 
     async def _call_with_real_headers(self, arguments: Any, options: dict[str, Any]) -> Any:
         options["auth_settings"] = _AuthHeaders(await self._backend.credentials())
         return await super().call_api(*arguments, **options)
 
     def _request_is_overridden(self) -> bool:
-        """An override may need the real auth header, or the real body of a reply."""
+        """An override may need the real auth header."""
         return getattr(self.request, "__func__", None) is not ApiClient.request

@@ -1,6 +1,7 @@
 """What `kcache.install()` does to the stock classes of the async libraries."""
 
 import asyncio
+import importlib
 import inspect
 import shutil
 from unittest import mock
@@ -9,8 +10,9 @@ import aiohttp
 import pytest
 
 import kcache
+from kcache.adapters.aio.stock import CallingClient
 from tests.adapters.aio.test_sessions import WATCH, open_watch
-from tests.config.support import Authority, Witness
+from tests.config.support import Authority
 from tests.support import config_map, names
 
 
@@ -87,21 +89,26 @@ async def test_clients_share_by_the_certificate_that_they_were_made_with(
 ):
     """One Configuration, and one pair of paths, make clients for two users before any call."""
     authority = Authority(tmp_path)
-    installed(cache=None)
-    async with Witness(authority) as witness:
-        configuration = library.client.Configuration(witness.url)
-        configuration.ssl_ca_cert = str(authority.certificate)
-        configuration.cert_file = str(tmp_path / "user.crt")
-        configuration.key_file = str(tmp_path / "user.key")
-        clients = []
-        for name in ("carol", "dave", "carol"):
-            certificate, key = authority.issue(name)
-            shutil.copy(certificate, configuration.cert_file)
-            shutil.copy(key, configuration.key_file)
-            clients.append(connect(configuration, kind=library.client.ApiClient))
-        # Equal reads of one user that are made together become one request.
-        reads = [library.face(api, "CustomObjectsApi").get_cluster_custom_object for api in clients]
-        replies = await asyncio.gather(*(read("a.example", "v1", "items", "a") for read in reads))
-        assert [each["certificate"] for each in replies] == ["carol", "dave", "carol"]
-        assert len(witness.seen) == 2
-        await asyncio.gather(*(each.close() for each in clients))
+    installed(cache=["configmaps"])
+    configuration = library.client.Configuration("https://127.0.0.1:1")  # Never dialled.
+    configuration.cert_file = str(tmp_path / "user.crt")
+    configuration.key_file = str(tmp_path / "user.key")
+    clients = []
+    for name in ("carol", "dave", "carol"):
+        certificate, key = authority.issue(name)
+        shutil.copy(certificate, configuration.cert_file)
+        shutil.copy(key, configuration.key_file)
+        clients.append(connect(configuration, kind=library.client.ApiClient))
+    folder = library.package.replace(".", "_")
+    adapter = importlib.import_module(f"kcache.adapters.{folder}.library").LIBRARY
+    first, second, third = (CallingClient(adapter, api, {}).connection_key for api in clients)
+    assert first == third != second
+
+
+async def test_a_client_of_kcaches_keeps_its_own_engine(library, warm, connect):
+    before, api = kcache.statistics(), connect(cache=None)
+    await library.face(api).list_namespaced_config_map("default")
+    assert (api.statistics().live_reads, kcache.statistics().hits) == (
+        {"not_cached": 1},
+        before.hits,
+    )

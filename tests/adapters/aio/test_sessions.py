@@ -85,6 +85,7 @@ async def test_watches_end_however_the_program_closes_its_client(library, connec
     await asyncio.gather(*readers, return_exceptions=True)
     await until(lambda: not any(t.get_name().startswith("kcache") for t in asyncio.all_tasks()))
     await until(lambda: not proxy.open_watches)
+    live.close()
     with pytest.raises(kcache.UsageError, match="closed"):
         await library.face(api).list_namespaced_config_map("default")
 
@@ -175,8 +176,9 @@ async def test_a_served_watch_heeds_the_request_timeout(library, start, timeout)
 async def test_a_dropped_served_watch_lets_its_cache_go_idle(library, connect, proxy):
     api = connect(cache=kcache.Auto(after_reads=1, idle_timeout=0.2))
     await until(lambda: is_served(library, api))
+    await library.face(api).list_node()  # The stock client keeps its last response.
     gc.collect()
-    await until(lambda: not api.statistics().informers)
+    await until(lambda: all(i.resource != "configmaps" for i in api.statistics().informers))
 
 
 async def is_served(library, api):
