@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+from collections import deque
 
 import zstandard
 
@@ -15,19 +15,26 @@ _DICTIONARY_BYTES = 64 * 1024
 # object then harms only a few others, and a billion events make 16 dictionaries of 160 kB.
 _GROWTH = 4
 _SAMPLES_PER_DICTIONARY = 6
+_IDLE_DECOMPRESSORS = 4
 
 
 class Dictionary:
     """Lives as long as the objects that were compressed against it."""
 
     def __init__(self, content: zstandard.ZstdCompressionDict) -> None:
-        self._decompressor = zstandard.ZstdDecompressor(dict_data=content)
-        # Users hand lazy models to threads, and zstd works on its context without the GIL.
-        self._lock = threading.Lock()
+        self._content = content
+        # Each thread needs its own, as zstd works without the GIL. A lock around a single one
+        # could be held at a fork, and the child's models would then hang.
+        self._idle = deque[zstandard.ZstdDecompressor](maxlen=_IDLE_DECOMPRESSORS)
 
     def decompress(self, data: bytes) -> bytes:
-        with self._lock:
-            return self._decompressor.decompress(data)
+        try:
+            decompressor = self._idle.pop()
+        except IndexError:
+            decompressor = zstandard.ZstdDecompressor(dict_data=self._content)
+        document = decompressor.decompress(data)
+        self._idle.append(decompressor)
+        return document
 
 
 class Compressor:

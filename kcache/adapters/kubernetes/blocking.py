@@ -7,11 +7,11 @@ docstrings say what the methods do.
 from __future__ import annotations
 
 import builtins
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 from kcache.adapters.kubernetes.engines import EnginePerProcess
+from kcache.adapters.kubernetes.handlers import guarded
 from kcache.engine.engine import Engine
 from kcache.informers import informer, subscriptions
 from kcache.informers.statistics import InformerStatistics
@@ -142,14 +142,13 @@ class Informer(Lister[T]):
 
         They run one at a time on a thread of their own, and may block and use the client.
         """
-        _refuse_async(on_add, on_update, on_delete, on_error)
         current = self._in_this_process()
         with self._runtime.lock:
             subscription = current.add_handler(
-                on_add=on_add,
-                on_update=on_update,
-                on_delete=on_delete,
-                on_error=on_error,
+                on_add=guarded(on_add),
+                on_update=guarded(on_update),
+                on_delete=guarded(on_delete),
+                on_error=guarded(on_error),
                 old_on_update=old_on_update,
                 namespace=namespace,
                 label_selector=label_selector,
@@ -169,11 +168,10 @@ class Informer(Lister[T]):
         resync: float | None = None,
     ) -> Events[T]:
         """The same stream as `add_handler` gives, from the moment of this call, to iterate over."""
-        _refuse_async(on_error)
         current = self._in_this_process()
         with self._runtime.lock:
             events = current.events(
-                on_error=on_error,
+                on_error=guarded(on_error),
                 old_on_update=old_on_update,
                 namespace=namespace,
                 label_selector=label_selector,
@@ -277,8 +275,3 @@ class Discovery:
         """Check the cache against the server now."""
         engine, runtime = self._engines.get()
         runtime.run(engine.discovery.refresh())
-
-
-def _refuse_async(*handlers: object) -> None:
-    if any(map(inspect.iscoroutinefunction, handlers)):
-        raise TypeError("the handlers of a synchronous client must be plain functions, not async")

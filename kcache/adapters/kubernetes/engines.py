@@ -64,4 +64,5 @@ def _forget_parent() -> None:
         each.forget_parent()
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

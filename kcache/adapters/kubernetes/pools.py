@@ -115,4 +115,5 @@ def _disown_connections() -> None:
         _own_sockets.clear()
 
 
-os.register_at_fork(after_in_child=_disown_connections)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_connections)

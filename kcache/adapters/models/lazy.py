@@ -32,11 +32,12 @@ _new = object.__new__
 _set_class = vars(object)["__class__"].__set__
 
 _turning_stock = threading.RLock()
-os.register_at_fork(
-    before=_turning_stock.acquire,
-    after_in_parent=_turning_stock.release,
-    after_in_child=_turning_stock.release,
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_turning_stock.acquire,
+        after_in_parent=_turning_stock.release,
+        after_in_child=_turning_stock.release,
+    )
 
 
 class Field(NamedTuple):

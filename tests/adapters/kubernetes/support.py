@@ -1,6 +1,8 @@
 import time
 
-from kubernetes import client
+from kubernetes import __version__, client
+
+VERSION = int(__version__.partition(".")[0])
 
 
 def configuration_of(server, token="admin"):

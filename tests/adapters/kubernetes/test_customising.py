@@ -11,9 +11,16 @@ from aiohttp import test_utils, web
 from kubernetes import client, stream
 
 import kcache.kubernetes
-from tests.adapters.kubernetes.support import change, configuration_of, read, set_token, until
+from tests.adapters.kubernetes.support import (
+    VERSION,
+    change,
+    configuration_of,
+    read,
+    set_token,
+    until,
+)
 
-IS_37 = hasattr(client.ApiClient, "response_deserialize")
+IS_37 = VERSION >= 37
 SEND = "call_api" if IS_37 else "request"
 
 
@@ -127,27 +134,34 @@ def test_a_token_in_a_default_header_is_the_clients_own(base, server):
             until(lambda: read(api) and hits(api) > before, 10)  # noqa: B023
 
 
-async def test_exec_uses_its_own_websocket_and_leaves_the_cache_in_use(base, server):
+async def test_exec_uses_its_own_websocket_and_leaves_the_cache_in_use(base, server, monkeypatch):
     async def execute(request):
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
         await socket.send_bytes(b"\x01" + request.query["command"].encode())
-        await socket.close()
+        await socket.receive()
         return socket
 
-    def program(kubelet):
+    def program():
         with base(configuration_of(server)) as api:
-            api.configuration.host = kubelet
             call = client.CoreV1Api(api).connect_get_namespaced_pod_exec
-            output = stream.stream(call, "web", "default", command=["hello"], stdout=True)
-            api.configuration.host = server.url
+            session = stream.stream(call, "web", "default", command=["hi"], _preload_content=False)
+            output = session.read_stdout(timeout=60)
+            session.close()
             read(api)
             return output, hits(api)
 
     app = web.Application()
     app.router.add_get("/api/v1/namespaces/default/pods/web/exec", execute)
     async with test_utils.TestServer(app) as stub:
-        assert await asyncio.to_thread(program, f"http://127.0.0.1:{stub.port}") == ("hello", 1)
+        connect = stream.ws_client.create_websocket
+
+        def to_stub(configuration, url, *rest, **options):  # The fake has no exec.
+            url = url.replace(server.url.rpartition(":")[2], str(stub.port), 1)
+            return connect(configuration, url, *rest, **options)
+
+        monkeypatch.setattr(stream.ws_client, "create_websocket", to_stub)
+        assert await asyncio.to_thread(program) == ("hi", 1)
 
 
 def test_uninstall_gives_the_stock_methods_back(server, install):

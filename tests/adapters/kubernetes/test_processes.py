@@ -57,20 +57,23 @@ def child(name):
         kcache.uninstall()
 
 def keep_busy():
-    while True:
+    while not done:
         value()
         time.sleep(0)
 
 lister = api.lister("configmaps") if hasattr(api, "lister") else None
 value()
 inherited = v1.list_namespaced_config_map("default", watch=True, _preload_content=False)
-threading.Thread(target=keep_busy, daemon=True).start()
+done, busy = False, threading.Thread(target=keep_busy, daemon=True)
+busy.start()
 for name in ("closes", "exits", "closes"):
     process = multiprocessing.get_context("fork").Process(target=child, args=[name])
     process.start()
     process.join(60)
     assert process.exitcode == 0
     until(lambda: value() == name)
+done = True
+busy.join()
 [cache] = statistics().informers
 assert (cache.lists, cache.errors, statistics().live_reads) == (1, 0, {}), statistics()
 """
@@ -114,6 +117,9 @@ def test_exit_is_quiet_with_all_left_open_and_nothing_async_was_imported(start, 
             informer = api.informer("configmaps")
             informer.add_handler(on_add=lambda _: handling.set() or time.sleep(600))
             handling.wait()
+            busy = lambda _: [value() for _ in range(100)]
+            informer.add_handler(on_update=busy, resync=0.001)
+            until(lambda: statistics().hits > 200)
         assert value() == "0" and statistics().hits
 
         class Last:

@@ -8,7 +8,7 @@ import urllib3
 from kubernetes import client, watch
 
 import kcache
-from tests.adapters.kubernetes.support import change, read, until
+from tests.adapters.kubernetes.support import VERSION, change, read, until
 
 
 def test_no_thread_starts_before_the_first_cache(connect, new_threads, monkeypatch):
@@ -82,6 +82,7 @@ def test_a_dropped_served_watch_lets_its_cache_go(connect, server):
     until(lambda: read(api) and api.statistics().hits)
     v1 = client.CoreV1Api(api)
     v1.list_namespaced_config_map("default", watch=True, _preload_content=False)
+    read(api)  # Before 37, the client keeps its last response.
     until(lambda: not server.watches)
 
 
@@ -106,7 +107,8 @@ def test_a_closed_client_still_calls_the_server_as_a_stock_one_does(api, server)
         api.lister(client.V1ConfigMap)
 
 
-@pytest.mark.parametrize("timeout", [0.05, (5, 0.05)])
+# Before 36, the stock code ignores a total that is no integer.
+@pytest.mark.parametrize("timeout", [0.05 if VERSION >= 36 else 1, (5, 0.05)])
 def test_a_timeout_is_urllib3s(connect, server, timeout):
     v1 = client.CoreV1Api(connect(cache=None, retries=0))
     server.faults.hang(resource="nodes")
