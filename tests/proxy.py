@@ -46,6 +46,8 @@ class Proxy:
         self.rules = []
         self.chunk_size = None
         """Split what watches send into pieces of this many bytes."""
+        self.mute_watches = False
+        """Drop every event, and still let watches end on time."""
         self.waiting_watches = 0
         """How many have an event that is being held back."""
         self._credit = math.inf
@@ -60,6 +62,7 @@ class Proxy:
             connector=aiohttp.TCPConnector(ssl=trust, limit=0),
             timeout=aiohttp.ClientTimeout(),
             read_bufsize=2**24,
+            skip_auto_headers=["Content-Type"],
         )
         self._sockets = Sockets()
         self._sockets.follow(self._http)
@@ -190,6 +193,8 @@ class Proxy:
         try:
             await response.prepare(request)
             async for line in reply.content:
+                if self.mute_watches:
+                    continue
                 await self._wait_turn(transport)
                 self._credit -= 1
                 size = self.chunk_size or len(line)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 import uuid
 
@@ -53,6 +54,18 @@ def status(code, reason, message="from the test"):
 
 def is_watch(request):
     return request.verb == "watch"
+
+
+def event(kind, item):
+    return json.dumps({"type": kind, "object": item}).encode() + b"\n"
+
+
+def is_resuming(request):
+    return is_watch(request) and "resourceVersion" in request.query
+
+
+def is_streaming_list(request):
+    return "sendInitialEvents" in request.query
 
 
 def is_list(plural):

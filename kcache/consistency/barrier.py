@@ -102,7 +102,7 @@ class ReadBarrier:
         """Call when an event has changed what the cache holds under a key."""
         for expectation in self._log.contradictable(key, self._cache.position):
             if expectation.sequence <= self._sequence:
-                self._take(expectation, holds_from=0)
+                self._take(expectation, expectation.holds_from)
 
     def relisted(self) -> None:
         """Call when a list has replaced the content. It may be older than some entries."""
@@ -116,6 +116,10 @@ class ReadBarrier:
 
     def _take(self, new: Expectation, holds_from: int) -> None:
         earlier = self._unmet.get(new.namespace, {}).get(new.key, [])
+        if any(
+            e.expectation.sequence == new.sequence and e.holds_from <= holds_from for e in earlier
+        ):
+            return  # An event has sent the cache back to one that it has not met yet anyway.
         if earlier and new.is_conclusive(self._cache.scope):
             # It answers the open questions from before it, and reads that wait for those now wait
             # for it. What the watch is sure to bring is kept, since that will come sooner.
@@ -127,16 +131,15 @@ class ReadBarrier:
             ]
             holds_from = min([holds_from, *(each.holds_from for each in answered)])
             earlier = [each for each in earlier if each not in answered]
-        self._keep(
-            new.namespace,
-            new.key,
-            [*earlier, _Unmet(new, holds_from)] if self._check(new) else earlier,
-        )
+        unmet = [_Unmet(new, holds_from)] if self._check(new) else []
+        self._keep(new.namespace, new.key, earlier + unmet)
 
     def _take_list(self, listed: Listed) -> None:
         scope = self._cache.scope
         if self._is_passed(listed):
             return
+        # Reads that wait for a doubt's answer must also wait for what that answer shows.
+        holds_from = 0 if self.doubts(listed.namespace) else listed.sequence
         if listed.is_whole and listed.query.covers(scope):
             self._compared_at = max(self._compared_at, listed.sent)
         elif listed.is_whole and listed.query.covers(scope._replace(namespace=listed.namespace)):
@@ -150,7 +153,7 @@ class ReadBarrier:
                 keys.update(by_namespace.get(each, ()))
         for key in keys:
             if (expectation := listed.about(key)) is not None:
-                self._take(expectation, listed.sequence)
+                self._take(expectation, holds_from)
 
     def _review(self, namespace: str | None, key: str, began: float) -> Verdict:
         """Drop a key's met expectations, and give the worst verdict of those that hold the read."""

@@ -81,6 +81,8 @@ class Expectation(Observation):
     """An observation of one object."""
 
     key: str
+    holds_from: int = 0
+    """Its sequence, or that of the earliest expectation which it has replaced in the log."""
 
     def check(self, cache: CacheContent) -> Verdict:
         """Judge by content a cache that has not reached `settled_at`."""
@@ -224,7 +226,7 @@ class Listed(Observation):
             )
         else:
             return None
-        expectation.sequence = self.sequence
+        expectation.sequence = expectation.holds_from = self.sequence
         return expectation
 
 

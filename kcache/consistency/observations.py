@@ -24,6 +24,7 @@ from kcache.objects.queries import Query
 # bounds the oldest go early, and a cache that has not passed them must be compared with the server.
 MOST_ENTRIES = 20_000
 MOST_LISTED_OBJECTS = 200_000
+_MOST_FOR_ONE_KEY = 8
 
 _ANYTHING = Query()
 
@@ -166,10 +167,20 @@ class ObservationLog:
         return sorted(found, key=attrgetter("sequence"))
 
     def _add_expectation(self, entry: Expectation) -> None:
-        earlier = self._by_key.get(entry.key, [])
-        if earlier and entry.is_conclusive(_ANYTHING):
-            earlier = [each for each in earlier if not entry.is_later_than(each)]
-        self._by_key[entry.key] = [*earlier, entry]
+        entry.holds_from = entry.sequence
+        entries = self._by_key.setdefault(entry.key, [])
+        entries.append(entry)
+        # Those with a version are kept if there is room, so that no read waits for a later one.
+        self._replace(entries, entry, [each for each in entries[:-1] if each.version is None])
+        if len(entries) > _MOST_FOR_ONE_KEY:
+            self._replace(entries, entries[-_MOST_FOR_ONE_KEY], entries[:-_MOST_FOR_ONE_KEY])
+
+    @staticmethod
+    def _replace(entries: list[Expectation], new: Expectation, older: list[Expectation]) -> None:
+        for each in older:
+            if new.is_conclusive(_ANYTHING) and new.is_later_than(each):
+                new.holds_from = min(new.holds_from, each.holds_from)
+                entries.remove(each)
 
     def _add_list(self, listed: Listed) -> None:
         self._lists[listed] = None

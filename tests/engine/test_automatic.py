@@ -1,13 +1,14 @@
 """`cache="auto"`: which watches start, and when they stop."""
 
 import asyncio
+import functools
 import logging
 
 import pytest
 from kubernetes_asyncio import client
 
 import kcache
-from tests.support import config_map, is_watch, names, status, until
+from tests.support import config_map, create_crd, is_list, is_watch, names, new_group, status, until
 
 
 def scopes(api):
@@ -132,3 +133,129 @@ async def test_an_unwatchable_resource_stays_live(connect, proxy):
 
     await until(is_refused)
     assert not proxy.seen("watch", "componentstatuses")
+
+
+@pytest.fixture
+def many(fake_apiserver):
+    def many(count, namespace="default", prefix="m", **data):
+        typed = {"apiVersion": "v1", "kind": "ConfigMap"}
+        made = [typed | config_map(f"{prefix}{n}", **data) for n in range(count)]
+        for each in made:
+            each["metadata"]["namespace"] = namespace
+        fake_apiserver.objects.seed(*made)
+
+    return many
+
+
+@pytest.fixture
+def patient_burst(monkeypatch):
+    monkeypatch.setattr("kcache.engine.automatic.planner.BURST_WAIT", 30)
+
+
+@pytest.mark.usefixtures("patient_burst")
+@pytest.mark.parametrize(("at_once", "live"), [(False, 23), (True, 12)])
+async def test_many_different_reads_wait_for_one_list(kcache_client, many, at_once, live):
+    many(200)
+    v1 = client.CoreV1Api(kcache_client)
+    reads = [v1.read_namespaced_config_map(f"m{n}", "default") for n in range(200)]
+    found = await asyncio.gather(*reads) if at_once else [await each for each in reads]
+    assert names(found) == [f"m{n}" for n in range(200)]
+    assert kcache_client.statistics().live_reads == {"not_cached": live}
+
+
+@pytest.mark.usefixtures("patient_burst")
+async def test_events_are_cached_for_a_program_that_follows_them(kcache_client, fake_apiserver):
+    v1 = client.CoreV1Api(kcache_client)
+    options = {"watch": True, "_preload_content": False}
+    watches = [
+        await v1.list_namespaced_event(
+            "default", field_selector=f"involvedObject.name={n}", **options
+        )
+        for n in range(50)
+    ]
+    assert kcache_client.statistics().watch_hits == 39
+    for each in watches:
+        each.close()
+
+
+async def test_misses_are_no_reason_for_a_cache(kcache_client, fake_apiserver):
+    for n in range(40):
+        with pytest.raises(client.ApiException, match="404"):
+            await client.CoreV1Api(kcache_client).read_namespaced_config_map(f"m{n}", "default")
+    assert len(fake_apiserver.requests) == 40
+
+
+async def test_large_objects_that_nobody_reads_are_not_taken_in(kcache_client, many, monkeypatch):
+    monkeypatch.setattr("kcache.engine.automatic.demand._FREE_BYTES", 100_000)
+    many(6)
+    many(10, prefix="large", blob="x" * 100_000)
+    v1 = client.CoreV1Api(kcache_client)
+    for n in range(6):
+        read = functools.partial(v1.read_namespaced_config_map, f"m{n}", "default")
+        await read_until_hit(kcache_client, read)
+    await until(lambda: [each.objects for each in kcache_client.statistics().informers] == [1] * 6)
+
+
+@pytest.mark.kcache_client(cache=kcache.Auto(after_reads=1, max_bytes=20_000, idle_timeout=100))
+async def test_a_cache_that_outgrows_the_clients_bound_is_dropped(kcache_client, many, monkeypatch):
+    monkeypatch.setattr("kcache.engine.automatic.caches._REVIEW_INTERVAL", 0.01)
+    v1 = client.CoreV1Api(kcache_client)
+    await read_until_hit(kcache_client, lambda: v1.list_namespaced_config_map("default"))
+    many(100)
+    await until(lambda: not scopes(kcache_client))
+    assert len((await v1.list_namespaced_config_map("default")).items) == 100
+    assert kcache_client.statistics().live_reads["too_large"] == 1
+
+
+@pytest.mark.kcache_client(cache=kcache.Auto(after_reads=1, max_watches=2))
+async def test_the_number_of_watches_is_bounded_across_resources(kcache_client):
+    v1 = client.CoreV1Api(kcache_client)
+    for read in (v1.list_node, v1.list_namespace):
+        await read_until_hit(kcache_client, read)
+    for _ in range(3):
+        await v1.list_persistent_volume()
+    assert kcache_client.statistics().live_reads["too_large"] == 2
+    assert len(scopes(kcache_client)) == 2
+
+
+async def test_a_scope_that_hangs_holds_up_no_other(
+    kcache_client, fake_apiserver, many, monkeypatch
+):
+    monkeypatch.setattr("kcache.engine.automatic.planner.BURST_WAIT", 0.01)
+    many(30, "slow")
+    many(1)
+    fake_apiserver.faults.hang(verb=["list", "watch"], namespace="slow")
+    v1 = client.CoreV1Api(kcache_client)
+    for n in range(30):
+        await v1.read_namespaced_config_map(f"m{n}", "slow")
+    await read_until_hit(kcache_client, lambda: v1.read_namespaced_config_map("m0", "default"))
+
+
+@pytest.mark.parametrize("may_read_api_services", [True, False])
+async def test_an_aggregated_api_stays_live(connect, proxy, stock, may_read_api_services):
+    group = new_group()
+    await create_crd(stock, group)
+    service = (200, {"spec": {"service": {"name": "absent"}}}) if may_read_api_services else (403,)
+    proxy.answer(lambda each: "/apiservices/" in each.path, *service, times=99)
+    proxy.answer(
+        is_list("widgets"), 200, {"metadata": {"resourceVersion": "1"}, "items": []}, times=9999
+    )
+    custom = client.CustomObjectsApi(api := connect())
+
+    async def is_refused():
+        await custom.list_cluster_custom_object(group, "v1", "widgets")
+        return "refused" in api.statistics().live_reads
+
+    await until(is_refused)
+    assert not proxy.seen("watch", "widgets")
+
+
+async def test_a_custom_resource_is_cached_without_the_right_to_read_api_services(
+    connect, proxy, stock
+):
+    group = new_group()
+    await create_crd(stock, group)
+    proxy.answer(lambda each: "/apiservices/" in each.path, 403, times=99)
+    custom = client.CustomObjectsApi(api := connect())
+    await read_until_hit(api, lambda: custom.list_cluster_custom_object(group, "v1", "widgets"))
+    assert scopes(api) == ["in all namespaces"]

@@ -1,6 +1,7 @@
 """Listers, handlers and events, on the fake and on the real server."""
 
 import asyncio
+import dataclasses
 import gc
 import logging
 
@@ -327,3 +328,26 @@ async def test_a_second_event_loop_is_a_clear_error(api, namespace):
         with pytest.raises(kcache.UsageError, match="another event loop"):
             await asyncio.to_thread(asyncio.run, use())
     assert (await asyncio.to_thread(api.statistics)).ready
+
+
+async def test_an_index_ends_with_its_holder(api, namespace, put):
+    stays, calls = await api.lister(V1ConfigMap, namespace=namespace), []
+    async with await api.lister(V1ConfigMap, namespace=namespace) as leaves:
+        leaves.add_index("mine", calls.append)
+    await put("a")
+    await api.wait_caught_up()
+    stays.add_index("mine", lambda each: each.metadata.name)
+    assert (calls, names(stays.by_index("mine", "a"))) == ([], ["a"])
+
+
+async def test_equal_transforms_share_a_watch_without_being_hashable(api, namespace):
+    @dataclasses.dataclass
+    class Keep:
+        member: str
+
+        def __call__(self, document):
+            return {self.member: document[self.member]}
+
+    for member in ("metadata", "metadata", "kind"):
+        await api.lister(V1ConfigMap, namespace=namespace, transform=Keep(member))
+    assert len(api.statistics().informers) == 2

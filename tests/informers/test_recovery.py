@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-from types import SimpleNamespace
 
 import pytest
 from kubernetes_asyncio import client
@@ -20,9 +19,10 @@ from tests.support import (
     Replay,
     config_map,
     create_crd,
-    identities,
+    event,
     is_list,
-    is_watch,
+    is_resuming,
+    is_streaming_list,
     names,
     new_group,
     status,
@@ -31,45 +31,6 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.usefixtures("quick")
-
-
-def event(kind, item):
-    return json.dumps({"type": kind, "object": item}).encode() + b"\n"
-
-
-def is_resuming(request):
-    return is_watch(request) and "resourceVersion" in request.query
-
-
-def is_streaming_list(request):
-    return "sendInitialEvents" in request.query
-
-
-@pytest.fixture
-def follow(connect, proxy, other, namespace):
-    async def follow(**options):
-        """An informer that has synced and is watching."""
-        api = connect(cache=None, **options)
-        informer = api.informer(V1ConfigMap, namespace=namespace)
-        replay = Replay(informer)
-        await replay.subscription.wait_idle()
-        await other.create_namespaced_config_map(namespace, config_map("watched"))
-        await until(lambda: "watched" in replay.objects)
-        replay.events.clear()
-        replay.errors.clear()
-
-        async def converges():
-            expected = identities((await other.list_namespaced_config_map(namespace)).items)
-            await until(lambda: replay.objects == expected and informer.fresh)
-            assert identities(informer.list()) == expected
-            assert not replay.faults
-
-        def health():
-            return informer.statistics()[0]
-
-        return SimpleNamespace(**locals())
-
-    return follow
 
 
 @pytest.mark.parametrize(
@@ -188,12 +149,15 @@ async def test_a_silent_watch_is_noticed_and_replaced(follow, proxy, other, name
     assert it.health().lists == 1
 
 
-async def test_clean_ends_keep_a_quiet_cache_fresh_without_a_list(follow, proxy):
+async def test_a_quiet_cache_stays_fresh_for_one_small_list_a_watch(follow, proxy):
     it = await follow(max_staleness=2)
     lists, watches = len(proxy.seen("get", "configmaps")), it.health().watches
     await until(lambda: it.health().watches >= watches + 2)
     await until(lambda: it.informer.fresh)
-    assert len(proxy.seen("get", "configmaps")) - lists <= it.health().errors
+    checkpoints = proxy.seen("get", "configmaps")[lists:]
+    assert len(checkpoints) <= it.health().watches + it.health().errors
+    assert {each.query["limit"] for each in checkpoints} <= {"1", "2"}
+    assert all("PartialObjectMetadata" in each.headers["Accept"] for each in checkpoints)
     assert it.health().lists == 1
 
 

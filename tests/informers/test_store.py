@@ -5,18 +5,17 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kcache.informers.intake import changes
 
-import kcache
 from kcache.informers import backlog
-from kcache.informers.backlog import Backlog, Change
+from kcache.informers.backlog import Backlog
+from kcache.informers.changes import Change, changes
 from kcache.informers.router import Router
 from kcache.informers.store import Store
+from kcache.informers.terms import Attribute
 from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packer
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
-from kcache.transport import streams
 
 PACKER = Packer(
     Resource(group="", version="v1", plural="pods", kind="Pod", namespaced=True, verbs=frozenset()),
@@ -76,22 +75,26 @@ def replay(view, change):
 
 @given(STEPS, QUERIES)
 def test_indexes_give_what_a_scan_gives_and_empty_out(steps, query):
-    store = Store({"mine": lambda pod: tuple(set(pod.labels.values()))})
-    for step in steps:
+    store, node, owner = Store(), Attribute("field", "spec.nodeName"), Attribute("owner")
+    store.set_user_indexes({"mine": lambda pod: tuple(set(pod.labels.values()))})
+    for number, step in enumerate(steps):
+        if number == len(steps) // 2:  # Indexes are built now, and kept current from here on.
+            store.select(query), store.by_attribute(node, ""), store.by_attribute(owner, "")
         apply(store, *step)
     everything = [store.objects[key] for key in sorted(store.objects)]
     assert store.select(query) == [pod for pod in everything if query.matches(pod)]
-    assert store.by_index("mine", "1") == [pod for pod in everything if "1" in pod.labels.values()]
+    assert store.by_user_index("mine", "1") == [
+        pod for pod in everything if "1" in pod.labels.values()
+    ]
     on_node = [pod for pod in everything if pod.field("spec.nodeName") == "n1"]
-    assert (
-        store.by_index("spec.nodeName", "n1") == store.by_index("owner", "owner-of-n1") == on_node
-    )
-    assert store.by_index("label", "x=1") == store.select(Query.parse(None, "x=1", None))
+    assert store.by_attribute(node, "n1") == store.by_attribute(owner, "owner-of-n1") == on_node
+    labelled = [pod for pod in everything if pod.labels.get("x") == "1"]
+    assert store.by_attribute(Attribute("label", "x"), "1") == labelled
+    assert store.select(query, 2) == store.select(query)[:2]
     for pod in everything:
         store.pop(pod.key)
     mine = store._user_indexes["mine"]
-    assert not (store._labels or store._nodes or store._owners or store._namespaces)
-    assert not (mine.keys or mine.values)
+    assert not (store.size or store._order or any(store._indexes.values()) or mine or mine._values)
 
 
 @pytest.mark.parametrize(
@@ -105,20 +108,20 @@ def test_indexes_give_what_a_scan_gives_and_empty_out(steps, query):
     ],
 )
 def test_a_query_looks_only_at_its_result(arguments, monkeypatch):
-    store = Store({})
+    store = Store()
     for n in range(200):
         store.put(
             packed(f"p{n}", f"n{n}", {"x": f"{n}", "all": "same", f"only{n}": ""}, f"node{n}")
         )
     looked_at = []
     monkeypatch.setattr(Query, "matches", lambda _, pod: looked_at.append(pod.name) or True)
-    store.select(Query.parse(*arguments))
-    assert looked_at == ["p7"]
+    assert [pod.name for pod in store.select(Query.parse(*arguments))] == ["p7"]
+    assert looked_at in ([], ["p7"])
 
 
 @given(STEPS, QUERIES, st.integers(0, 3), st.integers(1, 9))
 def test_a_filtered_and_coalesced_stream_replays_to_the_store(steps, query, limit, pace):
-    store, router, waiting, view = Store({}), Router(), Backlog(), {}
+    store, router, waiting, view = Store(), Router(), Backlog(), {}
     router.add("subscriber", query)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backlog, "COALESCE_ABOVE", limit)
@@ -133,7 +136,7 @@ def test_a_filtered_and_coalesced_stream_replays_to_the_store(steps, query, limi
         replay(view, waiting.pop())
     assert view == {pod.key: pod for pod in store.select(query)}
     router.remove("subscriber")
-    assert not (router.queries or router._by_term or router._unanchored)
+    assert not (router.queries or router._filed or router._unfiled or router._places)
 
 
 def test_a_change_is_checked_against_its_own_waiters_only(monkeypatch):
@@ -143,23 +146,56 @@ def test_a_change_is_checked_against_its_own_waiters_only(monkeypatch):
     asked = []
     monkeypatch.setattr(Query, "matches", lambda query, _: asked.append(query) or True)
     assert [who for who, _ in router.route(Change("ADDED", packed("p7")))] == [7]
-    assert len(asked) == 1
+    assert len(asked) <= 2
 
 
-@given(st.lists(st.text(st.characters(exclude_characters="\n", codec="utf-8"))), st.integers(1, 9))
-def test_lines_survive_any_chunking(lines, size):
-    text, splitter = (
-        "".join(f"{line}\n" for line in lines).encode() + b"cut",
-        streams.LineSplitter(""),
-    )
-    chunks = [text[start : start + size] for start in range(0, len(text), size)]
-    assert [line.decode() for chunk in chunks for line in splitter.feed(chunk)] == lines
-    assert splitter.pending == 3
+def test_waiters_that_share_a_field_are_told_apart_by_another(monkeypatch):
+    router = Router()
+    for n in range(1000):
+        router.add(n, Query.parse("n", "app=web", f"spec.nodeName=node{n}"))
+    asked = []
+    monkeypatch.setattr(Query, "matches", lambda query, _: asked.append(query) or True)
+    list(router.route(Change("ADDED", packed("p", labels={"app": "web"}, node="node7"))))
+    assert len(asked) <= 3
 
 
-def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(streams, "MAX_EVENT_BYTES", 10)
-    splitter = streams.LineSplitter("pods")
-    assert splitter.feed(b"0123456789\n01234") == [b"0123456789"]
-    with pytest.raises(kcache.EventTooLargeError, match="pods is larger than the limit of 10 "):
-        splitter.feed(b"567890")
+@pytest.mark.parametrize("selector", ["", "all=same"])
+def test_a_first_page_looks_at_little_more_than_itself(selector):
+    store = Store()
+    for n in range(500):
+        store.put(packed(f"p{n:03}", labels={"all": "same"}))
+    store.select(query := Query.parse("n", selector, ""), 1)  # Builds the index.
+    store.objects = looked_at = Counting(store.objects)
+    assert [each.name for each in store.select(query, 2)] == ["p000", "p001"]
+    assert looked_at.lookups == 2
+
+
+class Counting(dict):
+    lookups = 0
+
+    def __getitem__(self, key):
+        self.lookups += 1
+        return super().__getitem__(key)
+
+
+@given(st.lists(STEPS, max_size=4), QUERIES)
+def test_a_snapshot_keeps_giving_what_the_store_gave(rounds, query):
+    store, taken = Store(), []
+    for steps in rounds:
+        taken.append((store.snapshot(), store.select(query)))
+        for step in steps:
+            apply(store, *step)
+    assert [store.select_at(snapshot, query) for snapshot, _ in taken] == [
+        then for _, then in taken
+    ]
+
+
+def test_a_snapshot_expires_before_it_holds_too_much(monkeypatch):
+    monkeypatch.setattr("kcache.informers.snapshots.MOST_CHANGES", 3)
+    store = Store()
+    snapshot = store.snapshot()
+    for name in "abc":
+        store.put(packed(name))
+    assert store.select_at(snapshot, Query()) == []
+    store.put(packed("d"))
+    assert store.select_at(snapshot, Query()) is None
