@@ -1,12 +1,12 @@
-"""A Prometheus collector over the `statistics()` of clients, fleets, controllers and elections."""
+"""A Prometheus collector over the `statistics()` of clients, controllers, drainers and more."""
 
 from __future__ import annotations
 
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from urllib.parse import urlsplit
 
 try:
@@ -19,14 +19,34 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from kcache import ApiClient, InformerStatistics, Statistics
-from kcache.controller import Controller, LeaderElection, QueueStatistics, WorkQueue
+import kcache
+from kcache import InformerStatistics, Statistics
 from kcache.util.checks import check_count
 from kcache.util.durations import Durations
 
+if TYPE_CHECKING:
+    # At run time these load on first use, since they need kubernetes-asyncio and clients need not.
+    import kcache.controller
+    import kcache.drain
+
 __all__ = ["Collector"]
 
-Source = ApiClient | Mapping[str, ApiClient] | Controller | WorkQueue[Any] | LeaderElection
+
+class _Reporter(Protocol):
+    """Anything with statistics. Their type says what it is."""
+
+    def statistics(self) -> Any: ...
+
+
+class _Client(Protocol):
+    """The kcache client of any client library."""
+
+    @property
+    def configuration(self) -> Any: ...
+    def statistics(self) -> Statistics: ...
+
+
+Source = _Reporter | Mapping[str, _Client]
 
 _OTHER = "(other)"
 _INFORMER_TOTALS = ("lists", "watches", "events", "errors", "callback_errors")
@@ -77,6 +97,11 @@ _HELP = {
     "controller_runtime_active_workers": "Reconciles that are running.",
     "leader_election_master_status": "1 on the leader, 0 on a standby.",
     "kcache_leader_election_terms_total": "Times that this replica began to lead.",
+    "kcache_drains_running": "Drains that are under way.",
+    "kcache_drains_total": "Drains that have ended.",
+    "kcache_drain_duration_seconds": "How long those took.",
+    "kcache_drain_evictions_total": "Evictions and deletes of pods that drains sent.",
+    "kcache_drain_blocked_pods": "Pods that running drains are waiting for.",
 }
 _HISTOGRAMS = {
     "rest_client_request_duration_seconds",
@@ -84,6 +109,7 @@ _HISTOGRAMS = {
     "workqueue_queue_duration_seconds",
     "workqueue_work_duration_seconds",
     "controller_runtime_reconcile_time_seconds",
+    "kcache_drain_duration_seconds",
 }
 # Where series that have equal labels are not to be added up.
 _MERGES = {
@@ -98,8 +124,10 @@ _MERGES = {
 class Collector(registry.Collector):
     """Register one with prometheus-client. It reads its sources at each scrape, from any thread.
 
-    :param sources: clients, fleets, dicts of clients by name, controllers, queues and elections.
-    :param max_resources: how many values the label `resource` may take, besides `(other)`.
+    Args:
+        sources: Clients, fleets, dicts of clients by name, controllers, queues, elections and
+            drainers.
+        max_resources: How many values the label `resource` may take, besides `(other)`.
     """
 
     def __init__(self, *sources: Source, max_resources: int = 100) -> None:
@@ -107,18 +135,21 @@ class Collector(registry.Collector):
         self._max_resources = max_resources
         self._sources: tuple[Source, ...] = ()
         self._resources: set[str] = set()
-        self._histories = weakref.WeakKeyDictionary[ApiClient, _History]()
+        self._histories = weakref.WeakKeyDictionary[_Client, _History]()
         self._lock = threading.Lock()
         for source in sources:
             self.add(source)
 
     def add(self, source: Source) -> None:
-        clients = source.values() if isinstance(source, Mapping) else ()
-        known = isinstance(source, ApiClient | Mapping | Controller | WorkQueue | LeaderElection)
-        if not (known and all(isinstance(api, ApiClient) for api in clients)):
+        if isinstance(source, Mapping):
+            known = all(isinstance(_statistics(api), Statistics) for api in source.values())
+        else:
+            now = _statistics(source)
+            known = isinstance(now, Statistics) or type(now) in _collectors()
+        if not known:
             raise TypeError(
-                "metrics come from a kcache.ApiClient, a Fleet, a dict of clients, a Controller,"
-                f" a WorkQueue or a LeaderElection, not from this {type(source).__name__}"
+                "metrics come from a kcache client, a Fleet, a dict of clients, a Controller, a"
+                f" WorkQueue, a LeaderElection or a Drainer, not from this {type(source).__name__}"
             )
         self.remove(source)
         self._sources = (*self._sources, source)
@@ -134,31 +165,23 @@ class Collector(registry.Collector):
         scrape = _Scrape()
         with self._lock:
             for source in self._sources:
-                if isinstance(source, ApiClient):
-                    self._collect_client(scrape, source, "")
-                elif isinstance(source, Mapping):
+                if isinstance(source, Mapping):
                     self._collect_clusters(scrape, source)
-                elif isinstance(source, Controller):
-                    _collect_controller(scrape, source)
-                elif isinstance(source, WorkQueue):
-                    _collect_queue(scrape, source.statistics(), controller="")
+                elif isinstance(now := source.statistics(), Statistics):
+                    self._collect_client(scrape, cast(_Client, source), now, "")
                 else:
-                    election = source.statistics()
-                    labels = {"name": election.name}
-                    scrape.put("leader_election_master_status", labels, election.is_leader)
-                    scrape.put("kcache_leader_election_terms_total", labels, election.terms)
+                    _collectors()[type(now)](scrape, now)
         return scrape.families()
 
-    def _collect_clusters(self, scrape: _Scrape, clusters: Mapping[str, ApiClient]) -> None:
+    def _collect_clusters(self, scrape: _Scrape, clusters: Mapping[str, _Client]) -> None:
         unhealthy = getattr(clusters, "unhealthy", None)
         for name in list(clusters):
             if (api := clusters.get(name)) is not None:  # It may have left just now.
-                self._collect_client(scrape, api, name)
+                self._collect_client(scrape, api, api.statistics(), name)
                 if unhealthy is not None:
                     scrape.put("kcache_cluster_healthy", {"cluster": name}, name not in unhealthy)
 
-    def _collect_client(self, scrape: _Scrape, api: ApiClient, cluster: str) -> None:
-        now = api.statistics()
+    def _collect_client(self, scrape: _Scrape, api: _Client, now: Statistics, cluster: str) -> None:
         host = urlsplit(api.configuration.host or "").netloc.rpartition("@")[2]
         labels = {"cluster": cluster, "host": host}
         _collect_requests(scrape, now, labels)
@@ -236,6 +259,21 @@ def _family(name: str) -> Metric:
     return Metric(name.removesuffix("_total"), _HELP[name], kind)
 
 
+def _statistics(source: object) -> object:
+    method = getattr(source, "statistics", None)
+    return method() if callable(method) else None
+
+
+def _collectors() -> dict[type, Callable[[_Scrape, Any], None]]:
+    """For the sources other than clients, by the type of their statistics."""
+    return {
+        kcache.controller.ControllerStatistics: _collect_controller,
+        kcache.controller.QueueStatistics: _collect_queue,
+        kcache.controller.ElectionStatistics: _collect_election,
+        kcache.drain.DrainStatistics: _collect_drainer,
+    }
+
+
 def _collect_requests(scrape: _Scrape, now: Statistics, labels: dict[str, str]) -> None:
     for method, by_status in now.requests.by_method.items():
         for status, count in by_status.items():
@@ -268,7 +306,9 @@ def _collect_requests(scrape: _Scrape, now: Statistics, labels: dict[str, str]) 
         scrape.put(name, labels, value)
 
 
-def _collect_queue(scrape: _Scrape, queue: QueueStatistics, *, controller: str) -> None:
+def _collect_queue(
+    scrape: _Scrape, queue: kcache.controller.QueueStatistics, *, controller: str = ""
+) -> None:
     labels = {"name": queue.name, "controller": controller}
     scrape.put("workqueue_depth", labels, queue.depth)
     scrape.put("workqueue_adds_total", labels, queue.adds)
@@ -279,8 +319,24 @@ def _collect_queue(scrape: _Scrape, queue: QueueStatistics, *, controller: str) 
     scrape.put_durations("workqueue_work_duration_seconds", labels, queue.worked)
 
 
-def _collect_controller(scrape: _Scrape, controller: Controller) -> None:
-    now = controller.statistics()
+def _collect_election(scrape: _Scrape, now: kcache.controller.ElectionStatistics) -> None:
+    scrape.put("leader_election_master_status", {"name": now.name}, now.is_leader)
+    scrape.put("kcache_leader_election_terms_total", {"name": now.name}, now.terms)
+
+
+def _collect_drainer(scrape: _Scrape, now: kcache.drain.DrainStatistics) -> None:
+    scrape.put("kcache_drains_running", {}, now.running)
+    scrape.put_durations("kcache_drain_duration_seconds", {}, now.durations)
+    for result, count in now.results.items():
+        scrape.put("kcache_drains_total", {"result": result}, count)
+    for outcome, count in now.evictions.items():
+        scrape.put("kcache_drain_evictions_total", {"outcome": outcome}, count)
+    for pods in now.blocked.values():
+        for reason in pods.values():
+            scrape.put("kcache_drain_blocked_pods", {"reason": reason.code}, 1)
+
+
+def _collect_controller(scrape: _Scrape, now: kcache.controller.ControllerStatistics) -> None:
     labels = {"controller": now.name}
     _collect_queue(scrape, now.queue, controller=now.name)
     for result, count in now.results.items():

@@ -2,5 +2,15 @@
 
 from kcache.drain.drainer import Drainer
 from kcache.drain.reports import DrainError, DrainEvent, DrainResult, Reason
+from kcache.drain.rules import DrainRule
+from kcache.drain.statistics import DrainStatistics
 
-__all__ = ["DrainError", "DrainEvent", "DrainResult", "Drainer", "Reason"]
+__all__ = [
+    "DrainError",
+    "DrainEvent",
+    "DrainResult",
+    "DrainRule",
+    "DrainStatistics",
+    "Drainer",
+    "Reason",
+]

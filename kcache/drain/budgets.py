@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from kcache import SelectorError
+from kcache.drain.failures import Outcome
 from kcache.drain.pods import Pod
 from kcache.drain.reports import Reason, ReasonCode
-from kcache.drain.requests import Outcome
 from kcache.drain.wakeup import Wakeup
 from kcache.objects.labels import LabelSelector, label_selector_from_spec
 from kcache.util import clock

@@ -13,6 +13,7 @@ from kubernetes_asyncio import client
 
 from kcache import ApiClient, Error, Informer, Subscription, UsageError
 from kcache.drain.budgets import BudgetTracker
+from kcache.drain.failures import retrying
 from kcache.drain.nodes import Node
 from kcache.drain.volumes import Document, VolumeIndex
 from kcache.drain.wakeup import Wakeup
@@ -67,15 +68,17 @@ class SharedCaches:
         self._watch(client.V1Node, self._put_node, self._remove_node)
         self._watch(client.V1PodDisruptionBudget, self._put_budget, self._remove_budget)
         claims = self._watch(client.V1PersistentVolumeClaim, self._claim_seen, self._claim_seen)
-        self._volumes = self._watch(client.V1PersistentVolume)
-        self.volumes = VolumeIndex(claims, self._volumes, self.nodes)
+        self.volumes = volumes = VolumeIndex(claims, self.nodes)
+        self._volumes = self._watch(
+            client.V1PersistentVolume, volumes.put_volume, volumes.remove_volume
+        )
         self._watch(client.V1VolumeAttachment, self._put_attachment, self._remove_attachment)
         self._lifetime = start(self._close_when_unused(), "close unused drain caches")
         self._lifetime.add_done_callback(lambda _: self._mark_closed())
 
     async def wait_synced(self) -> None:
         for subscription in self._subscriptions:
-            await subscription.wait_idle()
+            await retrying(subscription.wait_idle)
         if not self._synced:
             self._synced = True
             self.spawn(self._close_with_client(), "close drain caches with their client")
@@ -177,9 +180,9 @@ class SharedCaches:
         self.notify(document["metadata"]["namespace"])
 
     def _put_attachment(self, document: Document) -> None:
-        self.volumes.put(document)
+        self.volumes.put_attachment(document)
         self.notify()
 
     def _remove_attachment(self, document: Document) -> None:
-        self.volumes.remove(document)
+        self.volumes.remove_attachment(document)
         self.notify()

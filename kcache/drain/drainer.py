@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Self
+import asyncio
+import dataclasses
+from collections import deque
+from collections.abc import Iterable
+from typing import Literal, Self
 
 from kcache import ApiClient, ApiError, Error, UsageError
 from kcache.drain.caches import SharedCaches
+from kcache.drain.failures import is_forbidden
 from kcache.drain.node_drain import NodeDrain
 from kcache.drain.nodes import check_node_name
 from kcache.drain.options import Options
 from kcache.drain.progress import EventHandler, Progress
 from kcache.drain.reports import DrainError, DrainResult, ErrorCode, Failure, RefusedDrainError
-from kcache.drain.requests import Requests, is_forbidden
+from kcache.drain.requests import Requests
+from kcache.drain.rules import DrainRule, RuleFunction, check_rules
+from kcache.drain.statistics import DrainStatistics, Recorder
 from kcache.objects.labels import parse_label_selector
-from kcache.util.checks import check_function
+from kcache.util.checks import check_count, check_function
+from kcache.util.tasks import cancel, start
+
+# Long enough for most pods to pull an image and pass their probes.
+REPLACEMENT_TIMEOUT = 300.0
 
 
 class Drainer:
@@ -24,22 +35,33 @@ class Drainer:
 
     Times are seconds.
 
-    :param timeout: how long the pods may take to leave, counted from the cordon.
-    :param delete_when_stuck: at the timeout, or once the node is unhealthy or deleted, delete its
-        pods with no grace period and past their budgets, then its VolumeAttachments.
-    :param pod_selector: drain only the pods that match this label selector.
-    :param grace_period: in place of each pod's own.
-    :param allow_empty_dir: evict pods with emptyDir volumes, whose data is lost.
-    :param allow_unmanaged: evict pods that no controller will replace.
-    :param skip_daemon_sets: leave DaemonSet pods alone. If False, they stop the drain.
-    :param skip_finished: leave pods that have succeeded or failed alone.
-    :param skip_terminating_after: stop waiting for a pod this long after its grace period ended.
-    :param dry_run: change nothing, and report what could be evicted now.
-    :param detach_timeout: how long after a pod's grace period its volumes may stay attached.
-    :param reattach_timeout: how long to wait for them to attach elsewhere; 0 for not at all.
-    :param unhealthy_after: how long NotReady or ReadonlyFilesystem must last to count as stuck.
-    :param retry_interval: how often one eviction is tried against a budget that looks closed.
-    :param on_event: a plain or async function, given each DrainEvent of every drain.
+    Args:
+        timeout: How long the pods may take to leave, counted from the cordon. `math.inf` waits
+            for ever. The first sync and the cordon get as long again, and at least 10 s.
+        delete_when_stuck: At the timeout, or once the node is unhealthy or deleted, delete its
+            pods with no grace period and past their budgets, then its VolumeAttachments.
+        pod_selector: Drain only the pods that match this label selector.
+        grace_period: In place of each pod's own. It also shortens that of a terminating pod.
+        allow_empty_dir: Evict pods with emptyDir volumes, whose data is lost.
+        allow_unmanaged: Evict pods that no controller will replace.
+        skip_daemon_sets: Leave DaemonSet pods alone. If False, they stop the drain.
+        skip_finished: Leave pods that have succeeded or failed alone.
+        skip_terminating_after: Stop waiting for a pod this long after its grace period ended.
+        dry_run: Change nothing, and report what could be evicted now. With `"server"`, the
+            server is asked about each pod, and a refusal fails the drain.
+        detach_timeout: How long after a pod's grace period its volumes may stay attached.
+        reattach_timeout: How long to wait for them to attach elsewhere; 0 for not at all.
+        unhealthy_after: How long NotReady or ReadonlyFilesystem must last to count as stuck.
+        retry_interval: How often one eviction is tried against a budget that looks closed.
+        rules: DrainRules, and functions that take a pod as a dict and return one or None.
+            The first that matches a pod decides.
+        disable_eviction: Delete pods, regardless of their budgets, instead of evicting them.
+        check_daemon_sets: Look up pods' DaemonSets, and treat orphans as unmanaged.
+        replacement_timeout: How long a drain waits at its end for the removed pods'
+            replacements to be ready. By default it does not, except that `drain_many` waits up
+            to five minutes if nodes have to take turns.
+        request_timeout: For each eviction or other request. The server gives up after 60 s.
+        on_event: A plain or async function, given each DrainEvent of every drain.
     """
 
     def __init__(
@@ -55,11 +77,16 @@ class Drainer:
         skip_daemon_sets: bool = True,
         skip_finished: bool = False,
         skip_terminating_after: float | None = None,
-        dry_run: bool = False,
+        dry_run: bool | Literal["server"] = False,
         detach_timeout: float = 120,
         reattach_timeout: float = 90,
         unhealthy_after: float = 300,
         retry_interval: float = 300,
+        rules: Iterable[DrainRule | RuleFunction] | RuleFunction = (),
+        disable_eviction: bool = False,
+        check_daemon_sets: bool = False,
+        replacement_timeout: float | None = None,
+        request_timeout: float = 65,
         on_event: EventHandler | None = None,
     ) -> None:
         if not isinstance(api, ApiClient):
@@ -82,9 +109,15 @@ class Drainer:
             reattach_timeout=reattach_timeout,
             unhealthy_after=unhealthy_after,
             retry_interval=retry_interval,
+            rules=check_rules(rules),
+            disable_eviction=disable_eviction,
+            check_daemon_sets=check_daemon_sets,
+            replacement_timeout=replacement_timeout,
+            request_timeout=request_timeout,
         )
         self._api = api
-        self._requests = Requests(api)
+        self._requests = Requests(api, self._options)
+        self._recorder = Recorder()
         self._handlers = _handlers(on_event)
         self._held: list[SharedCaches] = []
 
@@ -94,26 +127,69 @@ class Drainer:
         Safe to cancel, and to call again. `on_event` is called as well as the drainer's own.
         """
         check_node_name(node)
-        handlers = self._handlers + _handlers(on_event)
-        caches = SharedCaches.acquire(self._api)
-        progress = Progress(node, handlers, caches)
+        return await self._drain(node, self._options, self._handlers + _handlers(on_event))
+
+    async def drain_many(
+        self, nodes: Iterable[str], *, max_concurrent: int = 1, max_failed: int | None = None
+    ) -> dict[str, DrainResult | DrainError]:
+        """Drain nodes in the order given, a few at a time, and return what came of each.
+
+        A node is cordoned only when its turn comes, which is when the pods of an earlier node
+        have ready replacements or `replacement_timeout` has passed. One that fails stays cordoned,
+        and lets the next begin. Once more than `max_failed` have failed, the rest are left alone.
+        """
+        if isinstance(nodes, str):
+            raise TypeError("nodes must be a list of names, not one string")
+        names = list(dict.fromkeys(nodes))
+        for name in names:
+            check_node_name(name)
+        check_count("max_concurrent", max_concurrent)
+        if max_failed is not None:
+            check_count("max_failed", max_failed, least=0)
+        options = self._options
+        if options.replacement_timeout is None and len(names) > max_concurrent:
+            options = dataclasses.replace(options, replacement_timeout=REPLACEMENT_TIMEOUT)
+        waiting, failed = deque(names), 0
+        outcomes: dict[str, DrainResult | DrainError] = {}
+
+        async def work() -> None:
+            nonlocal failed
+            while waiting and (max_failed is None or failed <= max_failed):
+                name = waiting.popleft()
+                try:
+                    outcomes[name] = await self._drain(name, options, self._handlers)
+                except DrainError as error:
+                    outcomes[name] = error
+                    failed += 1
+
+        workers = [start(work(), "drain nodes") for _ in names[:max_concurrent]]
         try:
-            run = NodeDrain(node, self._requests, caches, self._options, progress)
-            try:
-                result = await run.drain()
-            except UsageError:
-                raise
-            except (Failure, Error) as cause:
-                error = _as_drain_error(cause, run.result())
-                progress.emit("failed", str(error).partition("\n")[0])
-                await progress.flush()
-                raise error from (None if isinstance(cause, Failure) else cause)
-            progress.emit("drained", "dry run finished" if result.dry_run else "drained")
-            await progress.flush()
-            return result
+            await asyncio.gather(*workers)
         finally:
-            caches.release(linger=True)
-            await progress.close()
+            await cancel(*workers)
+        for name in waiting:
+            result = DrainResult(node=name, dry_run=bool(self._options.dry_run))
+            problem = "too many other nodes have failed"
+            outcomes[name] = DrainError(problem, code="not_started", result=result)
+        return {name: outcomes[name] for name in names}
+
+    async def find_nodes(self, *names: str, label_selector: str | None = None) -> list[str]:
+        """The named nodes, or else those that match. Raises ApiError if a name is unknown."""
+        if bool(names) == (label_selector is not None):
+            raise ValueError("give either names of nodes or a label_selector")
+        if label_selector is not None:
+            # An unset variable often arrives as "", and must not select every node.
+            if not parse_label_selector(label_selector).requirements:
+                raise ValueError("the selector is empty, and would match every node")
+            return await self._requests.list_node_names(label_selector)
+        for name in names:
+            check_node_name(name)
+            await self._requests.read_node(name)
+        return list(dict.fromkeys(names))
+
+    def statistics(self) -> DrainStatistics:
+        """A frozen snapshot. It may be taken from any thread."""
+        return self._recorder.snapshot()
 
     async def cordon(self, node: str) -> bool:
         """Mark a node unschedulable. Whether that changed it, or in a dry run would have."""
@@ -137,10 +213,41 @@ class Drainer:
         caches.release(linger=False)
         await caches.stop_if_idle()
 
+    async def _drain(
+        self, node: str, options: Options, handlers: list[EventHandler]
+    ) -> DrainResult:
+        caches = SharedCaches.acquire(self._api)
+        progress = Progress(node, handlers, caches)
+        recorder = Recorder() if options.dry_run else self._recorder
+        try:
+            with recorder.recording(node) as record:
+                requests = Requests(self._api, options)
+                drain = NodeDrain(node, requests, caches, options, progress, record)
+                try:
+                    result = await drain.drain()
+                except UsageError:
+                    raise
+                except (Failure, Error) as cause:
+                    error = _as_drain_error(cause, drain.result())
+                    record.result = error.code
+                    raise error from (None if isinstance(cause, Failure) else cause)
+                record.result = "drained"
+        except DrainError as error:
+            progress.emit("failed", str(error).partition("\n")[0])
+            await progress.flush()
+            raise
+        else:
+            progress.emit("drained", "dry run finished" if result.dry_run else "drained")
+            await progress.flush()
+            return result
+        finally:
+            caches.release(linger=True)
+            await progress.close()
+
     async def _set_cordon(self, name: str, cordoned: bool) -> bool:
         check_node_name(name)
         differs = (await self._requests.read_node(name)).cordoned != cordoned
-        if differs and not self._options.dry_run:
+        if differs and self._options.dry_run is not True:
             await self._requests.set_cordon(name, cordoned)
         return differs
 

@@ -1,4 +1,4 @@
-"""Sends the evictions that can succeed now, or a stuck drain's deletes, and takes their answers."""
+"""Sends the evictions that can succeed now, or a stuck drain's deletes."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 
 from kcache.drain.budgets import Permit
 from kcache.drain.caches import SharedCaches
+from kcache.drain.failures import Outcome
 from kcache.drain.options import Options
 from kcache.drain.pod_tracker import PodTracker, Removal, TrackedPod
 from kcache.drain.progress import Progress
 from kcache.drain.reports import Reason
-from kcache.drain.requests import Outcome, Requests
+from kcache.drain.requests import Requests
 from kcache.drain.volume_waits import VolumeWaits
 from kcache.drain.wakeup import Wakeup, retry_delay
 from kcache.util import clock
@@ -36,6 +37,7 @@ class Evictor:
         options: Options,
         wakeup: Wakeup,
         progress: Progress,
+        outcomes: Counter[str],
     ) -> None:
         self.fatal: BaseException | None = None
         """An error that retrying cannot fix, and that must end the drain."""
@@ -46,25 +48,30 @@ class Evictor:
         self._options = options
         self._wakeup = wakeup
         self._progress = progress
+        self._outcomes = outcomes
         self._claimed: set[str] = set()
         """This drain's part of `caches.removing`."""
 
     def evict(self) -> None:
-        entries = [each for each in self._pods.to_leave() if not each.leaving]
+        """Remove each pod whose turn has come and whose budget allows it."""
+        entries = self._pods.to_leave()
+        first = next((each.pod for each in entries if not each.refused), None)
         ahead = self._volume_waits.ahead() or next(
-            (each.pod.key for each in self._pods.to_leave() if self._has_turn(each)), None
+            (each.pod.key for each in entries if self._has_turn(each)), None
         )
         for entry in entries:
             pod = entry.pod
             if entry.refused is not None:
                 self._pods.block(entry, entry.refused)
-            elif pod.uid in self._caches.removing or self._is_held(entry):
+            elif not self._needs_request(entry):
                 continue
-            elif not self._volume_waits.takes_turn(pod):
+            elif first is not None and pod.order > first.order:
+                if not entry.leaving:
+                    self._queue(entry, f"{first.key}, which leaves earlier")
+            elif entry.leaving or not self._volume_waits.takes_turn(pod):
                 self._try_eviction(entry)
             elif ahead is not None:
-                blocked = self._caches.budgets.why_blocked(pod, entry.pod_budgets, self._wakeup)
-                self._pods.block(entry, blocked or Reason("queued", f"it waits for {ahead}"))
+                self._queue(entry, ahead)
             elif self._try_eviction(entry):  # A pod that is blocked lets the next go first.
                 ahead = pod.key
 
@@ -73,27 +80,9 @@ class Evictor:
         left = [e for e in self._pods.to_leave() if not (e.refused or e.removal == "deleted")]
         for entry in left:
             if entry.task is None and self._wakeup.reached(entry.retry_at):
-                self._send(
-                    entry, "deleted", Permit(entry.pod), self._requests.delete_pod(entry.pod)
-                )
+                request = self._requests.force_delete(entry.pod)
+                self._send(entry, "deleted", Permit(entry.pod), request)
         return not left
-
-    def dry_run(self) -> list[str]:
-        """The pods that could be evicted now, in order. The others are marked as blocked."""
-        budgets, evictable, spent = self._caches.budgets, [], Counter[str]()
-        for entry in self._pods.to_leave():
-            pod = entry.pod
-            if entry.leaving:
-                continue
-            budget = next(iter(budgets.covering(pod, entry.pod_budgets)), None)
-            key = budget.key if budget and not budget.exempts(pod) else ""
-            if blocked := budgets.why_blocked(pod, entry.pod_budgets, self._wakeup, spent[key]):
-                self._pods.block(entry, blocked)
-            else:
-                spent[key] += 1
-                evictable.append(pod.key)
-                self._progress.emit("evicted", "would be evicted", pod=pod.key)
-        return evictable
 
     def forget(self, entry: TrackedPod) -> None:
         if entry.pod.uid in self._claimed:
@@ -111,6 +100,22 @@ class Evictor:
                 self.forget(entry)
                 entry.retry_at = 0.0
             self._caches.notify()
+
+    def _needs_request(self, entry: TrackedPod) -> bool:
+        pod, grace = entry.pod, self._options.grace_period
+        if entry.gone or entry.removal or pod.action == "wait" or pod.uid in self._caches.removing:
+            return False
+        # Removing a terminating pod again does nothing, except to shorten its grace period.
+        if pod.terminating and (grace is None or grace >= pod.grace):
+            return False
+        return not self._is_held(entry)
+
+    def _queue(self, entry: TrackedPod, ahead: str) -> None:
+        """Report that a pod waits its turn, or that its budget would block it anyway."""
+        reason = None
+        if not self._options.disable_eviction:
+            reason = self._caches.budgets.why_blocked(entry.pod, entry.pod_budgets, self._wakeup)
+        self._pods.block(entry, reason or Reason("queued", f"it waits for {ahead}"))
 
     def _has_turn(self, entry: TrackedPod) -> bool:
         """Whether a pod with volumes may be leaving, although the cache does not show it yet."""
@@ -130,13 +135,14 @@ class Evictor:
 
     def _try_eviction(self, entry: TrackedPod) -> bool:
         pod, options = entry.pod, self._options
-        permit = self._caches.budgets.request(
-            pod, entry.pod_budgets, self._wakeup, options.retry_interval
-        )
+        permit: Permit | Reason = Permit(pod)
+        if not options.disable_eviction:
+            interval = options.retry_interval
+            permit = self._caches.budgets.request(pod, entry.pod_budgets, self._wakeup, interval)
         if isinstance(permit, Reason):
             self._pods.block(entry, permit)
             return False
-        self._send(entry, "evicted", permit, self._requests.evict(pod, options.grace_period))
+        self._send(entry, options.removal, permit, self._requests.remove(pod))
         return True
 
     def _send(
@@ -163,6 +169,7 @@ class Evictor:
         else:
             outcome = task.result()
         permit.settle(outcome)
+        self._outcomes[outcome.kind] += 1
         if outcome.kind == "accepted":
             entry.removal, entry.failures = removal, 0
             self._progress.emit(removal, removal, pod=entry.pod.key)

@@ -45,7 +45,8 @@ class FinalCheck:
     async def is_empty(self) -> bool:
         if not self._retry.is_due():
             return False
-        pods, listed = self._pods, await self._requests.list_pods(self._node)
+        pods = self._pods
+        listed = map(pods.parse, await self._requests.list_pods(self._node))
         left = {p.uid: p for p in listed if why_skipped(p, self._options, self._wakeup) is None}
         # Usually the watch is a moment behind. If it misses the same pod twice, it is broken.
         if left.keys() & self._unseen.keys() and (self._relist is None or self._relist.done()):

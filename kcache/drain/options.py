@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
+from kcache.drain.rules import Rules
 from kcache.objects.labels import LabelSelector
 from kcache.util.checks import check_seconds
 
@@ -13,7 +15,8 @@ _SWITCHES = (
     "allow_unmanaged",
     "skip_daemon_sets",
     "skip_finished",
-    "dry_run",
+    "disable_eviction",
+    "check_daemon_sets",
 )
 
 
@@ -30,23 +33,37 @@ class Options:
     skip_daemon_sets: bool
     skip_finished: bool
     skip_terminating_after: float | None
-    dry_run: bool
+    dry_run: bool | Literal["server"]
     detach_timeout: float
     reattach_timeout: float
     unhealthy_after: float
     retry_interval: float
+    rules: Rules
+    disable_eviction: bool
+    check_daemon_sets: bool
+    replacement_timeout: float | None
+    request_timeout: float
+
+    @property
+    def removal(self) -> Literal["evicted", "deleted"]:
+        """What happens to a pod that leaves."""
+        return "deleted" if self.disable_eviction else "evicted"
 
     def __post_init__(self) -> None:
         # The string "false" from an environment variable must not switch deletion on.
         for name in _SWITCHES:
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
+        if not isinstance(self.dry_run, bool) and self.dry_run != "server":
+            raise TypeError(f"dry_run must be True, False or 'server', not {self.dry_run!r}")
+        check_seconds("request_timeout", self.request_timeout)
         for name in ("timeout", "retry_interval"):
             check_seconds(name, getattr(self, name), endless=True)
         for name in ("detach_timeout", "reattach_timeout", "unhealthy_after"):
             check_seconds(name, getattr(self, name), zero=True, endless=True)
-        if (limit := self.skip_terminating_after) is not None:
-            check_seconds("skip_terminating_after", limit, zero=True, endless=True)
+        for name in ("skip_terminating_after", "replacement_timeout"):
+            if (limit := getattr(self, name)) is not None:
+                check_seconds(name, limit, zero=True, endless=True)
         grace = self.grace_period
         if grace is not None and (type(grace) is not int or grace < 0):
             raise ValueError(

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kcache.drain.budgets import PodBudgets
+from kcache.drain.failures import Outcome
 from kcache.drain.options import Options
 from kcache.drain.pods import Pod, why_refused, why_skipped
 from kcache.drain.progress import Progress
 from kcache.drain.reports import Reason
-from kcache.drain.requests import Outcome
 from kcache.drain.volumes import Document
 from kcache.drain.wakeup import Wakeup
 
@@ -22,6 +23,7 @@ Removal = Literal["evicted", "deleted"]
 MOST_RETURNS = 3
 
 UNTRIED = Reason("queued", "its eviction has not been answered yet")
+_NOT_FINISHED = Reason("not_finished", "a rule says to wait until it has finished")
 
 
 @dataclass(slots=True, eq=False)
@@ -65,9 +67,26 @@ class PodTracker:
         self._wakeup = wakeup
         self._progress = progress
         self._returns: dict[str, int] = {}
+        self._missing_owners: set[str | None] = set()
+
+    def parse(self, document: Document) -> Pod:
+        return self._without_missing_owner(Pod.parse(document, self._options.rules))
 
     def put(self, document: Document) -> None:
-        self.note(Pod.parse(document))
+        self.note(self.parse(document))
+
+    async def find_orphans(self, exists: Callable[[str, str], Awaitable[bool]]) -> None:
+        """Treat the pods of DaemonSets that no longer exist as having no controller."""
+        owners = {
+            pod.controller_uid: (pod.namespace, pod.daemon_set)
+            for pod in (entry.pod for entry in self.entries.values())
+            if pod.daemon_set and pod.is_daemon and self._options.pod_selector.matches(pod.labels)
+        }
+        for uid, (namespace, name) in owners.items():
+            if not await exists(namespace, name):
+                self._missing_owners.add(uid)
+        for entry in self.entries.values():
+            entry.pod = self._without_missing_owner(entry.pod)
 
     def note(self, pod: Pod) -> None:
         if pod.uid in self.departed:
@@ -106,15 +125,26 @@ class PodTracker:
         for entry in news:
             key, why = entry.pod.key, entry.skipped
             if why is None:
-                self._progress.emit("found", "to be evicted", pod=key)
+                is_awaited = entry.pod.action == "wait"
+                self._progress.emit(
+                    "found", "to finish" if is_awaited else "to be evicted", pod=key
+                )
+                if is_awaited:
+                    self.block(entry, _NOT_FINISHED)
             else:
                 self._progress.emit("skipped", f"skipped: {why}", pod=key, reason=why)
         return closed
 
     def to_leave(self) -> list[TrackedPod]:
-        """Highest priority first."""
+        """By their order, and then highest priority first."""
         entries = (entry for entry in self.entries.values() if entry.skipped is None)
-        return sorted(entries, key=lambda entry: (-entry.pod.priority, entry.pod.key))
+        return sorted(
+            entries, key=lambda entry: (entry.pod.order, -entry.pod.priority, entry.pod.key)
+        )
+
+    def to_evict(self) -> list[TrackedPod]:
+        """Those that will not leave by themselves."""
+        return [e for e in self.to_leave() if e.pod.action == "evict" and not e.leaving]
 
     def block(self, entry: TrackedPod, reason: Reason) -> None:
         """Record why a pod waits. An event is emitted only if the cause has changed."""
@@ -123,6 +153,9 @@ class PodTracker:
             self._progress.emit("blocked", reason.message, pod=entry.pod.key, reason=reason)
             if reason.code in ("budget_never_allows", "budget_broken"):
                 self._progress.warn(reason.message)
+
+    def removed_keys(self) -> set[str]:
+        return {key for keys in self.removed.values() for key in keys}
 
     def skipped(self) -> dict[str, Reason]:
         return {e.pod.key: e.skipped for e in self.entries.values() if e.skipped and not e.gone}
@@ -144,6 +177,11 @@ class PodTracker:
                 entry.refused = Reason("keeps_returning", message)
         return not was_announced or was_skipped != (entry.skipped is not None)
 
+    def _without_missing_owner(self, pod: Pod) -> Pod:
+        if pod.controller_uid not in self._missing_owners:
+            return pod
+        return replace(pod, controller_kind=None, controller_uid=None, daemon_set=None)
+
     def _note_leaving(self, entry: TrackedPod) -> None:
         if entry.announced and entry.leaving:
             owner = _owner_key(entry.pod)
@@ -157,7 +195,7 @@ def _owner_key(pod: Pod) -> str:
 
 def _why_waiting(entry: TrackedPod) -> Reason:
     if not entry.leaving:
-        return entry.waiting
+        return _NOT_FINISHED if entry.pod.action == "wait" else entry.waiting
     held = f", held by {', '.join(entry.pod.finalizers)}" if entry.pod.finalizers else ""
     failure = f"; {entry.waiting}" if entry.failures else ""
     return Reason("terminating", f"it is still terminating{held}{failure}")

@@ -8,10 +8,16 @@ from typing import Any, Self
 
 from kcache.drain.options import Options
 from kcache.drain.reports import Reason
+from kcache.drain.rules import Action, DrainRule, Rules, find_rule
 from kcache.drain.wakeup import Wakeup, parse_date
+from kcache.util.log import get_logger
 
 _MIRROR = "kubernetes.io/config.mirror"
 _DEFAULT_GRACE = 30
+# The two built-in priority classes, which outrank any that a user can create.
+_CRITICAL = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +27,7 @@ class Pod:
     uid: str
     namespace: str
     name: str
+    node: str | None
     labels: Mapping[str, str]
     phase: str
     ready: bool
@@ -31,13 +38,19 @@ class Pod:
     finalizers: tuple[str, ...]
     controller_kind: str | None
     controller_uid: str | None
+    daemon_set: str | None
+    """The name of its controller, if that is a built-in DaemonSet."""
     is_mirror: bool
     has_empty_dir: bool
     claims: Mapping[str, bool]
     """Its PersistentVolumeClaims, and whether each outlives it."""
+    action: Action
+    order: int
+    rule_error: str | None
+    """Why the rules could not say what to do with it."""
 
     @classmethod
-    def parse(cls, document: Mapping[str, Any]) -> Self:
+    def parse(cls, document: dict[str, Any], rules: Rules = ()) -> Self:
         metadata, spec = document["metadata"], document.get("spec") or {}
         status, volumes = document.get("status") or {}, spec.get("volumes") or ()
         owners = metadata.get("ownerReferences") or ()
@@ -49,10 +62,17 @@ class Pod:
             elif volume.get("ephemeral") is not None:
                 claims[f"{metadata['name']}-{volume['name']}"] = False
         own_grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
+        is_daemon = (controller.get("apiVersion"), controller.get("kind")) == (
+            "apps/v1",
+            "DaemonSet",
+        )
+        rule, rule_error = _apply(rules, document)
+        default_order = _CRITICAL.get(spec.get("priorityClassName") or "", 0)
         return cls(
             uid=metadata["uid"],
             namespace=metadata["namespace"],
             name=metadata["name"],
+            node=spec.get("nodeName"),
             labels=metadata.get("labels") or {},
             phase=status.get("phase") or "",
             ready=any(
@@ -65,9 +85,13 @@ class Pod:
             finalizers=tuple(metadata.get("finalizers") or ()),
             controller_kind=controller.get("kind"),
             controller_uid=controller.get("uid"),
+            daemon_set=controller["name"] if is_daemon else None,
             is_mirror=_MIRROR in (metadata.get("annotations") or ()),
             has_empty_dir=any(volume.get("emptyDir") is not None for volume in volumes),
             claims=claims,
+            action=rule.action,
+            order=default_order if rule.order is None else rule.order,
+            rule_error=rule_error,
         )
 
     @property
@@ -87,6 +111,14 @@ class Pod:
         return self.controller_kind == "DaemonSet" and not self.finished
 
 
+def _apply(rules: Rules, document: dict[str, Any]) -> tuple[DrainRule, str | None]:
+    try:
+        return find_rule(rules, document), None
+    except Exception as error:
+        _log.exception("a drain rule failed", pod=document["metadata"]["name"])
+        return DrainRule(), f"a rule raised {type(error).__name__}: {error}"
+
+
 def why_skipped(pod: Pod, options: Options, wakeup: Wakeup) -> Reason | None:
     """Why the node counts as drained with this pod still on it."""
     if not options.pod_selector.matches(pod.labels):
@@ -95,7 +127,9 @@ def why_skipped(pod: Pod, options: Options, wakeup: Wakeup) -> Reason | None:
         return Reason("mirror", "it mirrors a static pod")
     if pod.is_daemon and options.skip_daemon_sets:
         return Reason("daemon_set", "it belongs to a DaemonSet")
-    if pod.finished and options.skip_finished:
+    if pod.action == "skip":
+        return Reason("rule", "a rule says to leave it")
+    if pod.finished and (options.skip_finished or pod.action == "wait"):
         return Reason("finished", "it has finished")
     limit, date = options.skip_terminating_after, pod.deletion_date
     if limit is not None and date is not None and wakeup.reached_date(date + limit):
@@ -105,10 +139,15 @@ def why_skipped(pod: Pod, options: Options, wakeup: Wakeup) -> Reason | None:
 
 def why_refused(pod: Pod, options: Options) -> Reason | None:
     """Why removing this pod needs a permission that the caller has not given."""
-    if pod.finished or pod.terminating:  # Nothing is left to protect.
+    if pod.rule_error:
+        return Reason("rule_failed", pod.rule_error)
+    if pod.finished or pod.terminating or pod.action == "wait":  # The drain stops nothing.
         return None
     if pod.is_daemon:
-        return Reason("daemon_set", "it belongs to a DaemonSet, which would put it back")
+        return Reason(
+            "daemon_set",
+            "it belongs to a DaemonSet, which would put it back (see skip_daemon_sets)",
+        )
     loses_data = pod.has_empty_dir and not options.allow_empty_dir
     if pod.controller_uid is None and not options.allow_unmanaged:
         also = ", and its emptyDir data would be lost (see allow_empty_dir)" if loses_data else ""

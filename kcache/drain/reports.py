@@ -15,10 +15,12 @@ ReasonCode = Literal[
     "daemon_set",
     "finished",
     "terminating",
+    "rule",
     # Refused, as DaemonSet pods can be too.
     "empty_dir",
     "unmanaged",
     "keeps_returning",
+    "rule_failed",
     # Waiting, as terminating pods are too.
     "budget",
     "budget_never_allows",
@@ -28,6 +30,8 @@ ReasonCode = Literal[
     "request_failed",
     "queued",
     "volume_detaching",
+    "not_finished",
+    "replacement_not_ready",
 ]
 EventType = Literal[
     "cordoned",
@@ -42,6 +46,7 @@ EventType = Literal[
     "stuck",
     "attachment_deleted",
     "warning",
+    "emptied",
     "drained",
     "failed",
 ]
@@ -53,6 +58,8 @@ ErrorCode = Literal[
     "uncordoned",
     "forbidden",
     "request_failed",
+    "evictions_refused",
+    "not_started",
 ]
 
 # A node holds hundreds of pods, and an error's text ends up in logs and Events.
@@ -97,7 +104,7 @@ class DrainResult:
     evicted: tuple[str, ...] = ()
     """Pods that this drain evicted and that are gone, in the order in which they went."""
     deleted: tuple[str, ...] = ()
-    """The same for pods that `delete_when_stuck` deleted."""
+    """The same for pods that `disable_eviction` or `delete_when_stuck` deleted."""
     skipped: Mapping[str, Reason] = field(default_factory=dict)
     """Pods that are meant to stay."""
     blocked: Mapping[str, Reason] = field(default_factory=dict)
@@ -138,3 +145,7 @@ class Failure(Exception):
     def __init__(self, code: ErrorCode, problem: str) -> None:
         super().__init__(problem)
         self.code = code
+
+
+def count_pods(count: int) -> str:
+    return "1 pod" if count == 1 else f"{count} pods"

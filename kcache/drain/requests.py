@@ -1,131 +1,137 @@
-"""Every request that a drain sends, and what its answers mean."""
+"""Every request that a drain sends."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import aiohttp
 import msgspec
 from kubernetes_asyncio import client
 
-from kcache import ApiError, Error, SyncError, UsageError, live
+from kcache import ApiError, Error, SyncError, live
+from kcache.drain.failures import Outcome, is_forbidden, is_missing, outcome_of, retrying
 from kcache.drain.nodes import Node
+from kcache.drain.options import Options
 from kcache.drain.pods import Pod
-from kcache.objects.documents import status_of
+from kcache.drain.volumes import Document
 
-# The server gives up on a request after 60 s, so a longer silence means the connection is dead.
-_REQUEST_TIMEOUT = 65
+# How long a `patient` request outwaits a server that is down: enough for an apiserver's restart.
+_OUTAGE = 120.0
 _LONGEST_MESSAGE = 500
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """The result of an eviction or delete. A `lost` one may have taken effect; a `failed` not."""
-
-    kind: Literal[
-        "accepted", "gone", "budget", "several_budgets", "namespace_terminating", "failed", "lost"
-    ]
-    message: str = ""
-    retry_after: float | None = None
-
-
 class Requests:
-    """Sends a drain's requests to the server, never to a cache."""
+    """Sends one drain's requests to the server, never to a cache. Every failure is an Error."""
 
-    def __init__(self, api: client.ApiClient) -> None:
+    def __init__(self, api: client.ApiClient, options: Options) -> None:
         self._core = client.CoreV1Api(api)
+        self._apps = client.AppsV1Api(api)
         self._storage = client.StorageV1Api(api)
+        self._options = options
+        self._retrying: dict[str, Error] = {}
 
-    async def read_node(self, name: str) -> Node:
-        return Node.parse(await _call(f"get the node {name}", self._core.read_node, name))
+    def forbidden(self) -> Error | None:
+        """The 401 or 403 of a request that is still being retried, if there is one."""
+        return next(filter(is_forbidden, self._retrying.values()), None)
 
-    async def find_node(self, name: str) -> Node | None:
+    async def list_node_names(self, label_selector: str) -> list[str]:
+        document = await self._call(
+            "list the nodes", partial(self._core.list_node, label_selector=label_selector)
+        )
+        return [item["metadata"]["name"] for item in document["items"] or ()]
+
+    async def read_node(self, name: str, *, patient: bool = False) -> Node:
+        read = partial(self._core.read_node, name)
+        return Node.parse(await self._call(f"get the node {name}", read, patient=patient))
+
+    async def find_node(self, name: str, *, patient: bool = False) -> Node | None:
         try:
-            return await self.read_node(name)
+            return await self.read_node(name, patient=patient)
         except ApiError as error:
-            # A 404 that names no object comes from a proxy, and says nothing about the node.
-            if error.status == 404 and _details(error).get("name") == name:
+            if is_missing(error):
                 return None
             raise
 
-    async def set_cordon(self, name: str, cordoned: bool) -> Node:
-        document = await _call(
-            f"{'cordon' if cordoned else 'uncordon'} the node {name}",
+    async def set_cordon(self, name: str, cordoned: bool, *, patient: bool = False) -> Node:
+        patch = partial(
             self._core.patch_node,
             name,
             {"spec": {"unschedulable": cordoned}},
+            dry_run="All" if self._options.dry_run else None,
             _content_type="application/merge-patch+json",
         )
-        return Node.parse(document)
+        what = f"{'cordon' if cordoned else 'uncordon'} the node {name}"
+        return Node.parse(await self._call(what, patch, patient=patient))
 
-    async def list_pods(self, node: str) -> list[Pod]:
-        document = await _call(
-            f"list the pods of {node}",
-            self._core.list_pod_for_all_namespaces,
-            field_selector=f"spec.nodeName={node}",
-        )
-        return [Pod.parse(item) for item in document["items"] or ()]
+    async def has_daemon_set(self, namespace: str, name: str) -> bool:
+        read = partial(self._apps.read_namespaced_daemon_set, name, namespace)
+        try:
+            await self._call(f"get the DaemonSet {namespace}/{name}", read, patient=True)
+        except ApiError as error:
+            if is_missing(error):
+                return False
+            raise
+        return True
 
-    async def evict(self, pod: Pod, grace: int | None) -> Outcome:
+    async def list_pods(self, node: str) -> list[Document]:
+        method, selector = self._core.list_pod_for_all_namespaces, f"spec.nodeName={node}"
+        request = partial(method, field_selector=selector)
+        return (await self._call(f"list the pods of {node}", request))["items"] or []
+
+    async def remove(self, pod: Pod) -> Outcome:
+        """Evict a pod, or delete it if eviction is disabled."""
+        grace = self._options.grace_period
+        if self._options.disable_eviction:
+            return await self._delete_pod(pod, grace)
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": _delete_options(pod.uid, grace),
+            "deleteOptions": self._delete_options(pod.uid, grace),
         }
-        evict = self._core.create_namespaced_pod_eviction
-        return await _outcome(
-            pod.uid, _call(f"evict {pod.key}", evict, pod.name, pod.namespace, body)
-        )
+        evict = partial(self._core.create_namespaced_pod_eviction, pod.name, pod.namespace, body)
+        return await outcome_of(pod.uid, self._call(f"evict {pod.key}", evict))
 
-    async def delete_pod(self, pod: Pod) -> Outcome:
-        delete, body = self._core.delete_namespaced_pod, _delete_options(pod.uid, 0)
-        return await _outcome(
-            pod.uid, _call(f"delete {pod.key}", delete, pod.name, pod.namespace, body=body)
-        )
+    async def force_delete(self, pod: Pod) -> Outcome:
+        return await self._delete_pod(pod, 0)
 
     async def delete_attachment(self, name: str, uid: str) -> Outcome:
-        delete, body = self._storage.delete_volume_attachment, _delete_options(uid, None)
-        return await _outcome(
-            uid, _call(f"delete the VolumeAttachment {name}", delete, name, body=body)
-        )
+        body = self._delete_options(uid, None)
+        delete = partial(self._storage.delete_volume_attachment, name, body=body)
+        return await outcome_of(uid, self._call(f"delete the VolumeAttachment {name}", delete))
+
+    async def _delete_pod(self, pod: Pod, grace: int | None) -> Outcome:
+        body = self._delete_options(pod.uid, grace)
+        delete = partial(self._core.delete_namespaced_pod, pod.name, pod.namespace, body=body)
+        return await outcome_of(pod.uid, self._call(f"delete {pod.key}", delete))
+
+    def _delete_options(self, uid: str, grace: int | None) -> dict[str, Any]:
+        options: dict[str, Any] = {"preconditions": {"uid": uid}}
+        if grace is not None:
+            options["gracePeriodSeconds"] = grace
+        if self._options.dry_run:
+            options["dryRun"] = ["All"]
+        return options
+
+    async def _call(
+        self, what: str, request: Callable[..., Any], *, patient: bool = False
+    ) -> Document:
+        try:
+            return await retrying(
+                partial(_send, what, request, self._options.request_timeout),
+                outage=_OUTAGE if patient else 0,
+                on_failure=lambda error: self._retrying.update({what: error}),
+            )
+        finally:
+            self._retrying.pop(what, None)
 
 
-def is_forbidden(error: Exception) -> bool:
-    """Whether authentication or RBAC refused the request."""
-    if not isinstance(error, ApiError) or error.status not in (401, 403):
-        return False
-    # A 403 also comes from admission control, and from a budget with too many disruptedPods.
-    return not (
-        "denied the request" in str(error)
-        or "denied request" in str(error)
-        or _details(error).get("kind") == "poddisruptionbudget"
-        or _cause(error, "NamespaceTerminating") is not None
-    )
-
-
-def is_transient(error: Error) -> bool:
-    """Whether a request that failed in this way is worth sending again later."""
-    return not (isinstance(error, UsageError) or is_forbidden(error))
-
-
-def _delete_options(uid: str, grace: int | None) -> dict[str, Any]:
-    return {"preconditions": {"uid": uid}} | (
-        {} if grace is None else {"gracePeriodSeconds": grace}
-    )
-
-
-async def _call(
-    what: str, method: Callable[..., Any], *arguments: Any, **options: Any
-) -> dict[str, Any]:
-    """The reply as a dict, never from a cache. Every failure is a kcache.Error."""
+async def _send(what: str, request: Callable[..., Any], timeout: float) -> Document:
     try:
         with live():
-            response = await method(
-                *arguments, **options, _preload_content=False, _request_timeout=_REQUEST_TIMEOUT
-            )
+            response = await request(_preload_content=False, _request_timeout=timeout)
         try:
             body = await response.read()
         finally:
@@ -150,47 +156,8 @@ async def _call(
     return document
 
 
-async def _outcome(uid: str, call: Awaitable[object]) -> Outcome:
-    try:
-        await call
-    except Error as error:
-        if not is_transient(error):
-            raise
-        if not isinstance(error, ApiError):
-            return Outcome("lost", str(error))
-        return _explain(error, uid)
-    return Outcome("accepted")
-
-
-def _explain(error: ApiError, uid: str) -> Outcome:
-    status, message = error.status, str(error)
-    # A 409 that quotes the UID means that a new object has the name. Any other 409 means that
-    # concurrent evictions raced to update the budget.
-    if (status == 404 and _details(error).get("name")) or (status == 409 and uid in message):
-        return Outcome("gone")
-    if status == 429 and (cause := _cause(error, "DisruptionBudget")) is not None:
-        return Outcome("budget", cause or message, _details(error).get("retryAfterSeconds"))
-    if status == 500 and "more than one PodDisruptionBudget" in message:
-        return Outcome("several_budgets", message)
-    if _cause(error, "NamespaceTerminating") is not None:
-        return Outcome(
-            "namespace_terminating", "it cannot be evicted, but will go with its namespace"
-        )
-    return Outcome("lost" if status >= 500 else "failed", message)
-
-
 def _decode(body: bytes) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError):
         return {}
-
-
-def _details(error: ApiError) -> dict[str, Any]:
-    details = status_of(error.body).get("details")
-    return details if isinstance(details, dict) else {}
-
-
-def _cause(error: ApiError, reason: str) -> str | None:
-    causes = _details(error).get("causes") or ()
-    return next((c.get("message", "") for c in causes if c.get("reason") == reason), None)

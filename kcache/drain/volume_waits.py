@@ -21,7 +21,7 @@ class _Wait:
     """The wait for one pod's volumes: first to detach, then to attach elsewhere."""
 
     pod: Pod | None
-    """None for volumes whose pod had left before this drain began."""
+    """None for volumes that were shared, or whose pod had left before this drain began."""
     volumes: list[Volume]
     deadline: float
     detached: bool = False
@@ -49,6 +49,7 @@ class VolumeWaits:
         self._checked: set[str] = set()
         self._started: set[str] = set()
         self._waits: list[_Wait] = []
+        self._node_exists = True
 
     def update(self, pods: Iterable[Pod]) -> None:
         """Work out which of the node's pods have attached volumes to themselves."""
@@ -72,12 +73,14 @@ class VolumeWaits:
             self._own[uid] = [each for each in attached if each.name not in self._shared]
 
     def follow_unused(self) -> None:
-        """Volumes that no pod here uses are on their way off, as after an interrupted drain."""
-        used = self.in_use(self._used)
-        names = {each.volume for each in self._volumes.attachments(self._node)} - used - {""}
-        if names:
+        """Wait for the attached volumes that no pod here uses, as after an interrupted drain."""
+        followed = {each.name for wait in self._waits if not wait.detached for each in wait.volumes}
+        names = self._volumes.on_node(self._node) - self.in_use(self._used) - followed
+        if names and self._node_exists:
             volumes = [self._volumes.named(name) for name in sorted(names)]
-            self._waits.append(_Wait(None, volumes, clock.now() + self._options.detach_timeout))
+            deadline = clock.now() + self._options.detach_timeout
+            self._waits.append(_Wait(None, volumes, deadline))
+            self._wakeup.set()
 
     def in_use(self, uids: Iterable[str]) -> set[str]:
         return {volume.name for uid in uids for volume in self._used.get(uid, ())}
@@ -90,7 +93,8 @@ class VolumeWaits:
         """Follow the volumes of a pod that is leaving, whoever removed it. Safe to repeat."""
         if volumes := self._own.pop(pod.uid, None):
             grace = self._options.grace_period
-            grace = pod.grace if grace is None or pod.terminating else grace
+            if grace is None or (pod.terminating and pod.grace < grace):
+                grace = pod.grace
             self._started.add(pod.uid)
             deadline = clock.now() + grace + self._options.detach_timeout
             self._waits.append(_Wait(pod, volumes, deadline))
@@ -117,13 +121,17 @@ class VolumeWaits:
             if wait.pod and not wait.detached
         }
 
+    def still_attached(self) -> str:
+        """The names of the volumes that should have detached and have not."""
+        waited = (each for wait in self._waits if not wait.detached for each in wait.volumes)
+        return _names(each for each in waited if self._volumes.is_on(each, self._node))
+
     def is_worth_waiting(self) -> bool:
         """Whether any volume has time left. Each gets `detach_timeout` after its pod is gone."""
         limit = self._options.detach_timeout
         return any(
             not (wait.overdue and self._wakeup.reached(wait.pod_left_at + limit))
             for wait in self._waits
-            if wait.pod
         )
 
     def give_up(self) -> None:
@@ -132,6 +140,11 @@ class VolumeWaits:
             if not wait.overdue:
                 self._warn(wait)
         self._waits = []
+
+    def node_deleted(self) -> None:
+        """Stop waiting: with the Node gone, there is no machine left to protect."""
+        self._node_exists = False
+        self.give_up()
 
     def _advance(self, wait: _Wait) -> bool:
         """Bring one wait up to date, and return whether it continues."""

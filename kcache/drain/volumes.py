@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,21 +54,31 @@ class Volume:
 class VolumeIndex:
     """Finds a pod's volumes, and the nodes that each is attached to."""
 
-    def __init__(
-        self, claims: Lister[Document], volumes: Lister[Document], nodes: Mapping[str, Node]
-    ) -> None:
+    def __init__(self, claims: Lister[Document], nodes: Mapping[str, Node]) -> None:
         self._claims = claims
-        self._volumes = volumes
         self._nodes = nodes
         self._by_node: dict[str, dict[str, Attachment]] = {}
         self._by_volume: dict[str, dict[str, Attachment]] = {}
+        self._endings: dict[str, tuple[str, ...]] = {}
+        self._by_ending: dict[str, str] = {}
 
-    def put(self, document: Document) -> None:
+    def put_volume(self, document: Document) -> None:
+        name = document["metadata"]["name"]
+        self._endings[name] = _endings(document.get("spec") or {})
+        self._by_ending |= dict.fromkeys(self._endings[name], name)
+
+    def remove_volume(self, document: Document) -> None:
+        name = document["metadata"]["name"]
+        for ending in self._endings.pop(name, ()):
+            if self._by_ending.get(ending) == name:
+                del self._by_ending[ending]
+
+    def put_attachment(self, document: Document) -> None:
         attachment = _parse(document)
         self._by_node.setdefault(attachment.node, {})[attachment.uid] = attachment
         self._by_volume.setdefault(attachment.volume, {})[attachment.uid] = attachment
 
-    def remove(self, document: Document) -> None:
+    def remove_attachment(self, document: Document) -> None:
         attachment = _parse(document)
         for index, key in ((self._by_node, attachment.node), (self._by_volume, attachment.volume)):
             index.get(key, {}).pop(attachment.uid, None)
@@ -76,6 +87,16 @@ class VolumeIndex:
 
     def attachments(self, node: str) -> list[Attachment]:
         return list(self._by_node.get(node, {}).values())
+
+    def on_node(self, name: str) -> set[str]:
+        """The PersistentVolumes that a VolumeAttachment or the node's status puts on a node."""
+        node = self._nodes.get(name)
+        listed = {
+            self._by_ending.get(text[separator.start() :], "")
+            for text in (node.volumes if node else ())
+            for separator in re.finditer("[/:^]", text)
+        }
+        return (listed | {each.volume for each in self.attachments(name)}) - {""}
 
     def of(self, pod: Pod) -> list[Volume]:
         """The PersistentVolumes that a pod's claims are bound to."""
@@ -88,7 +109,7 @@ class VolumeIndex:
         return list(found.values())
 
     def named(self, name: str, claim: str | None = None) -> Volume:
-        return Volume(name, _endings((self._volumes.get(name) or {}).get("spec") or {}), claim)
+        return Volume(name, self._endings.get(name, ()), claim)
 
     def is_on(self, volume: Volume, node: str) -> bool:
         """Whether it is attached to a node, or on its way on or off."""

@@ -13,3 +13,8 @@ async def scene(cluster, namespace):
         Scene(api, admin, namespace) as scene,
     ):
         yield scene
+
+
+@pytest.fixture(autouse=True)
+def _believe_refusals_sooner(monkeypatch):
+    monkeypatch.setattr("kcache.drain.failures._FORBIDDEN_FOR", 0.2)

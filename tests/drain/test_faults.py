@@ -61,7 +61,7 @@ async def test_the_documented_role_is_enough(scene, cluster):
 
 
 @fake_only
-async def test_a_forbidden_eviction_fails_at_once(scene, cluster):
+async def test_an_eviction_that_stays_forbidden_fails_the_drain(scene, cluster):
     await scene.pod("a")
     cluster.faults.deny(**EVICTION)
     error = await scene.start(delete_when_stuck=True).fails("forbidden")
@@ -69,6 +69,27 @@ async def test_a_forbidden_eviction_fails_at_once(scene, cluster):
     assert 'cannot create resource "pods/eviction"' in str(error)
     copy = pickle.loads(pickle.dumps(error))
     assert (copy.status, codes(copy.result.blocked)) == (403, {"a": "request_failed"})
+
+
+@fake_only
+@pytest.mark.parametrize("code", [401, 403])
+@pytest.mark.parametrize(
+    "refused",
+    [
+        EVICTION,
+        {"verb": "get", "resource": "nodes"},
+        {"verb": "patch"},
+        {"verb": ["list", "watch"], "resource": "poddisruptionbudgets"},
+        {"where": lambda request: "fieldSelector" in request.query},
+    ],
+    ids=["eviction", "node", "cordon", "sync", "confirmation"],
+)
+async def test_a_passing_refusal_does_not_end_a_drain(scene, cluster, monkeypatch, refused, code):
+    monkeypatch.setattr("kcache.drain.failures._FORBIDDEN_FOR", 30)
+    await scene.pod("a")
+    fault = cluster.faults.respond(code, times=2, **refused)
+    assert short((await scene.start()).evicted) == ["a"]
+    assert fault.hits == 2
 
 
 @fake_only

@@ -52,7 +52,7 @@ async def test_a_blocked_pod_lets_the_next_go_first(scene):
     assert short((await drain).evicted) == ["b", "a"]
 
 
-async def test_no_wait_for_volumes_that_are_shared_or_never_attach(scene):
+async def test_no_turns_for_volumes_that_are_shared_or_never_attach(scene):
     await scene.volume("nfs", attached=False, **NFS)
     await scene.volume("driverless", attached=False)
     for name in ("shared", "everywhere"):
@@ -61,7 +61,13 @@ async def test_no_wait_for_volumes_that_are_shared_or_never_attach(scene):
     claims = ["nfs", "driverless", "shared", "shared", "everywhere", "missing"]
     for number, claim in enumerate(claims):
         await scene.pod(f"p{number}", claims=[claim])
-    result = await scene.start()
+    drain = scene.start()
+    await drain.seen("gone", *(f"p{number}" for number in range(6)))
+    for name in ("shared", "everywhere"):
+        await scene.settle()
+        assert not drain.task.done()
+        await scene.detach(name)
+    result = await drain
     assert (len(result.evicted), result.warnings) == (6, ())
 
 
@@ -116,8 +122,25 @@ async def test_a_volume_that_never_detaches_frees_the_next_pod_and_fails_the_dra
     assert short(result.evicted) == ["a", "b"]
     assert codes(result.blocked) == {"a": "volume_detaching", "b": "volume_detaching"}
     assert await scene.attached() == ["a", "b"]
-    (warning,) = (await scene.start()).warnings  # Nothing says whose they were any more.
-    assert warning.startswith("still attached")
+    await scene.detach("a")
+    retry = await scene.start(detach_timeout=0.05).fails("volumes_attached")
+    assert str(retry).endswith(f"have not detached: {scene.volume_name('b')}")
+    await scene.detach("b")
+    assert not (await scene.start()).warnings
+
+
+async def test_a_retry_also_minds_a_volume_that_only_the_node_lists(scene):
+    await scene.volume("a", attached=False)
+    name = f"kubernetes.io/csi/{DRIVER}^{scene.volume_name('a')}"
+    await scene.set_node_status(volumesAttached=[{"name": name, "devicePath": ""}])
+    await scene.start(detach_timeout=0.05).fails("volumes_attached")
+    error = await scene.start(timeout=0.05).fails("timeout")
+    assert f"still attached: {scene.volume_name('a')}" in str(error)
+
+
+async def test_the_volume_of_a_pod_that_stays_may_stay(scene):
+    await with_volumes(scene, "a")
+    assert not (await scene.start(pod_selector="app=other")).warnings
 
 
 async def test_the_grace_period_adds_to_the_time_to_detach(scene):
@@ -171,10 +194,12 @@ async def test_a_second_run_keeps_the_order_of_a_cancelled_one(scene, first_is_g
     assert scene.evictions == {201: 2}
 
 
-async def test_a_pod_that_finishes_by_itself_is_not_followed(scene):
+async def test_the_volume_of_a_pod_that_finishes_by_itself_need_only_detach(scene):
     await with_volumes(scene, "job")
     await scene.budget(app="job")
     drain = scene.start()
     await drain.blocked("job", "budget")
     await scene.set_pod_status("job", phase="Succeeded", ready=False)
+    await drain.seen("gone", "job")
+    await scene.detach("job")
     assert not (await drain).warnings
