@@ -1,8 +1,6 @@
-"""Runs the drain command as a user would."""
+"""Runs the example as a user would."""
 
 import asyncio
-import os
-import pty
 import re
 import signal
 import sys
@@ -14,15 +12,15 @@ from kcache.testing import ControlPlane
 from tests.benchmarks.population import populate
 
 SCRIPT = Path(__file__).with_name("node_drain.py")
-WITHOUT_RICH = (
-    "import runpy, sys; sys.modules['rich'] = None; del sys.argv[0];"
-    " runpy.run_path(sys.argv[0], run_name='__main__')"
-)
 
 
-async def start(*arguments, python=(), output=asyncio.subprocess.PIPE):
+async def start(*arguments):
     return await asyncio.create_subprocess_exec(
-        sys.executable, *python, SCRIPT, *arguments, stdout=output, stderr=asyncio.subprocess.STDOUT
+        sys.executable,
+        SCRIPT,
+        *arguments,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
     )
 
 
@@ -55,30 +53,6 @@ async def test_the_demo_waits_for_a_budget_and_moves_volumes_with_no_refusal():
     assert "Pods: 8 evicted, 1 skipped" in output
     assert "POST   8 x 201\n" in output
     assert "\x1b" not in output
-
-
-@pytest.mark.parametrize("has_rich", [True, False])
-async def test_in_a_terminal(server, monkeypatch, has_rich):
-    monkeypatch.setenv("TERM", "xterm")
-    screen, terminal = pty.openpty()
-    python = () if has_rich else ("-c", WITHOUT_RICH)
-    process = await start("node-1", python=python, output=terminal)
-    os.close(terminal)
-
-    def read_screen():
-        text = b""
-        try:
-            while chunk := os.read(screen, 4096):
-                text += chunk
-        except OSError:  # How Linux says that the other side has closed.
-            pass
-        os.close(screen)
-        return text.decode()
-
-    output = await asyncio.to_thread(read_screen)
-    assert await process.wait() == 0, output
-    assert "node-1: drained" in output
-    assert ("\x1b[" in output) == has_rich
 
 
 async def test_exit_codes(server):

@@ -26,22 +26,26 @@ class DryRun:
         self._budgets = budgets
         self._options = options
         self._progress = progress
+        self._removable: tuple[str, ...] = ()
 
-    async def removable(self, requests: Requests, wakeup: Wakeup) -> list[TrackedPod]:
-        """The pods that could go now. The others are marked as blocked."""
-        if self._options.dry_run == "server":
-            return await self._ask_server(requests)
-        if self._options.disable_eviction:
-            return self._pods.to_evict()
-        return self._predict(wakeup)
+    async def run(self, requests: Requests, wakeup: Wakeup) -> None:
+        """Mark the pods that would wait as blocked. A refusal by the server raises Failure."""
+        options, entries = self._options, self._pods.to_evict()
+        if options.dry_run == "server":
+            removable = await self._ask_server(requests)
+        else:
+            removable = entries if options.disable_eviction else self._predict(wakeup)
+        self._removable = tuple(entry.pod.key for entry in removable)
+        for key in self._removable:
+            self._progress.emit(options.removal, f"would be {options.removal}", pod=key)
+        if options.dry_run == "server" and (refused := len(entries) - len(removable)) > 0:
+            raise Failure("evictions_refused", f"the server would not let {count_pods(refused)} go")
 
-    def report(self, removable: list[TrackedPod], result: DrainResult) -> DrainResult:
-        """The result, as if those pods had been removed."""
-        keys, removal = tuple(entry.pod.key for entry in removable), self._options.removal
-        for key in keys:
-            self._progress.emit(removal, f"would be {removal}", pod=key)
+    def amend(self, result: DrainResult) -> DrainResult:
+        """The result, as if the pods that could go had gone."""
+        keys = self._removable
         blocked = {pod: why for pod, why in result.blocked.items() if pod not in keys}
-        evicted, deleted = (keys, ()) if removal == "evicted" else ((), keys)
+        evicted, deleted = ((), keys) if self._options.disable_eviction else (keys, ())
         return dataclasses.replace(result, evicted=evicted, deleted=deleted, blocked=blocked)
 
     def _predict(self, wakeup: Wakeup) -> list[TrackedPod]:
@@ -58,8 +62,8 @@ class DryRun:
         return evictable
 
     async def _ask_server(self, requests: Requests) -> list[TrackedPod]:
-        """Fails unless the server would let every pod go, each on its own."""
-        entries, refused = self._pods.to_evict(), 0
+        """The pods that the server would let go, each on its own."""
+        entries, accepted = self._pods.to_evict(), []
         tasks = [start(requests.remove(each.pod), f"remove pod {each.pod.key}") for each in entries]
         try:
             outcomes = await asyncio.gather(*tasks)
@@ -67,15 +71,11 @@ class DryRun:
             await cancel(*tasks)
         for entry, outcome in zip(entries, outcomes, strict=True):
             if outcome.kind in ("accepted", "gone"):
-                entry.waiting = Reason("queued", "the server would let it go")
-                continue
-            refused += 1
-            if outcome.kind == "budget" or outcome.kind == "several_budgets":
+                accepted.append(entry)
+            elif outcome.kind == "budget" or outcome.kind == "several_budgets":
                 budgets = self._budgets.covering(entry.pod, entry.pod_budgets)
                 keys = tuple(each.key for each in budgets)
                 self._pods.block(entry, Reason(outcome.kind, outcome.message, keys))
             else:
                 self._pods.block(entry, Reason("request_failed", outcome.message))
-        if refused:
-            raise Failure("evictions_refused", f"the server would not let {count_pods(refused)} go")
-        return entries
+        return accepted

@@ -72,6 +72,7 @@ class NodeDrain:
         )
         self._began = self._deadline = clock.now()
         self._stuck = self._forcing = False
+        self._dry_run = DryRun(self._pods, caches.budgets, options, progress)
         self._attachments = AttachmentDeleter(name, requests, caches.volumes, options, progress)
 
     def changed(self, namespace: str | None) -> None:
@@ -82,7 +83,7 @@ class NodeDrain:
         self._progress.warn(str(error))
 
     def result(self) -> DrainResult:
-        return DrainResult(
+        result = DrainResult(
             node=self._name,
             evicted=tuple(self._pods.removed["evicted"]),
             deleted=tuple(self._pods.removed["deleted"]),
@@ -93,22 +94,22 @@ class NodeDrain:
             dry_run=bool(self._options.dry_run),
             seconds=clock.now() - self._began,
         )
+        return self._dry_run.amend(result) if result.dry_run else result
 
     async def drain(self) -> DrainResult:
         try:
-            result = await self._empty_node()
+            await self._empty_node()
         except Failure as failure:
             # The pods that did leave matter as much to the next node's drain.
             if failure.code != "uncordoned":
-                await self._wait_for_replacements()
+                await self._replacements.wait(self._pods.removed_keys(), self._record)
             raise
-        if result.dry_run:
-            return result
-        self._progress.emit("emptied", "its pods have left")
-        await self._wait_for_replacements()
+        if self._options.replacement_timeout and not self._options.dry_run:
+            self._progress.emit("emptied", "its pods have left")
+            await self._replacements.wait(self._pods.removed_keys(), self._record)
         return self.result()
 
-    async def _empty_node(self) -> DrainResult:
+    async def _empty_node(self) -> None:
         caches, pods = self._caches, self._pods
         node = await self._prepare()
         subscription = caches.pods.add_handler(
@@ -124,12 +125,14 @@ class NodeDrain:
                 await pods.find_orphans(self._requests.has_daemon_set)
             self._begin(node)
             if self._options.dry_run:
-                return await self._dry_run(node)
+                if why := self._node.why_unhealthy(node) if node else _DELETED:
+                    self._progress.warn(f"pods would be deleted past their budgets: {why}")
+                await self._dry_run.run(self._requests, self._wakeup)
+                return
             self._act_on_node(node)
             while not await self._step():
                 self._record.blocked = self._blocked()
                 await self._wakeup.wait()
-            return self.result()
         finally:
             subscription.cancel()
             del caches.listeners[self]
@@ -163,15 +166,6 @@ class NodeDrain:
             raise Failure("pods_refused", f"{count_pods(refused)} may not be evicted, so none was")
         self._volume_waits.update(entry.pod for entry in self._pods.entries.values())
         self._volume_waits.follow_unused()
-
-    async def _dry_run(self, node: Node | None) -> DrainResult:
-        if why := self._node.why_unhealthy(node) if node else _DELETED:
-            self._progress.warn(f"pods would be deleted past their budgets: {why}")
-        run = DryRun(self._pods, self._caches.budgets, self._options, self._progress)
-        return run.report(await run.removable(self._requests, self._wakeup), self.result())
-
-    async def _wait_for_replacements(self) -> None:
-        await self._replacements.wait(self._pods.removed_keys(), self._record)
 
     def _blocked(self) -> dict[str, Reason]:
         detaching = {} if self._stuck else self._volume_waits.detaching()

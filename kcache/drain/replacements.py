@@ -74,7 +74,7 @@ class Replacements:
             self._caches.check_open()
 
     def _missing(self, removed: set[str]) -> dict[str, Reason]:
-        waiting = {}
+        waiting: dict[str, Reason] = {}
         for uid, owner in list(self._owners.items()):
             keys = removed.intersection(owner.on_node.values())
             if keys and (problem := self._problem(uid, owner, len(keys))):

@@ -26,9 +26,10 @@ class Requests:
     """Sends one drain's requests to the server, never to a cache. Every failure is an Error."""
 
     def __init__(self, api: client.ApiClient, options: Options) -> None:
-        self._core = client.CoreV1Api(api)
+        # Any, since the stubs know neither dicts as bodies nor `_content_type`.
+        self._core: Any = client.CoreV1Api(api)
         self._apps = client.AppsV1Api(api)
-        self._storage = client.StorageV1Api(api)
+        self._storage: Any = client.StorageV1Api(api)
         self._options = options
         self._retrying: dict[str, Error] = {}
 

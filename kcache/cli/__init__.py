@@ -1,0 +1,1 @@
+"""The `kcache` command: `drain`, `cordon` and `uncordon`, with the flags of kubectl."""

@@ -1,0 +1,189 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import importlib.metadata
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from kcache.cli.parser import (
+    ArgumentError,
+    Parser,
+    any_selector,
+    dry_run,
+    duration,
+    node_name,
+    seconds_or_duration,
+    selector,
+    whole_number,
+)
+
+_COMMANDS = {
+    "drain": "Cordon nodes and evict their pods, as kubectl drain does.",
+    "cordon": "Mark nodes as unschedulable.",
+    "uncordon": "Mark nodes as schedulable again.",
+}
+_DRAIN_EPILOG = """\
+examples:
+  kcache drain node-1 --ignore-daemonsets --timeout=10m
+  kcache drain -l pool=old --ignore-daemonsets --dry-run=client
+  kcache drain -l pool=old --ignore-daemonsets --max-concurrent=2
+
+exit codes:
+  0  drained                       4  timed out, or a volume did not detach
+  1  any other failure             5  no such node
+  2  bad arguments or kubeconfig   6  forbidden
+  3  a pod may not be evicted    130  interrupted (SIGTERM: 143); run it again to go on
+"""
+# They mean nothing to kcache, and a script that passes them to kubectl must still run.
+_IGNORED = ("-n", "--namespace", "--cache-dir", "--kuberc", "--log-flush-frequency", "--vmodule")
+_IGNORED_SWITCHES = ("--disable-compression", "--match-server-version", "--warnings-as-errors")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """Raises ArgumentError, or SystemExit once it has printed help or the version."""
+    # As in kubectl, the flags that choose the cluster may stand before the command.
+    first = Parser(add_help=False)
+    _add_cluster_flags(first)
+    arguments, rest = first.parse_known_args(list(first.with_values(words)))
+    if not rest or rest[0] not in _COMMANDS:
+        _answer_without_command(rest)
+    arguments.command, *rest = rest
+    parser = _command_parser(arguments.command)
+    _, unknown = parser.parse_known_intermixed_args(list(parser.with_values(rest)), arguments)
+    if unknown:
+        raise ArgumentError(_explain_unknown(unknown[0], parser))
+    if arguments.nodes and arguments.selector:
+        raise ArgumentError("give either names of nodes or --selector, not both")
+    if not arguments.nodes and not arguments.selector:
+        raise ArgumentError(f"name a node, or select some with -l; see '{parser.prog} --help'")
+    return arguments
+
+
+def _answer_without_command(words: Sequence[str]) -> None:
+    parser = Parser(
+        prog="kcache",
+        usage="kcache COMMAND [NODE ...] [flags]",
+        description="commands:\n" + "".join(f"  {c:10}{text}\n" for c, text in _COMMANDS.items()),
+        epilog="'kcache COMMAND --help' lists a command's flags.",
+    )
+    version = importlib.metadata.version("kcache-k8s")
+    parser.add_argument("--version", action="version", version=f"kcache {version}")
+    parser.parse_known_args(["--help"] if not words or words[0] == "help" else words[:1])
+    raise ArgumentError(f"{words[0]!r} is not a command; start with {', '.join(_COMMANDS)}")
+
+
+def _explain_unknown(word: str, parser: Parser) -> str:
+    flag = word.partition("=")[0]  # Its value may be a secret.
+    close = difflib.get_close_matches(flag, re.findall(r"--[a-z-]+", parser.format_help()), 1, 0.75)
+    advice = f"did you mean {close[0]}?" if close else f"see '{parser.prog} --help'"
+    return f"unknown flag {flag}; {advice}"
+
+
+def _command_parser(command: str) -> Parser:
+    parser = Parser(
+        prog=f"kcache {command}",
+        usage="%(prog)s (NODE ... | -l SELECTOR) [flags]",
+        description=_COMMANDS[command],
+        epilog=_DRAIN_EPILOG if command == "drain" else None,
+    )
+    add = parser.add_argument
+    add("nodes", nargs="*", type=node_name, help=argparse.SUPPRESS)
+    add("-l", "--selector", type=selector, help="choose the nodes by their labels")
+    add(
+        "--dry-run",
+        **parser.switch("--dry-run", implied="client", type=dry_run, default=None),
+        help="change nothing: =client predicts, =server asks the apiserver",
+    )
+    add("-o", "--output", choices=["json"], metavar="json", help="print one report, at the end")
+    if command == "drain":
+        _add_kubectl_drain_flags(parser)
+        _add_rolling_flags(parser)
+        _add_policy_flags(parser)
+    _add_cluster_flags(parser)
+    return parser
+
+
+def _add_kubectl_drain_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("as in kubectl drain").add_argument
+    for flag, text in {
+        "--ignore-daemonsets": "leave DaemonSet pods, which otherwise stop the drain",
+        "--delete-emptydir-data": "evict pods whose emptyDir data will be lost",
+        "--force": "evict pods that no controller will replace",
+        "--disable-eviction": "delete pods, regardless of their disruption budgets",
+    }.items():
+        add(flag, **parser.switch(flag), help=text)
+    old_name = parser.switch("--delete-local-data", dest="delete_emptydir_data")
+    add("--delete-local-data", **old_name, help=argparse.SUPPRESS)
+    add("--pod-selector", type=any_selector, metavar="SELECTOR", help="drain only these pods")
+    add(
+        "--timeout",
+        type=duration,
+        metavar="DURATION",
+        help="for each node, such as 1m30s. The default is 0, for no limit, or 30m with"
+        " --max-concurrent",
+    )
+    seconds: dict[str, Any] = {"type": whole_number(), "metavar": "SECONDS", "default": -1}
+    add("--grace-period", **seconds, help="in place of each pod's own, unless negative")
+    add(
+        "--skip-wait-for-delete-timeout",
+        **seconds,
+        help="if above 0, stop waiting for a pod this long after its grace period ended",
+    )
+    add("--chunk-size", type=whole_number(), help=argparse.SUPPRESS)
+
+
+def _add_rolling_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("rolling through a node pool").add_argument
+    add(
+        "--max-concurrent",
+        type=whole_number(1),
+        metavar="N",
+        help="drain N nodes at a time, and cordon the next only when the evicted pods have ready"
+        " replacements (without it, as kubectl: cordon all, then drain one by one)",
+    )
+    add(
+        "--max-failed",
+        type=whole_number(0),
+        metavar="N",
+        help="begin no further node once more than N have failed (no limit)",
+    )
+    for flag, text in {
+        "--replacement-timeout": "the longest wait for replacements (5m with --max-concurrent)",
+        "--detach-timeout": "for a pod's volumes to detach, after its grace period (2m)",
+        "--reattach-timeout": "for them to attach elsewhere (90s with --max-concurrent)",
+    }.items():
+        add(flag, type=duration, metavar="DURATION", help=text)
+
+
+def _add_policy_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("rules for pods (each may be repeated)").add_argument
+    for flag, text in {
+        "--skip-pods": "leave them on the node",
+        "--wait-for-pods": "wait until they finish by themselves",
+        "--evict-first": "evict them before the others",
+        "--evict-last": "evict them after the others, but before system-critical pods",
+    }.items():
+        add(flag, type=selector, action="append", default=[], metavar="SELECTOR", help=text)
+
+
+def _add_cluster_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("the cluster, as in kubectl").add_argument
+    for flag in ("--kubeconfig", "--certificate-authority", "--client-certificate", "--client-key"):
+        add(flag, metavar="FILE")
+    for flag in ("--context", "--cluster", "--user", "--tls-server-name"):
+        add(flag, metavar="NAME")
+    add("-s", "--server", metavar="URL")
+    add("--token")
+    add("--insecure-skip-tls-verify", **parser.switch("--insecure-skip-tls-verify"))
+    add("--as", dest="as_user", metavar="USER")
+    add("--as-group", action="append", metavar="GROUP")
+    add("--as-uid", metavar="UID")
+    add("--request-timeout", type=seconds_or_duration, metavar="DURATION")
+    add("-v", "--v", type=whole_number(), default=0, metavar="LEVEL", help="log to stderr")
+    add(*_IGNORED, dest="ignored", help=argparse.SUPPRESS)
+    switch = parser.switch(*_IGNORED_SWITCHES, dest="ignored")
+    add(*_IGNORED_SWITCHES, **switch, help=argparse.SUPPRESS)

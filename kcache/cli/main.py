@@ -1,0 +1,68 @@
+"""The command's entry point: signals, and one line and an exit code for each kind of failure."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+import kcache
+from kcache.cli.arguments import parse
+from kcache.cli.output import Output
+from kcache.cli.parser import ArgumentError
+
+_EXIT_CODES = {
+    "bad_arguments": 2,
+    "pods_refused": 3,
+    "evictions_refused": 3,
+    "timeout": 4,
+    "volumes_attached": 4,
+    "node_not_found": 5,
+    "forbidden": 6,
+    "interrupted": 130,
+    "terminated": 143,
+}
+_CAUSES = {401: "forbidden", 403: "forbidden", 404: "node_not_found"}
+# From this level on, kubectl logs each request.
+_DEBUG_LEVEL = 6
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's. Returns the exit code."""
+    try:
+        arguments = parse(sys.argv[1:] if words is None else words)
+    except ArgumentError as error:
+        Output().complain(f"error: {error}")
+        return _EXIT_CODES["bad_arguments"]
+    if arguments.v > 0:
+        level = logging.DEBUG if arguments.v >= _DEBUG_LEVEL else logging.INFO
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("kcache").setLevel(level)
+    output = Output(as_json=arguments.output == "json", dry_run=arguments.dry_run)
+    try:
+        asyncio.run(_run(arguments, output))
+    except (KeyboardInterrupt, asyncio.CancelledError) as stop:
+        cause = "interrupted" if isinstance(stop, KeyboardInterrupt) else "terminated"
+        output.fail(cause, f"{cause}; run the same command again to go on")
+    except (kcache.ConfigurationError, ValueError) as error:
+        output.fail("bad_arguments", str(error))
+    except kcache.Error as error:
+        status = error.status if isinstance(error, kcache.ApiError) else 0
+        output.fail(_CAUSES.get(status, "request_failed"), str(error))
+    failure = output.finish()
+    return 0 if failure is None else _EXIT_CODES.get(failure, 1)
+
+
+async def _run(arguments: Namespace, output: Output) -> None:
+    # Imported late, so that help and bad arguments do not wait for kubernetes-asyncio to load.
+    from kcache.cli.commands import run
+
+    # As for Ctrl-C: evictions in flight are dropped, and the terminal is restored.
+    if task := asyncio.current_task():
+        with contextlib.suppress(NotImplementedError):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    await run(arguments, output)
