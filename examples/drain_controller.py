@@ -4,36 +4,36 @@
     kubectl annotate node NODE drain.example.com/requested=true      # or a taint with that key
     kubectl wait node NODE --for=condition=Drained --timeout=2h
 
-Progress shows in the node's `Drained` condition and in its Events. Withdrawing the request stops
-the drain and removes the condition; as after `kubectl drain`, the node stays cordoned. Any number
-of replicas may run: drain_controller.yaml deploys two, with the least rights that they need.
+The node's `Drained` condition names the pods and budgets that block, and its Events keep the
+history. The next node begins when the evicted pods have ready replacements. A node that fails
+stays cordoned, lets the next begin, and queues again. Withdrawing the request stops the drain and
+removes the condition; as after `kubectl drain`, the node stays cordoned. Any number of replicas
+may run: drain_controller.yaml deploys two, with the least rights that they need.
 """
 
 import argparse
 import asyncio
-import contextlib
 import datetime
 import logging
-import signal
 import sys
+import time
 
-import prometheus_client
-from aiohttp import web
 from kubernetes_asyncio import client
+from prometheus_client import REGISTRY
 
 import kcache
 from kcache.controller import Controller, Key, LeaderElection
 from kcache.drain import Drainer, DrainError
 from kcache.metrics import Collector
+from kcache.program import run_controllers
 
 NAME = "drain-controller"
 REQUEST = "drain.example.com/requested"
 CONDITION = "Drained"
-# A failed drain leaves its node cordoned, so it keeps its slot: or else one bad budget could end
-# up cordoning the whole cluster.
-HOLDS_A_SLOT = ("Draining", "DrainFailed")
 REQUEST_TIMEOUT = 30
 LONGEST_MESSAGE = 1000
+# Seconds between looks at what blocks a drain. The condition is written only if that has changed.
+REPORT_INTERVAL = 2
 
 log = logging.getLogger(NAME)
 
@@ -51,16 +51,17 @@ def reason_of(node):
     return getattr(condition_of(node), "reason", None)
 
 
-class DrainController:
+def describe(blocked):
+    """Those that only wait their turn come last, since the message may be cut short."""
+    pods = sorted(blocked, key=lambda pod: (blocked[pod].code == "queued", pod))
+    return "".join(f"\n{pod}: {blocked[pod]}" for pod in pods)
+
+
+class DrainController(Controller):
     """Drains take hours, so they run beside `reconcile`, which only starts and stops them."""
 
-    def __init__(self, api, drainer, *, identity, max_concurrent, retry_after):
-        self.core = client.CoreV1Api(api)
-        self.drainer = drainer
-        self.identity = identity
-        self.max_concurrent = max_concurrent
-        self.retry_after = retry_after
-        self.controller = Controller(
+    def __init__(self, api, drainer, identity, options):
+        super().__init__(
             api,
             client.V1Node,
             self.reconcile,
@@ -72,88 +73,124 @@ class DrainController:
                 is_requested(new) or condition_of(new) or is_requested(old)
             ),
         )
-        self.slots, self.waiting, self.drains = set(), {}, {}
+        self.core = client.CoreV1Api(api)
+        self.drainer = drainer
+        self.identity = identity
+        self.options = options
 
-    async def lead(self):
+    async def run(self):
         """One term as the leader. All that the last leader left behind is on the nodes."""
-        self.slots, self.waiting, self.drains = await self.find_unfinished(), {}, {}
-        for name in self.slots:
-            self.controller.enqueue(Key(name))
-        async with asyncio.TaskGroup() as self.tasks:
-            await self.controller.run()
-
-    async def find_unfinished(self):
         with kcache.live():  # A standby's cache may lag behind the last leader's writes.
-            nodes = (await self.core.list_node()).items
-        return {node.metadata.name for node in nodes if reason_of(node) in HOLDS_A_SLOT}
+            reasons = {n.metadata.name: reason_of(n) for n in (await self.core.list_node()).items}
+        self.slots = {name for name in reasons if reasons[name] == "Draining"}
+        retry_at = time.monotonic() + self.options.retry_after
+        self.failed = {name: retry_at for name in reasons if reasons[name] == "DrainFailed"}
+        self.waiting, self.drains = {}, {}
+        for name in (*self.slots, *self.failed):
+            self.enqueue(Key(name))
+        async with asyncio.TaskGroup() as self.tasks:
+            await super().run()
 
     async def reconcile(self, key):
-        was_draining = key.name in self.drains
-        node = await self.read(key.name)
+        name, was_draining = key.name, key.name in self.drains
+        node = await self.read(Key(name))
         if node is None or not is_requested(node):
-            await self.withdraw(key.name, node)
+            await self.withdraw(name, node)
         elif was_draining:
             pass
         elif reason_of(node) == "Drained" and node.spec.unschedulable:
-            self.free_slot(key.name)
-        elif key.name in self.slots or len(self.slots) < self.max_concurrent:
-            self.slots.add(key.name)
-            self.waiting.pop(key.name, None)
-            self.drains[key.name] = self.tasks.create_task(self.drain(key.name))
-        else:
-            self.waiting[key.name] = None
-            await self.report(key.name, "Waiting", "other nodes are being drained")
+            self.release(name)
+        elif (pause := self.failed.get(name, 0) - time.monotonic()) > 0:
+            self.enqueue(key, after=pause)
+        elif self.take_slot(name):
+            self.drains[name] = self.tasks.create_task(self.drain(name))
+        elif name not in self.failed:
+            why = "too many drains have failed" if self.halted else "other nodes are being drained"
+            await self.report(name, "Waiting", why)
+
+    @property
+    def halted(self):
+        """Failed nodes stay cordoned, so with no limit one bad budget could cordon them all."""
+        return len(self.failed) > self.options.max_failed
+
+    def take_slot(self, name):
+        """First come, first served, so that retries cannot keep other nodes out."""
+        if name not in self.slots:
+            self.waiting.setdefault(name)
+            queue = [each for each in self.waiting if each in self.failed or not self.halted]
+            if name in queue[: max(self.options.max_concurrent - len(self.slots), 0)]:
+                del self.waiting[name]
+                self.slots.add(name)
+        return name in self.slots
+
+    def release(self, name, *, retry_at=None):
+        if name in self.slots or name in self.failed or name in self.waiting:
+            self.slots.discard(name)
+            self.failed.pop(name, None)
+            self.waiting.pop(name, None)
+            for other in self.waiting:
+                self.enqueue(Key(other))
+        if retry_at:
+            self.failed[name] = retry_at
 
     async def withdraw(self, name, node):
         if drain := self.drains.pop(name, None):
             drain.cancel()
             await asyncio.wait([drain])
-            node = await self.read(name)
-        self.waiting.pop(name, None)
-        self.free_slot(name)
+            node = await self.read(Key(name))
+        self.release(name)
         if node is not None and condition_of(node):
             await self.patch_condition(name, {"$patch": "delete"})
             await self.record_event(node, "DrainWithdrawn", "the request was removed")
 
-    def free_slot(self, name):
-        if name in self.slots:
-            self.slots.remove(name)
-            for other in self.waiting:
-                self.controller.enqueue(Key(other))
-
     async def drain(self, name):
-        while True:
-            try:
-                await self.report(name, "Draining", f"{self.identity} is evicting pods")
-                try:
-                    result = await self.drainer.drain(name, on_event=self.show_progress)
-                except DrainError as error:
-                    await self.report(name, "DrainFailed", str(error))
-                else:
-                    await self.report(name, "Drained", f"evicted {len(result.evicted)} pods")
-                    break
-            except Exception:
-                log.exception("%s: cannot report on the drain", name)
-            await asyncio.sleep(self.retry_after)
-        self.drains.pop(name, None)
-        self.controller.enqueue(Key(name))
-
-    async def show_progress(self, event):
-        log.info("%s", event)
-        if event.type == "warning" and (node := await self.read(event.node)):
-            await self.record_event(node, "DrainWarning", str(event))
-
-    async def read(self, name):
-        """From the cache, but unlike `controller.get` never older than our own last write."""
+        drained = False
         try:
-            return await self.core.read_node(name)
-        except client.ApiException as error:
-            if error.status != 404:
-                raise
-            return None
+            drained = await self.drain_and_report(name)
+        except Exception:
+            log.exception("%s: cannot report on the drain", name)
+        retry_at = None if drained else time.monotonic() + self.options.retry_after
+        self.release(name, retry_at=retry_at)
+        self.drains.pop(name, None)
+        self.enqueue(Key(name))
+
+    async def drain_and_report(self, name):
+        events = []
+
+        async def on_event(event):
+            log.info("%s", event)
+            events.append(event.type)
+            if event.type == "warning" and (node := await self.read(Key(name))):
+                await self.record_event(node, "DrainWarning", str(event))
+
+        async def report_progress():
+            # An empty node is ready for maintenance, though it keeps its slot for a while.
+            if "emptied" in events or "drained" in events:
+                await self.report(name, "Drained", f"evicted {events.count('evicted')} pods")
+            else:
+                blocked = describe(self.drainer.statistics().blocked.get(name, {}))
+                await self.report(name, "Draining", f"{self.identity} is evicting pods{blocked}")
+
+        await report_progress()
+        drain = asyncio.create_task(self.drainer.drain(name, on_event=on_event))
+        try:
+            while not (await asyncio.wait([drain], timeout=REPORT_INTERVAL))[0]:
+                try:
+                    await report_progress()
+                except Exception as error:  # The drain outlasts an outage, and so must this loop.
+                    log.warning("%s: cannot report progress: %s", name, error)
+            await drain
+        except DrainError as error:
+            await self.report(name, "DrainFailed", str(error))
+            return False
+        finally:
+            drain.cancel()
+            await asyncio.wait([drain])
+        await report_progress()
+        return True
 
     async def report(self, name, reason, message):
-        if (node := await self.read(name)) is None:
+        if (node := await self.read(Key(name))) is None:
             return
         before, message = condition_of(node), message[:LONGEST_MESSAGE]
         if before and (before.reason, before.message) == (reason, message):
@@ -162,7 +199,9 @@ class DrainController:
         if not before or before.status != condition["status"]:
             condition["lastTransitionTime"] = now()
         await self.patch_condition(name, condition)
-        await self.record_event(node, reason, message)
+        # A change in the list of pods, which follows the first line, is not worth an Event.
+        if not before or before.message.splitlines()[:1] != message.splitlines()[:1]:
+            await self.record_event(node, reason, message)
 
     async def patch_condition(self, name, fields):
         # A strategic merge, which leaves the kubelet's conditions alone.
@@ -193,36 +232,6 @@ def now():
     return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-@contextlib.asynccontextmanager
-async def serving(host, port, api, controller, election):
-    """Served from the event loop, so that the liveness probe fails if that is stuck."""
-    registry = prometheus_client.CollectorRegistry()
-    registry.register(Collector(api, controller, election))
-
-    def probe(passes):
-        async def answer(request):
-            return web.Response(text="ok") if passes() else web.Response(status=503)
-
-        return answer
-
-    async def metrics(request):
-        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=prometheus_client.generate_latest(registry), headers=headers)
-
-    application = web.Application()
-    application.router.add_get("/healthz", probe(lambda: election.healthy))
-    application.router.add_get("/readyz", probe(lambda: api.statistics().ready))
-    application.router.add_get("/metrics", metrics)
-    runner = web.AppRunner(application, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-        log.info("serving /healthz, /readyz and /metrics on port %d", runner.addresses[0][1])
-        yield
-    finally:
-        await runner.cleanup()
-
-
 async def run(options):
     configuration = await kcache.load_configuration(options.kubeconfig, namespace=options.namespace)
     async with kcache.ApiClient(
@@ -240,19 +249,18 @@ async def run(options):
             timeout=options.timeout,
             allow_empty_dir=options.allow_empty_dir,
             allow_unmanaged=options.allow_unmanaged,
+            replacement_timeout=options.replacement_timeout,
         )
-        drains = DrainController(
-            api,
-            drainer,
-            identity=election.identity,
-            max_concurrent=options.max_concurrent,
-            retry_after=options.retry_after,
-        )
-        # Entered before the election, so that a standby's caches are warm too.
-        endpoints = serving(options.host, options.port, api, drains.controller, election)
-        async with endpoints, drainer, drains.controller:
-            log.info("standing for election as %s", election.identity)
-            await election.run(drains.lead)
+        controller = DrainController(api, drainer, election.identity, options)
+        REGISTRY.register(collector := Collector(drainer))
+        try:
+            async with drainer:  # Entered before the election, so a standby's caches are warm too.
+                log.info("standing for election as %s", election.identity)
+                await run_controllers(
+                    controller, election=election, host=options.host, port=options.port
+                )
+        finally:
+            REGISTRY.unregister(collector)
 
 
 def parse(arguments):
@@ -263,6 +271,8 @@ def parse(arguments):
     add("--kubeconfig", help="by default as kubectl finds it, or the pod's service account")
     add("--namespace", help="where the Lease is kept; by default the context's or the pod's")
     add("--max-concurrent", type=int, default=1, help="nodes drained at once (1)")
+    add("--max-failed", type=int, default=2, help="begin no node while more have failed (2)")
+    add("--replacement-timeout", type=float, default=300, help="seconds to wait for new pods (300)")
     add("--timeout", type=float, default=7200, help="seconds until a drain fails (7200)")
     add("--retry-after", type=float, default=60, help="seconds until it is tried again (60)")
     add("--allow-empty-dir", action="store_true", help="evict pods whose emptyDir data is lost")
@@ -273,6 +283,8 @@ def parse(arguments):
     options = parser.parse_args(arguments)
     if not all(n > 0 for n in (options.max_concurrent, options.timeout, options.retry_after)):
         parser.error("--max-concurrent, --timeout and --retry-after must be above 0")
+    if not all(n >= 0 for n in (options.max_failed, options.replacement_timeout)):
+        parser.error("--max-failed and --replacement-timeout must be 0 or more")
     if options.lease_duration < 3:
         parser.error("--lease-duration must be at least 3")
     return options
@@ -280,12 +292,8 @@ def parse(arguments):
 
 async def main(arguments=None):
     """Runs until SIGTERM or SIGINT, then stops its drains and hands the Lease over."""
-    running = asyncio.create_task(run(parse(arguments)))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:
-        with contextlib.suppress(asyncio.CancelledError):
-            await running
+        await run(parse(arguments))
     except (kcache.Error, OSError) as error:
         return f"{NAME}: {error}"
 

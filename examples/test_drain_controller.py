@@ -35,6 +35,7 @@ class Cluster:
         self.leases = client.CoordinationV1Api(api)
         self.folder, self.kubeconfig = folder, folder / "kubeconfig"
         self.arguments = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAME}", "--port=0"]
+        self.arguments.append("--replacement-timeout=0")  # Nothing replaces these tests' pods.
 
     async def log_in(self, server):
         """Write a kubeconfig that holds nothing but the service account's token."""
@@ -48,19 +49,29 @@ class Cluster:
         await self.core.create_node({"metadata": {"name": name}})
         status = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
         await self.core.patch_node_status(name, status)
-        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name}
-        metadata = {"labels": {"on": name}, "ownerReferences": [owner | {"controller": True}]}
-        # With no grace period, no kubelet is needed to end them.
-        spec = {"nodeName": name, "terminationGracePeriodSeconds": 0}
-        spec["containers"] = [{"name": "main", "image": "main"}]
-        status["status"]["phase"] = "Running"
-        for pod in (f"{name}-{number}" for number in range(pods)):
-            body = {"metadata": metadata | {"name": pod}, "spec": spec}
-            await self.core.create_namespaced_pod("default", body)
-            await self.core.patch_namespaced_pod_status(pod, "default", status)
+        for number in range(pods):
+            await self.add_pod(f"{name}-{number}", owner=name, node=name)
         budget = {"minAvailable": must_stay, "selector": {"matchLabels": {"on": name}}}
         body = {"metadata": {"name": name}, "spec": budget}
         await self.policy.create_namespaced_pod_disruption_budget("default", body)
+
+    async def add_pod(self, name, *, owner, node):
+        reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner}
+        owners = [reference | {"controller": True}]
+        metadata = {"name": name, "labels": {"on": node}, "ownerReferences": owners}
+        # With no grace period, no kubelet is needed to end it.
+        spec = {"nodeName": node, "terminationGracePeriodSeconds": 0}
+        spec["containers"] = [{"name": "main", "image": "main"}]
+        await self.core.create_namespaced_pod("default", {"metadata": metadata, "spec": spec})
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        await self.core.patch_namespaced_pod_status(name, "default", {"status": status})
+
+    async def says(self, name, text):
+        async def check():
+            condition = condition_of(await self.core.read_node(name))
+            return condition and text in condition.message
+
+        await until(check)
 
     async def open_budget(self, name):
         body = {"spec": {"minAvailable": 0}}
@@ -91,7 +102,8 @@ class Cluster:
         task = asyncio.create_task(drain_controller.main([*self.arguments, *arguments]))
         yield
         task.cancel()
-        assert await task is None
+        with pytest.raises(asyncio.CancelledError):
+            await task
 
     @contextlib.asynccontextmanager
     async def replica(self, name, *arguments):
@@ -105,10 +117,10 @@ class Cluster:
         async def started():
             text = log.read_text()
             assert process.returncode is None, text
-            return re.search(r"port (\d+).*election as (\S+).*(leading|standing by)", text, re.S)
+            return re.search(r"election as (\S+).*port=(\d+).*(leading|standing by)", text, re.S)
 
         try:
-            port, process.identity, _ = (await until(started)).groups()
+            process.identity, port, _ = (await until(started)).groups()
             process.url, process.log = f"http://127.0.0.1:{port}", log
             yield process
         finally:
@@ -118,7 +130,8 @@ class Cluster:
 
 
 @pytest.fixture
-async def fake(fake_apiserver, tmp_path):
+async def fake(fake_apiserver, tmp_path, monkeypatch):
+    monkeypatch.setattr(drain_controller, "REPORT_INTERVAL", 0.05)
     fake_apiserver.objects.load(MANIFEST)
     fake_apiserver.simulate(parts=["budgets"])
     async with client.ApiClient(fake_apiserver.configuration) as api:
@@ -181,7 +194,39 @@ async def test_nodes_take_turns_and_a_request_can_be_withdrawn(fake):
         assert await fake.events("a", last="DrainWithdrawn") == ["Draining", "DrainWithdrawn"]
 
 
-async def test_a_failed_drain_keeps_its_slot_across_a_restart(fake):
+async def test_the_condition_names_the_pods_and_budgets_that_block(fake):
+    await fake.add_node("a", must_stay=1)
+    await fake.request("a")
+    async with fake.controller():
+        await fake.says("a", "default/a-0: the budget default/a ")
+        assert await fake.events("a", last="Draining") == ["Draining"]
+
+
+async def test_the_next_node_waits_for_the_replacements(fake):
+    for name in "ab":
+        await fake.add_node(name)
+    await fake.request("a")
+    async with fake.controller("--replacement-timeout=600"):
+        await fake.reaches("a", "Drained", pods=0)
+        await fake.request("b")
+        assert not (await fake.reaches("b", "Waiting", pods=1)).spec.unschedulable
+        await fake.add_pod("a-1", owner="a", node="elsewhere")
+        await fake.reaches("b", "Drained", pods=0)
+
+
+async def test_a_failed_drain_lets_the_next_begin_and_is_tried_again(fake):
+    await fake.add_node("a")
+    await fake.add_node("z", must_stay=1)
+    await fake.request("z")
+    async with fake.controller("--timeout=0.3", "--retry-after=0.001"):
+        await fake.says("z", "default/z-0")
+        await fake.request("a")
+        await fake.reaches("a", "Drained", pods=0)
+        await fake.open_budget("z")
+        await fake.reaches("z", "Drained", pods=0)
+
+
+async def test_too_many_failed_drains_halt_the_rest_across_a_restart(fake):
     await fake.add_node("a")
     await fake.add_node("z", must_stay=1)
     await fake.request("z")
@@ -189,8 +234,8 @@ async def test_a_failed_drain_keeps_its_slot_across_a_restart(fake):
         node = await fake.reaches("z", "DrainFailed", pods=1)
     assert "default/z-0" in condition_of(node).message
     await fake.request("a")
-    async with fake.controller():
-        await fake.reaches("a", "Waiting", pods=1)
+    async with fake.controller("--max-failed=0"):
+        await fake.says("a", "too many drains have failed")
         await fake.core.delete_node("z")
         await fake.reaches("a", "Drained", pods=0)
 
@@ -203,6 +248,7 @@ async def test_sigterm_hands_the_lease_over(fake):
         assert await fetch(replica, "/healthz") == await fetch(replica, "/readyz") == "ok"
         metrics = await fetch(replica, "/metrics")
         assert f'leader_election_master_status{{name="{NAME}"}} 1.0' in metrics
+        assert "kcache_drains_running 1.0" in metrics
         replica.send_signal(signal.SIGTERM)
         assert await replica.wait() == 0
     assert "Traceback" not in replica.log.read_text()

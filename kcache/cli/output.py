@@ -120,8 +120,8 @@ class Output:
             self.complain(f"{self.count('drained')} of {len(self.nodes)} nodes drained.")
         if untouched := [name for name in left if self.nodes[name]["status"] == "not_started"]:
             self.complain(f"Not begun: {' '.join(untouched)}")
-        if cordoned := [name for name in left if name in self._cordoned]:
-            self.complain(f"Not drained, and cordoned until uncordoned: {' '.join(cordoned)}")
+        if cordoned := " ".join(name for name in left if name in self._cordoned):
+            self.complain(f"Not drained, and still cordoned. To undo: kcache uncordon {cordoned}")
 
 
 def printable(text: str) -> str:

@@ -88,7 +88,7 @@ def any_selector(text: str) -> str:
     try:
         parse_label_selector(text)
     except SelectorError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise argparse.ArgumentTypeError(str(error).splitlines()[0]) from None
     return text
 
 
