@@ -64,6 +64,7 @@ nav:
       - docs/controllers.md
       - docs/leader-election.md
       - docs/fleet.md
+      - docs/command.md
       - docs/drain.md
   - Testing:
       - docs/testing.md

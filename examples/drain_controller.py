@@ -13,7 +13,6 @@ may run: drain_controller.yaml deploys two, with the least rights that they need
 
 import argparse
 import asyncio
-import datetime
 import logging
 import sys
 import time
@@ -22,7 +21,14 @@ from kubernetes_asyncio import client
 from prometheus_client import REGISTRY
 
 import kcache
-from kcache.controller import Controller, Key, LeaderElection
+from kcache.controller import (
+    Controller,
+    EventRecorder,
+    Key,
+    LeaderElection,
+    find_condition,
+    make_condition,
+)
 from kcache.drain import Drainer, DrainError
 from kcache.metrics import Collector
 from kcache.program import run_controllers
@@ -44,7 +50,7 @@ def is_requested(node):
 
 
 def condition_of(node):
-    return next((each for each in node.status.conditions or () if each.type == CONDITION), None)
+    return find_condition(node, CONDITION)
 
 
 def reason_of(node):
@@ -74,6 +80,7 @@ class DrainController(Controller):
             ),
         )
         self.core = client.CoreV1Api(api)
+        self.recorder = EventRecorder(api, NAME)
         self.drainer = drainer
         self.identity = identity
         self.options = options
@@ -195,10 +202,9 @@ class DrainController(Controller):
         before, message = condition_of(node), message[:LONGEST_MESSAGE]
         if before and (before.reason, before.message) == (reason, message):
             return
-        condition = {"status": str(reason == "Drained"), "reason": reason, "message": message}
-        if not before or before.status != condition["status"]:
-            condition["lastTransitionTime"] = now()
-        await self.patch_condition(name, condition)
+        await self.patch_condition(
+            name, make_condition(node, CONDITION, reason == "Drained", reason, message)
+        )
         # A change in the list of pods, which follows the first line, is not worth an Event.
         if not before or before.message.splitlines()[:1] != message.splitlines()[:1]:
             await self.record_event(node, reason, message)
@@ -209,27 +215,9 @@ class DrainController(Controller):
         await self.core.patch_node_status(name, body)
 
     async def record_event(self, node, reason, message):
-        name = node.metadata.name
-        log.info("%s: %s: %s", name, reason, message)
-        event = {
-            "metadata": {"generateName": f"{NAME}-"},
-            "involvedObject": {"kind": "Node", "name": name, "uid": node.metadata.uid},
-            "type": "Warning" if reason in ("DrainFailed", "DrainWarning") else "Normal",
-            "reason": reason,
-            "message": message[:LONGEST_MESSAGE],
-            "source": {"component": NAME},
-            "firstTimestamp": now(),
-            "lastTimestamp": now(),
-            "count": 1,
-        }
-        try:
-            await self.core.create_namespaced_event("default", event)
-        except Exception as error:  # No drain should fail for want of an Event.
-            log.warning("%s: cannot record an Event: %s", name, error)
-
-
-def now():
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        log.info("%s: %s: %s", node.metadata.name, reason, message)
+        warning = reason in ("DrainFailed", "DrainWarning")
+        await self.recorder.record(node, reason, message, warning=warning)
 
 
 async def run(options):

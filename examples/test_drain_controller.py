@@ -167,8 +167,8 @@ async def test_a_drain_uses_every_right_in_the_manifest(fake, fake_apiserver):
         for verb in rule["verbs"]
         if not fake_apiserver.requests.matching(user=ACCOUNT, verb=verb, resource=resource)
     ]
-    # Needed only when a node is missing from the cache, or the cache lags behind a write.
-    assert unused in ([], [("get", "nodes")])
+    # Needed only when the cache lacks a node or lags behind a write, and when an Event repeats.
+    assert set(unused) <= {("get", "nodes"), ("patch", "events")}
 
 
 async def test_nodes_take_turns_and_a_request_can_be_withdrawn(fake):
