@@ -49,6 +49,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     first = Parser(add_help=False)
     _add_cluster_flags(first)
     arguments, rest = first.parse_known_args(list(first.with_values(words)))
+    if rest[:1] in (["help"], ["version"]):
+        rest = [*rest[1:2], f"--{rest[0]}"]
     if not rest or rest[0] not in _COMMANDS:
         _answer_without_command(rest)
     arguments.command, *rest = rest
@@ -72,7 +74,7 @@ def _answer_without_command(words: Sequence[str]) -> None:
     )
     version = importlib.metadata.version("kcache-k8s")
     parser.add_argument("--version", action="version", version=f"kcache {version}")
-    parser.parse_known_args(["--help"] if not words or words[0] == "help" else words[:1])
+    parser.parse_known_args(words[:1] or ["--help"])
     raise ArgumentError(f"{words[0]!r} is not a command; start with {', '.join(_COMMANDS)}")
 
 

@@ -52,13 +52,13 @@ async def _cordon(drainer: Drainer, nodes: list[str], output: Output) -> None:
 
 async def _drain(drainer: Drainer, nodes: list[str], arguments: Namespace, output: Output) -> None:
     output.is_drain = True
-    with showing_progress(drainer, output):
-        async with drainer:  # Syncs first, so that a missing right changes nothing.
-            if arguments.max_concurrent is None:
-                await _cordon(drainer, nodes, output)
-            outcomes = await drainer.drain_many(
-                nodes, max_concurrent=arguments.max_concurrent or 1, max_failed=arguments.max_failed
-            )
+    # Entering the drainer syncs its caches, so that a missing right to read changes nothing.
+    async with showing_progress(drainer, output), drainer:
+        if arguments.max_concurrent is None:
+            await _cordon(drainer, nodes, output)
+        outcomes = await drainer.drain_many(
+            nodes, max_concurrent=arguments.max_concurrent or 1, max_failed=arguments.max_failed
+        )
     output.outcomes(outcomes)
 
 

@@ -23,6 +23,10 @@ _FLAGS = {
     "(see skip_daemon_sets)": "(use --ignore-daemonsets)",
     "pass context=...": "use --context",
 }
+_RIGHTS = (
+    "Besides kubectl's rights, kcache drain needs to list and watch nodes, pods,"
+    " poddisruptionbudgets, persistentvolumeclaims, persistentvolumes and volumeattachments."
+)
 _VERBS = {"evicted": "evicting", "deleted": "deleting"}
 
 
@@ -65,9 +69,13 @@ class Output:
                 self._say(f"pod/{str(pod).partition('/')[2]} {self._removals.pop(pod)}")
             case "skipped" if event.reason and event.reason.code != "not_selected":
                 self.complain(str(event))
-            case "blocked" if self._dry_run or not self.is_live:
-                waits = "would wait" if self._dry_run else "waits"
-                self.complain(f"{node}: {pod} {waits}: {event.message}")
+            case "blocked" if self._dry_run:
+                self.complain(f"{node}: {pod} would wait: {event.message}")
+                # kubectl's dry run lists every pod that it would try to evict.
+                if event.reason and event.reason.code != "not_finished":
+                    self._say(f"evicting pod {pod}")
+            case "blocked" if not self.is_live:
+                self.complain(f"{node}: {pod} waits: {event.message}")
             case "detached" | "reattached":
                 self.complain(str(event))
             # Every running drain hears of a watch that fails, and of a budget that they share.
@@ -79,8 +87,8 @@ class Output:
                 self._say(f"node/{node} drained")
             case "failed":
                 self.nodes[node]["status"] = "failed"
-                if len(self.nodes) > 1:  # The details follow at the end, which may be far off.
-                    self.complain(f"error: {event.message}; going on")
+                if self.count("not_started", "cordoned", "draining"):
+                    self.complain(f"{event.message} (details at the end)")
 
     def outcomes(self, outcomes: Mapping[str, DrainResult | DrainError]) -> None:
         for node, outcome in outcomes.items():
@@ -116,10 +124,12 @@ class Output:
 
     def _summarise(self) -> None:
         left = [name for name, node in self.nodes.items() if node["status"] != "drained"]
+        untouched = " ".join(name for name in left if self.nodes[name]["status"] == "not_started")
         if len(self.nodes) > 1:
-            self.complain(f"{self.count('drained')} of {len(self.nodes)} nodes drained.")
-        if untouched := [name for name in left if self.nodes[name]["status"] == "not_started"]:
-            self.complain(f"Not begun: {' '.join(untouched)}")
+            rest = f" Not begun: {untouched}" if untouched else ""
+            self.complain(f"{self.count('drained')} of {len(self.nodes)} nodes drained.{rest}")
+        if self._error and self._error["code"] == "forbidden":
+            self.complain(_RIGHTS)
         if cordoned := " ".join(name for name in left if name in self._cordoned):
             self.complain(f"Not drained, and still cordoned. To undo: kcache uncordon {cordoned}")
 

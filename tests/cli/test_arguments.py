@@ -65,7 +65,12 @@ def test_bad_arguments_get_one_line(line, text, capsys):
 
 @pytest.mark.parametrize(
     ("line", "text"),
-    [("", "uncordon"), ("--version", "kcache 0."), ("drain --help", "exit codes")],
+    [
+        ("", "uncordon"),
+        ("--version", "kcache 0."),
+        ("drain --help", "exit codes"),
+        ("help drain", "exit codes"),
+    ],
 )
 def test_help(line, text, capsys):
     with pytest.raises(SystemExit, match="0"):

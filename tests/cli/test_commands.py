@@ -95,7 +95,8 @@ def test_exit_codes(kcache, server, line, code, text):
 def test_a_missing_right_changes_nothing(kcache, server):
     server.faults.deny(resource="volumeattachments")
     code, _, error = kcache(f"{DRAIN} node-1")
-    assert (code, "volumeattachments" in error, cordoned(server)) == (6, True, [])
+    assert (code, "cannot list" in error, cordoned(server)) == (6, True, [])
+    assert "Besides kubectl's rights" in error
 
 
 def test_the_report_in_json_after_a_node_that_fails(kcache, server):
@@ -117,7 +118,7 @@ def test_max_failed_leaves_the_rest_alone(kcache, server):
 
 def test_a_dry_run_says_what_would_wait(kcache, server):
     code, out, error = kcache(f"{DRAIN} node-1 --dry-run=client")
-    assert (code, out.count("evicting pod"), error.count("would wait: the budget")) == (0, 5, 3)
+    assert (code, out.count("evicting pod"), error.count("would wait: the budget")) == (0, 8, 3)
     assert all(line.endswith(" (dry run)") for line in out.splitlines())
     assert {request.method for request in server.requests} == {"GET"}
 
@@ -128,6 +129,16 @@ def test_rules(kcache, server):
     apps = [line.partition("/")[2].partition("-")[0] for line in lines if "pod" in line]
     assert apps == ["mailer"] * 4 + ["db"] * 4
     assert apps_on(server, "node-1") == {"logs", "web"}
+
+
+def test_a_log_names_a_pod_that_is_slow_to_terminate(kcache, server, monkeypatch):
+    monkeypatch.setattr("kcache.cli.live._SUMMARY_INTERVAL", 0.05)
+    server.objects.patch("pods", "db-0", "shop", body={"metadata": {"finalizers": ["a.io/b"]}})
+    selector = "statefulset.kubernetes.io/pod-name=db-0"
+    error = kcache(f"drain node-1 --pod-selector={selector} --timeout=1s").error
+    assert (
+        "node-1: waiting for 1 pod\n  shop/db-0: it is still terminating, held by a.io/b" in error
+    )
 
 
 def test_a_servers_message_cannot_control_the_terminal(kcache, server):

@@ -127,8 +127,10 @@ async def outcome(plane, admin, program, line, parts):
             "succeeded": code == 0,
             "pods": {each["name"]: each.get("deletionGracePeriodSeconds") for each in pods},
             "cordons": [(await scene.get(node))["spec"].get("unschedulable") for node in nodes],
-            # kubectl also prints "evicting" for each attempt that is refused.
-            "lines": sorted(each for each in lines if each.startswith(("node/", "pod/"))),
+            # Outside a dry run, kubectl also prints "evicting" for each attempt that is refused.
+            "lines": sorted(
+                {e for e in lines if e.startswith(("node/", "pod/")) or e.endswith("dry run)")}
+            ),
         }
 
 
