@@ -148,6 +148,7 @@ _FIELDS: dict[tuple[str, str], dict[str, Field]] = {
     },
     ("batch", "jobs"): {**_METADATA, "status.successful": Field("status.succeeded", default="0")},
     ("certificates.k8s.io", "certificatesigningrequests"): _NAME_ONLY | _plain("spec.signerName"),
+    ("resource.k8s.io", "resourceslices"): _NAME_ONLY | _plain("spec.nodeName", "spec.driver"),
 }
 
 

@@ -23,7 +23,12 @@ def main() -> None:
     add("--version", choices=RELEASES, default="1.34", help="the release to act as")
     add("--load", type=Path, action="append", default=[], metavar="PATH", help="manifests to apply")
     add("--simulate", action="store_true", help="run simulated kubelets and controllers")
-    add("--allow-unenforced", action="store_true", help="store webhooks, quotas and CEL rules")
+    add(
+        "--allow-unenforced",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="store webhooks and quotas, to no effect, rather than refuse them",
+    )
     arguments = parser.parse_args()
     try:
         _serve(arguments)

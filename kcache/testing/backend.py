@@ -58,6 +58,9 @@ class Backend(ABC):
     def authenticate(self, request: Request) -> None:
         self._access.authenticate(request)
 
+    def unenforced(self) -> list[str]:
+        return list(self._apiserver.writer.unenforced.said)
+
     def resolve(self, name: str | type) -> Resource:
         return self._catalog.resolve(name)
 

@@ -71,7 +71,9 @@ class Faults:
         if not 200 <= status <= 599:
             raise ValueError(f"{status} is not an HTTP status from 200 to 599")
         if body is None:
-            reply = StatusError(status, "a fault was injected").reply()
+            # Clients tell an overloaded server from other 429s by its words.
+            message = _TOO_MANY.decode().strip() if status == 429 else "a fault was injected"
+            reply = StatusError(status, message).reply()
         elif isinstance(body, str):
             reply = Reply(status, body.encode(), TEXT)
         else:
@@ -294,7 +296,7 @@ class Faults:
         matches = self._compile(match)
 
         def visit() -> list[Stream]:
-            streams = [each for each in self._http.streams if matches(each.request)]
+            streams = [each for each in self._http.watches if matches(each.request)]
             for stream in streams:
                 act(stream)
             return streams

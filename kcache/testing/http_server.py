@@ -15,7 +15,7 @@ from typing import Protocol
 from aiohttp import web
 from multidict import CIMultiDict
 
-from kcache.testing.apiserver.messages import JSON, WRITE_VERBS, Reply, Request, Stream
+from kcache.testing.apiserver.messages import WRITE_VERBS, Reply, Request, Stream
 from kcache.testing.apiserver.status import StatusError
 from kcache.testing.request_log import Predicate
 from kcache.util import clock
@@ -71,7 +71,7 @@ class HttpServer:
     def __init__(self, handler: Handler, log: list[Request], port: int) -> None:
         self.rules: list[FaultRule] = []
         self.watch_rules: list[FaultRule] = []
-        self.streams: list[Stream] = []
+        self._streams: list[Stream] = []
         self.port = port
         self._handler = handler
         self._requests = log
@@ -119,8 +119,13 @@ class HttpServer:
         self.rules.clear()
         self.watch_rules.clear()
 
+    @property
+    def watches(self) -> list[Stream]:
+        """The open streams, without those of logs."""
+        return [stream for stream in self._streams if stream.request.verb == "watch"]
+
     def wake_streams(self) -> None:
-        for stream in self.streams:
+        for stream in self._streams:
             stream.changed.set()
 
     def _bind(self) -> socket.socket:
@@ -215,8 +220,8 @@ class HttpServer:
             return result
 
     async def _stream(self, http: web.BaseRequest, stream: Stream) -> web.StreamResponse:
-        response = web.StreamResponse(headers={"Content-Type": JSON})
-        self.streams.append(stream)
+        response = web.StreamResponse(headers={"Content-Type": stream.content_type})
+        self._streams.append(stream)
         stream.request.status = 200
         try:
             await response.prepare(http)
@@ -226,14 +231,15 @@ class HttpServer:
             await response.write_eof()
             return response
         finally:
-            self.streams.remove(stream)
+            self._streams.remove(stream)
             stream.on_close()
 
     async def _due(self, stream: Stream) -> AsyncIterator[bytes]:
         """A watch's bytes, when and how the faults in force let them through."""
         while not stream.cut:
             stream.changed.clear()
-            rules = [rule for rule in self.watch_rules if rule.matches(stream.request)]
+            in_force = self.watch_rules if stream.request.verb == "watch" else []
+            rules = [rule for rule in in_force if rule.matches(stream.request)]
             delay = max((rule.event_delay or 0 for rule in rules), default=0)
             wait = stream.lines[0][0] + delay - clock.now() if stream.lines else None
             if wait is not None and wait <= 0:

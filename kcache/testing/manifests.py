@@ -13,47 +13,11 @@ from typing import Any
 import yaml
 
 from kcache.testing.errors import ManifestError
+from kcache.testing.go_yaml import parse_number, parse_yaml
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-# Aliases let a small file stand for an enormous document.
-_MAX_VALUES = 1_000_000
-
-
-class _Loader(yaml.SafeLoader):
-    """Yields only what JSON has: a date stays the text that it was written as."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        # PyYAML would keep the last of each key, and so lose a whole object without a word.
-        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
-        for number, key in enumerate(keys):
-            if any(key.value == earlier.value for earlier in keys[:number]):
-                line = key.start_mark.line + 1
-                raise ValueError(f"line {line} repeats {key.value!r}; is there a missing `---`?")
-        return super().construct_document(node)
-
-
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def _number(loader: _Loader, node: yaml.ScalarNode) -> object:
-    # PyYAML reads 22:30 as a number in base 60; Kubernetes does not.
-    if ":" in node.value:
-        return node.value
-    if node.tag.endswith("int"):
-        return loader.construct_yaml_int(node)
-    number = loader.construct_yaml_float(node)
-    return int(number) if number.is_integer() else number
-
-
-for _tag in ("int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
-
-
-def parse_yaml(text: str) -> Iterator[Any]:
-    """Each document of a YAML stream, as JSON's types."""
-    for document in yaml.load_all(text, _Loader):
-        yield _as_json(document, iter(range(_MAX_VALUES)))
+# As in YAML, 1.0 is the integer 1, and NaN is a word.
+_JSON = json.JSONDecoder(parse_float=parse_number, parse_constant=str)
 
 
 def load_manifests(source: str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -90,6 +54,8 @@ def _read(path: Path) -> str:
 def _parse(text: str, origin: str) -> list[dict[str, Any]]:
     # Files joined with `cat` keep their byte order marks.
     text = re.sub("(?m)^\ufeff+", "", text)
+    # kubectl reads by lines, and ends each one. That shows in a block scalar at the end of a file.
+    text = text.removesuffix("\n") + "\n"
     try:
         documents = _parse_json(text) or list(parse_yaml(text))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -103,11 +69,11 @@ def _parse(text: str, origin: str) -> list[dict[str, Any]]:
 
 
 def _parse_json(text: str) -> list[Any]:
-    """The values of a JSON stream, if it is one. YAML reads neither streams nor tabs."""
-    documents, decoder, rest = [], json.JSONDecoder(), text.strip()
+    """The values of a JSON stream, if it is one. YAML cannot read several in a row."""
+    documents, rest = [], text.strip()
     try:
         while rest:
-            document, end = decoder.raw_decode(rest)
+            document, end = _JSON.raw_decode(rest)
             documents.append(document)
             rest = rest[end:].lstrip()
     except ValueError:
@@ -140,18 +106,3 @@ def _objects(document: Any, where: str) -> Iterator[dict[str, Any]]:
     if not (name and isinstance(name, str)):
         raise ManifestError(f"{where}, a {kind}, needs a metadata.name that is a string")
     yield document
-
-
-def _as_json(value: Any, allowance: Iterator[int]) -> Any:
-    if next(allowance, None) is None:
-        raise ValueError(f"a document has more than {_MAX_VALUES:,} values")
-    if isinstance(value, dict):
-        return {
-            key if isinstance(key, str) else json.dumps(key): _as_json(each, allowance)
-            for key, each in value.items()
-        }
-    if isinstance(value, list):
-        return [_as_json(each, allowance) for each in value]
-    if not isinstance(value, str | int | float | None):
-        raise ValueError(f"JSON has no {type(value).__name__}")
-    return value

@@ -15,6 +15,7 @@ from kcache.errors import UsageError
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
 from kcache.testing.apiserver.messages import Request
 from kcache.testing.apiserver.settings import RELEASES, Settings
+from kcache.testing.apiserver.status import StatusError
 from kcache.testing.backend import Backend, FakeBackend
 from kcache.testing.faults import Faults
 from kcache.testing.http_server import HttpServer
@@ -37,8 +38,8 @@ class FakeApiServer:
         bookmark_interval: The time between bookmarks; None for no bookmarks.
         history: How many changes of each resource a watch can resume across.
         version_wait: How long a read waits for a version that the server has not reached.
-        allow_unenforced: Store, rather than refuse, objects that only a real server would act on:
-            webhooks, quotas, limit ranges and definitions with CEL rules.
+        allow_unenforced: Whether to store what only a real server would enforce, such as a
+            webhook or a quota, and list it in `unenforced`. If false, it is refused with 501.
         port: By default, any free one.
     """
 
@@ -52,7 +53,7 @@ class FakeApiServer:
         bookmark_interval: float | None = 60,
         history: int = 10_000,
         version_wait: float = 3,
-        allow_unenforced: bool = False,
+        allow_unenforced: bool = True,
         port: int = 0,
     ) -> None:
         version = ".".join(str(version).removeprefix("v").split(".")[:2])
@@ -115,7 +116,12 @@ class FakeApiServer:
     @property
     def watches(self) -> list[Request]:
         """The watches that are open now."""
-        return self._loop.call(lambda: [each.request for each in self._http.streams])
+        return self._loop.call(lambda: [each.request for each in self._http.watches])
+
+    @property
+    def unenforced(self) -> list[str]:
+        """A sentence for each thing that was stored, and that only a real server would enforce."""
+        return self._backend.unenforced()
 
     @property
     def bookmark_interval(self) -> float | None:
@@ -130,6 +136,25 @@ class FakeApiServer:
     def send_bookmarks(self) -> None:
         """Send the bookmarks that would be sent at the end of an interval."""
         self._loop.call(self._backend.fake().send_bookmarks)
+
+    def write_log(
+        self,
+        pod: str,
+        text: str | bytes,
+        *,
+        namespace: str = "default",
+        container: str | None = None,
+    ) -> None:
+        """Append to a container's log, as the container would. Those who follow it get the text.
+
+        Raises:
+            ValueError: There is no such pod or container, or the pod has several and none is named.
+        """
+        logs, data = self._backend.fake().logs, text.encode() if isinstance(text, str) else text
+        try:
+            self._loop.call(lambda: logs.write(namespace, pod, container, data))
+        except StatusError as error:
+            raise ValueError(str(error)) from None
 
     def simulate(
         self, *, parts: Collection[str] | None = None, delays: Mapping[str, float] | None = None

@@ -23,6 +23,15 @@ def api(cluster, unique):
     return wire
 
 
+@pytest.fixture
+def both(control_plane, fake_apiserver, unique):
+    """The fake and the real server at once, for tests whose expected value is the real one's."""
+    wires = [Wire(each.configuration, unique) for each in (fake_apiserver, control_plane)]
+    for wire in wires:
+        assert wire.post("/api/v1/namespaces", make("v1", "Namespace", unique)).ok
+    return wires
+
+
 class Widgets:
     """Defines a custom resource in a group of the test's own."""
 

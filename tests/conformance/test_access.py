@@ -86,3 +86,33 @@ def test_users_can_ask_who_they_are(api, alice):
     assert who(api) == ("admin", "admin", ["system:masters", "system:authenticated"])
     assert who(alice) == ("alice", "alice", ["system:authenticated"])
     assert who(api, **{"Impersonate-User": "bob"}) == ("bob", None, ["system:authenticated"])
+
+
+def test_token_reviews(api, alice):
+    def review(token):
+        body = {"spec": {"token": token}}
+        return api.post("/apis/authentication.k8s.io/v1/tokenreviews", body)["status"]
+
+    known = review(alice.configuration.api_key["BearerToken"].removeprefix("Bearer "))
+    assert (known["authenticated"], known["user"]["username"]) == (True, "alice")
+    assert not review("unknown").get("authenticated")
+
+
+def test_reviews_of_groups_urls_and_rules(api, alice):
+    root = "/apis/authorization.k8s.io/v1"
+
+    def allowed(path, **spec):
+        return api.post(f"{root}/{path}", {"spec": spec})["status"]["allowed"]
+
+    grant(api, {"kind": "Group", "name": "team"}, verbs=["get"], resources=["pods"])
+    local = f"namespaces/{api.namespace}/localsubjectaccessreviews"
+    pods = {"verb": "get", "resource": "pods", "namespace": api.namespace}
+    eventually(lambda: allowed(local, user="carol", groups=["team"], resourceAttributes=pods))
+    assert not allowed(local, user="carol", resourceAttributes=pods)
+    metrics = {"nonResourceAttributes": {"verb": "get", "path": "/metrics"}}
+    assert allowed("selfsubjectaccessreviews", **metrics)
+    assert not allowed("subjectaccessreviews", user="alice", **metrics)
+    assert api.patch("rolebindings/r", {"subjects": [ALICE]}).ok
+    rule = {"verbs": ["get"], "apiGroups": [""], "resources": ["pods"]}
+    asked = f"{root}/selfsubjectrulesreviews", {"spec": {"namespace": api.namespace}}
+    eventually(lambda: rule in alice.post(*asked)["status"]["resourceRules"])

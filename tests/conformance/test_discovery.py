@@ -86,3 +86,15 @@ def test_an_api_service_without_a_backend(api, unique):
     finally:
         assert api.delete(f"{API_SERVICES}/v1.{group}").ok
         eventually(lambda: versions_of(api, group) is None)
+
+
+def test_the_servers_own_groups_have_local_api_services(api, widgets):
+    def read(name):
+        return api.get(f"/apis/apiregistration.k8s.io/v1/apiservices/{name}")
+
+    widgets.define()
+    eventually(lambda: read(f"v1.{widgets.group}").status == 200)
+    for name in ("v1.", "v1.apps", f"v1.{widgets.group}"):
+        assert "service" not in read(name)["spec"]
+    assert api.delete(widgets.definition).ok
+    eventually(lambda: read(f"v1.{widgets.group}").status == 404)

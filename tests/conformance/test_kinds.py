@@ -2,11 +2,10 @@
 
 import pytest
 
-from kcache.testing import FakeApiServer
-from kcache.testing.apiserver.resources import BUILT_IN
+from kcache.testing.apiserver.discovery import UNMODELLED_SUBRESOURCES
+from kcache.testing.apiserver.resources import BUILT_IN, BUILT_IN_VERSIONS
 from kcache.testing.apiserver.schemas import MERGE_KEY, schema_of
 from tests.conformance.samples import budget, claim, job, make, node, workload
-from tests.conformance.wire import Wire
 
 STORAGE, NETWORKING = "storage.k8s.io/v1", "networking.k8s.io/v1"
 TEMPLATE = workload()["spec"]["template"]
@@ -62,13 +61,23 @@ SAMPLES = [
         "a",
         spec={"attacher": "example.com", "nodeName": "n", "source": {"persistentVolumeName": "v"}},
     ),
+    make(STORAGE, "CSIStorageCapacity", "a", storageClassName="disk", capacity=1024),
+    make("node.k8s.io/v1", "RuntimeClass", "a", handler="runc"),
+    make(NETWORKING, "ServiceCIDR", "a", spec={"cidrs": ["10.200.0.0/24"]}),
+    make("resource.k8s.io/v1", "DeviceClass", "a", spec={}),
+    make(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "a",
+        spec={"maxReplicas": 2, "scaleTargetRef": {"kind": "ReplicationController", "name": "a"}},
+    ),
+    make(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingAdmissionPolicyBinding",
+        "a",
+        spec={"policyName": "a", "validationActions": ["Deny"], "matchResources": {}},
+    ),
 ]
-
-
-@pytest.fixture
-def both(control_plane):
-    with FakeApiServer() as fake:
-        yield Wire(fake.configuration, "default"), Wire(control_plane.configuration, "default")
 
 
 def without_noise(value):
@@ -85,16 +94,19 @@ def test_created_objects_are_equal(both, body):
     assert without_noise(fake) == without_noise(real)
 
 
-@pytest.mark.parametrize("root", sorted({r.path().rpartition("/")[0] for r in BUILT_IN.values()}))
+@pytest.mark.parametrize(
+    "root", sorted({r.path().rpartition("/")[0] for r in BUILT_IN_VERSIONS if 34 in r.minors})
+)
 def test_discovery_entries_are_equal(both, root):
     fake, real = ({each["name"]: each for each in api.get(root)["resources"]} for api in both)
     for entry in (*fake.values(), *real.values()):
         entry.pop("storageVersionHash", None)
         entry["verbs"].sort()
-    assert fake == {name: real[name] for name in fake}
+    modelled = [name for name in real if name.partition("/")[2] not in UNMODELLED_SUBRESOURCES]
+    assert fake == {name: real[name] for name in modelled}
 
 
-def test_merge_keys_are_the_servers(both):
+def test_merge_keys_and_formats_are_the_servers(both):
     wrong = {}
 
     def compare(ours, theirs, models, path):
@@ -104,10 +116,14 @@ def test_merge_keys_are_the_servers(both):
             wrong[path] = key
         if reference := theirs.get("allOf", [theirs])[0].get("$ref"):
             theirs = models[reference.split("/")[-1]]
-        if "items" in ours:
-            compare(ours["items"], theirs["items"], models, path)
+        if (ours.get("format") == "quantity") != str(reference).endswith(".Quantity"):
+            wrong[path] = reference
+        if (ours.get("format") == "byte") != (theirs.get("format") == "byte"):
+            wrong[path] = theirs.get("format")
+        for part in ours.keys() & {"items", "additionalProperties"}:
+            compare(ours[part], theirs[part], models, path)
         for name in ours.get("properties", {}).keys() & theirs.get("properties", {}).keys():
-            here = f"{ours['title']}.{name}"
+            here = f"{ours.get('title')}.{name}"
             compare(ours["properties"][name], theirs["properties"][name], models, here)
 
     for resource in BUILT_IN.values():

@@ -202,6 +202,15 @@ def test_metadata_only(api):
     assert api.get("configmaps/a", headers={"Accept": METADATA.format("")}).ok == partial
 
 
+def test_a_page_of_metadata_counts_the_rest(api):
+    for name in "abc":
+        version = api.post("configmaps", config_map(name)).version
+    accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+    page = api.get("configmaps", headers={"Accept": accept}, limit=1)
+    assert (page.names, page["metadata"]["remainingItemCount"]) == (["a"], 2)
+    assert int(page.version) >= int(version)
+
+
 def test_an_empty_metadata_list_has_null_items(api):
     assert api.get("configmaps", headers={"Accept": METADATA.format("List")})["items"] is None
 

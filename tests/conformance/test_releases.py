@@ -36,6 +36,19 @@ def test_version(api, release):
     assert api.get("/version")["gitVersion"].startswith(f"v{release}")
 
 
+@pytest.mark.real
+def test_the_fake_serves_every_kind_of_the_release(api, release):
+    def kinds(wire):
+        groups = wire.get("/apis")["groups"]
+        versions = [each["groupVersion"] for group in groups for each in group["versions"]]
+        roots = ["/api/v1", *(f"/apis/{version}" for version in versions)]
+        names = ((root, each["name"]) for root in roots for each in wire.get(root)["resources"])
+        return {(root, name) for root, name in names if "/" not in name}
+
+    with FakeApiServer(version=release) as fake:
+        assert kinds(Wire(fake.configuration, "default")) == kinds(api)
+
+
 def test_discovery_format(api, release):
     accept = f"{AGGREGATED.format('v2')},{AGGREGATED.format('v2beta1')},application/json"
     served = {"1.25.3": "v1", "1.29.4": "v2beta1", "1.34.3": "v2"}[release]

@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 from kubernetes import client, config, dynamic, watch
 
-from kcache.testing.programs import find_programs
-from tests.conformance.samples import budget, config_map, definition, make, node, workload
+from kcache.testing.programs import find_programs, install_root
+from tests.conformance.samples import budget, config_map, definition, make, node, pod, workload
+from tests.conformance.test_kinds import without_noise
 from tests.conformance.wire import eventually
 
 KOPF_OPERATOR = """
@@ -123,8 +125,98 @@ def test_kubectl_creates_from_files_and_validates(kubectl):
     kubectl("apply -f -", make("example.com/v1", "Widget", "b"))
     assert kubectl("get widgets -o name").split() == [f"widget.example.com/{n}" for n in "ab"]
     assert 'unknown field "dat"' in kubectl.run("create -f -", config_map() | {"dat": {}}).stderr
-    assert "kubectl create -f" in kubectl.run("create configmap a").stderr
     assert "Forbidden" in kubectl.run("--context alice get pods").stderr
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "line",
+    [
+        "namespace shop",
+        "configmap a --from-literal=k=é --from-literal=empty=",
+        "secret generic a --from-literal=k=v",
+        "secret docker-registry a --docker-username=u --docker-password=p",
+        "serviceaccount a",
+        "service nodeport a --tcp=80:http --tcp=81:8081",
+        "deployment a --image=app:1 --replicas=0 --port=80 -- sleep 1",
+        "job a --image=app:1",
+        "cronjob a --image=app:1 --schedule=@daily",
+        "role a --verb=get --resource=pods --resource-name=a",
+        "clusterrole a --aggregation-rule=a=b",
+        "rolebinding a --clusterrole=view --user=alice --serviceaccount=default:a",
+        "poddisruptionbudget a --selector=a=b --max-unavailable=0",
+        "priorityclass a --value=-5",
+        "quota a --hard=cpu=1500m",
+        "ingress a --rule=example.com/a*=a:80,tls=a --class=a",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_kubectl_create_sends_protobuf_that_means_what_its_json_does(fake_apiserver, kubectl, line):
+    def outcome(arguments, document=None):
+        result = kubectl.run(f"create --dry-run=server -o json {arguments}", document)
+        assert result.returncode == 0, result.stderr
+        return without_noise(json.loads(result.stdout))
+
+    document = json.loads(kubectl(f"create --dry-run=client -o json {line}"))
+    assert outcome(line) == outcome("-f -", document)
+    sent = [
+        each.headers["Content-Type"] for each in fake_apiserver.requests.matching(verb="create")
+    ]
+    assert sent == ["application/vnd.kubernetes.protobuf", "application/json"]
+
+
+@pytest.mark.real
+def test_kubectl_applies_a_list_reads_logs_and_asks_about_rights(fake_apiserver, kubectl):
+    items = [config_map("a"), pod(), make("v1", "ServiceAccount", "a")]
+    assert (
+        kubectl("apply -f -", {"apiVersion": "v1", "kind": "List", "items": items}).count("created")
+        == 3
+    )
+    fake_apiserver.write_log("a", "one\ntwo\n")
+    assert kubectl("logs a --tail=1") == "two\n"
+    assert kubectl("auth can-i get pods") == "yes\n"
+    assert kubectl.run("--context alice auth can-i get pods").stdout == "no\n"
+    assert "alice" in kubectl("--context alice auth whoami")
+    assert kubectl("create token a")
+
+
+@pytest.fixture
+def helm(fake_apiserver, tmp_path):
+    prefix = install_root() / "helm"
+    if not (program := shutil.which("helm") or shutil.which("helm", path=prefix / "bin")):
+        install = ["micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge"]
+        subprocess.run([*install, "kubernetes-helm"], check=True)
+        program = prefix / "bin/helm"
+
+    def run(*words):
+        environment = {"HOME": str(tmp_path), "KUBECONFIG": str(fake_apiserver.kubeconfig)}
+        done = subprocess.run([program, *words], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.real
+def test_helm_installs_upgrades_and_uninstalls(fake_apiserver, helm, tmp_path):
+    objects, chart = fake_apiserver.objects, tmp_path / "web"
+    fake_apiserver.simulate()
+    objects.seed(node("n"))
+    helm("create", chart)
+    (chart / "crds").mkdir()
+    (chart / "crds/widgets.yaml").write_text(json.dumps(definition()))
+    waiting = ["-n", "shop", "--wait", "--timeout=30s"]
+    helm("install", "web", chart, "--create-namespace", *waiting)
+    helm("upgrade", "web", chart, "--set=replicaCount=2,ingress.enabled=true", *waiting)
+    assert [len(objects.list(each, "shop")) for each in ("pods", "ingresses", "widgets")] == [
+        2,
+        1,
+        0,
+    ]
+    history = json.loads(helm("history", "web", "-n", "shop", "-o", "json"))
+    assert [each["status"] for each in history] == ["superseded", "deployed"]
+    helm("uninstall", "web", *waiting)
+    assert [objects.list(each, "shop") for each in ("pods", "services", "secrets")] == [[]] * 3
 
 
 @pytest.mark.real

@@ -55,6 +55,28 @@ def test_an_indented_text_and_a_json_stream():
     assert load_manifests(json.dumps(PARSED) * 2) == [PARSED] * 2
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[0o644, 0644, 0x1F, -0b11, 1_000, 089]", [420, 420, 31, -3, 1000, 89]),
+        ("[1e3, 12e03, 1.10, .5, 1.0, 1e400, 1e]", [1000, 12000, 1.1, 0.5, 1, "1e400", "1e"]),
+        (
+            "[y, N, on, Off, yEs, ~, 'y', !!str 1]",
+            [True, False, True, False, "yEs", None, "y", "1"],
+        ),
+        ("[!!int '1', !!binary aGk=, !other 1, =]", [1, "hi", "1", "="]),
+        ("{y: 1, 0x10: 2, a: 3, a: 4}", {"true": 1, "16": 2, "a": 4}),
+        ("[&v 1, &v 2, *v]", [1, 2, 2]),
+        ("{a: 1, <<: [{a: 2, b: 2}, {a: 3, c: 3}], b: 4}", {"a": 2, "b": 4, "c": 3}),
+        ("|\n  no line end", "no line end\n"),
+        ('{\n\t"a": 1\n}', {"a": 1}),
+    ],
+)
+def test_values_are_those_that_kubectl_reads(text, value):
+    (read,) = load_manifests(f"---\napiVersion: v1\nkind: A\nmetadata: {{name: a}}\nspec: {text}")
+    assert json.dumps(read["spec"], sort_keys=True) == json.dumps(value, sort_keys=True)
+
+
 BOMB = "a: &a [1, 1]\n" + "".join(
     f"{b}: &{b} [{f'*{a}, ' * 40}]\n" for a, b in ["ab", "bc", "cd", "de"]
 )
@@ -71,13 +93,15 @@ BOMB = "a: &a [1, 1]\n" + "".join(
         ("just words\n", "is a str, not a Kubernetes object"),
         ("a:\n\tb: 1\n", "line 2"),
         (TEXT + TEXT, "line 12.* missing `---`"),
-        ("a: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
+        ("!!python/object/apply:os.getcwd []\n", "holds no objects"),
         ("a: &a [*a]\n", "not valid YAML"),
         (BOMB, "more than 1,000,000 values"),
         ("---\n# nothing\n", "holds no objects"),
         ("absent.yaml", "cannot read absent.yaml"),
+        ("a: .inf\n", "line 1 has .inf"),
+        (f"a: {'[' * 201}{']' * 201}\n", "nested more than 200"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_manifests_name_the_cause(text, problem):
     with pytest.raises(ManifestError, match=f"(?s){problem}"):

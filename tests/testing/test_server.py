@@ -134,26 +134,60 @@ def test_a_list_and_its_watch_add_up_to_the_next_list(fake_apiserver, wire, befo
     assert wire.get("configmaps", labelSelector="side=in", **past).body == listed.body
 
 
-CEL = {"type": "object", "x-kubernetes-validations": [{"rule": "true"}]}
-UNENFORCED = [
-    make("v1", "ResourceQuota", "a", spec={"hard": {"pods": "1"}}),
-    make("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "a"),
-    definition(schema=CEL),
-    definition(
-        schema={"type": "object", "properties": {"a": {"type": "string", "pattern": r"\p{L}"}}}
+def with_field(**schema):
+    return definition(schema={"type": "object", "properties": {"a": {"type": "string", **schema}}})
+
+
+UNENFORCED = {
+    "ResourceQuota default/a": make("v1", "ResourceQuota", "a", spec={"hard": {"pods": "1"}}),
+    "effect of a Validating": make(
+        "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "a"
     ),
-]
+    "the CEL rule `isURL(self)`": with_field(
+        **{"x-kubernetes-validations": [{"rule": "isURL(self)"}]}
+    ),
+    "the format isbn": with_field(format="isbn"),
+    "restricted Pod Security": make(
+        "v1",
+        "Namespace",
+        "a",
+        meta={"labels": {"pod-security.kubernetes.io/enforce": "restricted"}},
+    ),
+}
 
 
-@pytest.mark.parametrize("body", UNENFORCED, ids=lambda body: body["kind"])
-def test_what_would_have_no_effect_is_refused_unless_allowed(fake_apiserver, body):
-    with pytest.raises(client.ApiException, match=r"does not model .* allow_unenforced"):
+@pytest.mark.parametrize(("words", "body"), UNENFORCED.items(), ids=UNENFORCED)
+def test_what_is_not_enforced_is_said_once_or_refused(fake_apiserver, caplog, words, body):
+    for _ in range(2):
         fake_apiserver.objects.create(body)
-    with FakeApiServer(allow_unenforced=True) as server:
-        assert server.objects.create(body)["metadata"]["uid"]
+        fake_apiserver.objects.delete(body["kind"], body["metadata"]["name"])
+    (said,) = fake_apiserver.unenforced
+    assert words in said and caplog.messages == [said]
+    with FakeApiServer(allow_unenforced=False) as strict:
+        with pytest.raises(client.ApiException, match=r"does not model .* allow_unenforced"):
+            strict.objects.create(body)
+        assert strict.unenforced == []
 
 
-@pytest.mark.parametrize("path", ["pods/a/log", "pods/a/exec", "/api/v1/watch/pods", "/openapi/v2"])
+def test_the_client_is_warned_of_what_is_not_enforced(fake_apiserver, wire):
+    quota = UNENFORCED["ResourceQuota default/a"]
+    assert wire.post("resourcequotas", quota, dryRun="All").ok and not fake_apiserver.unenforced
+    assert "does not enforce" in wire.post("resourcequotas", quota).headers["Warning"]
+
+
+def test_seeding_says_what_is_not_enforced_too(fake_apiserver):
+    fake_apiserver.objects.seed(*list(UNENFORCED.values())[:3])
+    assert len(fake_apiserver.unenforced) == 3
+
+
+def test_a_rule_that_turns_out_to_be_beyond_the_library_refuses_nothing(fake_apiserver):
+    rules = {"x-kubernetes-validations": [{"rule": "self.indexOf('x') == 0"}]}
+    fake_apiserver.objects.create(with_field(type="array", items={"type": "string"}, **rules))
+    fake_apiserver.objects.create(make("example.com/v1", "Widget", "w", a=["x"]))
+    assert ["Widget default/w" in each for each in fake_apiserver.unenforced] == [True]
+
+
+@pytest.mark.parametrize("path", ["pods/a/exec", "/api/v1/watch/pods"])
 def test_what_is_not_modelled_says_so(wire, path):
     reply = wire.get(path)
     assert reply.status == 501 and "does not model" in reply["message"]

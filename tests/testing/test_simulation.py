@@ -74,6 +74,23 @@ def test_pods_wait_for_a_node_that_they_fit(objects):
     assert placement(objects) == [("", "Pending"), ("n1", "Running"), ("n2", "Running")]
 
 
+def test_the_scheduler_and_the_kubelet_record_events(objects):
+    objects.create(pod(nodeSelector={"disk": "fast"}))
+    cordon(objects, "n2")
+    objects.patch("node", "n1", body={"metadata": {"labels": {"disk": "fast"}}})
+    objects.delete("pod", "a")
+    events = objects.list("events", field_selector="involvedObject.name=a")
+    events.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+    assert [(each["reason"], each["count"], each["message"]) for each in events] == [
+        ("FailedScheduling", 2, "0/2 nodes are available."),
+        ("Scheduled", 1, "Successfully assigned default/a to n1"),
+        ("Pulled", 1, 'Container image "app:1" already present on machine'),
+        ("Created", 1, "Created container: main"),
+        ("Started", 1, "Started container main"),
+        ("Killing", 1, "Stopping container main"),
+    ]
+
+
 def test_a_dead_nodes_pods_stay_terminating_until_it_returns(objects):
     def set_ready(status):
         body = {"status": {"conditions": [{"type": "Ready", "status": status}]}}

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Iterator
-from typing import Any
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.decoding import Undecodable, amount_of
 from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.resources import BUILT_IN, DEFINITIONS, NAMESPACES, Resource
 from kcache.testing.apiserver.schemas import model_schema
-from kcache.testing.apiserver.status import StatusError, forbidden, not_found
+from kcache.testing.apiserver.status import StatusError, forbidden, not_found, quote
 from kcache.testing.apiserver.store import Store
-from kcache.testing.apiserver.validation import compile_pattern
 
 _PRIORITY_CLASSES = BUILT_IN["priorityclasses.scheduling.k8s.io"]
+_RUNTIME_CLASSES = BUILT_IN["runtimeclasses.node.k8s.io"]
 _STORAGE_CLASSES = BUILT_IN["storageclasses.storage.k8s.io"]
 _SERVICE_RANGE = ipaddress.ip_network("10.96.0.0/16")
 _TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
@@ -63,21 +62,6 @@ def check_definition(store: Store, resource: Resource, name: str | None) -> None
         raise forbidden(resource.group, resource.plural, name, problem)
 
 
-def unenforced(resource: Resource, document: Document) -> str | None:
-    """What in an object a real server would act on, and the fake would not."""
-    if "unenforced" in resource.traits:
-        return f"the effect of a {resource.kind}"
-    if resource is DEFINITIONS:
-        if dig(document, "spec", "conversion", "strategy") == "Webhook":
-            return "conversion webhooks"
-        for key, value in _entries(document.get("spec")):
-            if key == "x-kubernetes-validations" and value:
-                return "CEL rules (x-kubernetes-validations)"
-            if key == "pattern" and isinstance(value, str) and not compile_pattern(value):
-                return f"the pattern {value!r}"
-    return None
-
-
 def admit(store: Store, resource: Resource, new: Document, old: Document | None) -> None:
     """Complete an object of a built-in kind."""
     metadata = new["metadata"]
@@ -97,6 +81,8 @@ def admit(store: Store, resource: Resource, new: Document, old: Document | None)
     if "status" in resource.subresources:
         status = new.get("status", {}) if resource.kind == "Node" else {}
         new["status"] = clone(_INITIAL_STATUS.get(resource.kind, status))
+        if resource.api_version == "autoscaling/v1":
+            new["status"] = {"currentReplicas": 0, "desiredReplicas": 0}
     if protection := PROTECTIONS.get(resource.kind):
         metadata["finalizers"] = list(dict.fromkeys([*metadata.get("finalizers", ()), protection]))
     match resource.kind:
@@ -138,6 +124,10 @@ def _check_growth(store: Store, claims: Resource, new: Document, old: Document) 
 def _admit_pod(store: Store, pod: Document) -> None:
     _tolerate_lost_nodes(pod["spec"])
     _set_priority(store, pod)
+    name = pod["spec"].get("runtimeClassName")
+    if name and not store.record(_RUNTIME_CLASSES, None, name):
+        problem = f"pod rejected: RuntimeClass {quote(name)} not found"
+        raise forbidden("", "pods", pod["metadata"].get("name"), problem)
     pod["status"] = {"phase": "Pending", "qosClass": _quality_of_service(pod["spec"])}
 
 
@@ -230,11 +220,3 @@ def _allocate(store: Store, services: Resource, spec: Document, old: Document) -
         free = (number for number in range(30000, 32768) if number not in used)
         for port in spec.get("ports", ()):
             port["nodePort"] = port.get("nodePort") or kept.get(port.get("name")) or next(free)
-
-
-def _entries(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        yield from value.items()
-        value = list(value.values())
-    for each in value if isinstance(value, list) else ():
-        yield from _entries(each)

@@ -14,6 +14,11 @@ from kcache.testing.apiserver.status import StatusError, forbidden, quote
 from kcache.testing.apiserver.store import Store
 
 ANONYMOUS = "system:anonymous"
+_OPEN_TO_ALL = ("", "selfsubjectaccessreviews", "selfsubjectreviews", "selfsubjectrulesreviews")
+_EVERY_RIGHT = [
+    {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},
+    {"verbs": ["*"], "nonResourceURLs": ["*"]},
+]
 _ROLES, _CLUSTER_ROLES, _BINDINGS, _CLUSTER_BINDINGS = (
     BUILT_IN[f"{plural}.rbac.authorization.k8s.io"]
     for plural in ("roles", "clusterroles", "rolebindings", "clusterrolebindings")
@@ -29,6 +34,14 @@ class Action(NamedTuple):
     resource: str
     namespace: str | None = None
     name: str | None = None
+    url: str | None = None
+    """The path, if it is not about a resource."""
+    user_groups: list[str] | None = None
+    """By default, the groups that the user is known to be in."""
+
+    @property
+    def all_groups(self) -> list[str]:
+        return _groups(self.user) if self.user_groups is None else self.user_groups
 
     @classmethod
     def of(cls, request: Request) -> Action:
@@ -66,16 +79,13 @@ class AccessControl:
             request.user = other
 
     def authorize(self, request: Request) -> None:
-        if request.resource in ("", "selfsubjectaccessreviews", "selfsubjectreviews"):
+        if request.resource in _OPEN_TO_ALL:
             return
         if not self.allows(action := Action.of(request)):
             raise action.refusal()
 
     def allows(self, action: Action) -> bool:
-        # client-go, and so kubectl, sends no credentials over plain HTTP.
-        if action.user in (ADMIN, ANONYMOUS):
-            return True
-        return any(_permits(rule, action) for rule in self._rules(action))
+        return any(_permits(rule, action) for rule in self.rules(action))
 
     def issue_token(self, account: Document, body: Document) -> Document:
         """Answer a TokenRequest."""
@@ -88,44 +98,53 @@ class AccessControl:
         head = {"kind": "TokenRequest", "apiVersion": "authentication.k8s.io/v1"}
         return head | {"metadata": metadata, "spec": spec, "status": status}
 
-    def _rules(self, action: Action) -> Iterator[Document]:
+    def rules(self, action: Action) -> Iterator[Document]:
+        """All the rules that the user has in the action's namespace."""
+        if "system:masters" in action.all_groups:
+            yield from _EVERY_RIGHT
         bindings = list(self._store.documents(_CLUSTER_BINDINGS))
         if action.namespace:
             bindings += self._store.documents(_BINDINGS, action.namespace)
         for binding in bindings:
             namespace, reference = binding["metadata"].get("namespace"), binding["roleRef"]
-            if any(_includes(each, namespace, action.user) for each in binding.get("subjects", ())):
+            if any(_includes(each, namespace, action) for each in binding.get("subjects", ())):
                 roles = _ROLES if reference["kind"] == "Role" else _CLUSTER_ROLES
                 yield from dig(self._store.get(roles, namespace, reference["name"]), "rules") or ()
 
 
-def user_info(request: Request) -> Document:
-    """Who a request is served as. An impersonated user has no UID."""
-    info = {"username": request.user, "groups": _groups(request.user)}
-    return info if "Impersonate-User" in request.headers else info | {"uid": request.user}
+def user_info(user: str, *, has_uid: bool = True) -> Document:
+    return {"username": user, "groups": _groups(user)} | ({"uid": user} if has_uid else {})
 
 
 def _groups(user: str) -> list[str]:
+    # Anonymous too, since client-go, and so kubectl, sends no credentials over plain HTTP.
     groups = ["system:masters"] if user in (ADMIN, ANONYMOUS) else []
     if user.startswith("system:serviceaccount:"):
         groups += ["system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
     return [*groups, "system:authenticated"]
 
 
-def _includes(subject: Document, namespace: str | None, user: str) -> bool:
+def _includes(subject: Document, namespace: str | None, action: Action) -> bool:
+    user = action.user
     if subject["kind"] == "ServiceAccount":
         namespace = subject.get("namespace", namespace)
         return user == f"system:serviceaccount:{namespace}:{subject['name']}"
     if subject["kind"] == "User":
         return bool(user == subject["name"])
-    return subject["name"] in _groups(user)
+    return subject["name"] in action.all_groups
 
 
 def _permits(rule: Document, action: Action) -> bool:
+    if not {action.verb, "*"} & set(rule.get("verbs", ())):
+        return False
+    if action.url is not None:
+        return any(
+            action.url == url or (url.endswith("*") and action.url.startswith(url[:-1]))
+            for url in rule.get("nonResourceURLs", ())
+        )
     subresource = action.resource.partition("/")[2]
     return bool(
-        {action.verb, "*"} & set(rule.get("verbs", ()))
-        and {action.group, "*"} & set(rule.get("apiGroups", ()))
+        {action.group, "*"} & set(rule.get("apiGroups", ()))
         and {action.resource, "*", f"*/{subresource}"} & set(rule.get("resources", ()))
         and action.name in (rule.get("resourceNames") or [action.name])
     )

@@ -8,15 +8,16 @@ from typing import Any
 import msgspec
 import yaml
 
+from kcache.testing.apiserver.authorization import user_info
 from kcache.testing.apiserver.decoding import Decoder, Undecodable
 from kcache.testing.apiserver.deletion import DeleteOptions, read_delete_options
 from kcache.testing.apiserver.messages import JSON, Document, Request, decode
-from kcache.testing.apiserver.protobuf import PROTOBUF, decode_delete_options
+from kcache.testing.apiserver.protobuf import PROTOBUF, decode_protobuf
 from kcache.testing.apiserver.resources import Resource
-from kcache.testing.apiserver.schemas import model_schema
+from kcache.testing.apiserver.schemas import Schema, model_schema
 from kcache.testing.apiserver.status import StatusError, invalid_options, required, unsupported
 from kcache.testing.apiserver.writes import Write
-from kcache.testing.manifests import parse_yaml
+from kcache.testing.go_yaml import parse_yaml
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -30,12 +31,19 @@ def media_type(request: Request) -> str:
     return (request.headers.get("Content-Type") or JSON).partition(";")[0].strip().lower()
 
 
-def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/yaml")) -> Any:
+def read_object(request: Request, schema: Schema) -> Any:
+    """The body of a create, an update or a delete."""
+    if media_type(request) == PROTOBUF:
+        return decode_protobuf(
+            request.body, schema, with_status=request.method == "PUT" and "/" in request.resource
+        )
+    return read_body(request, (JSON, "application/yaml"))
+
+
+def read_body(request: Request, accepted: Sequence[str]) -> Any:
     if media_type(request) not in accepted:
         message = "the body of the request was in an unknown format - accepted media types include"
         message += f": {', '.join(accepted)}"
-        if media_type(request) == PROTOBUF:
-            message += ". kcache's fake apiserver does not read protobuf; `kubectl create -f` works"
         raise StatusError(415, message)
     try:
         try:
@@ -48,10 +56,11 @@ def read_body(request: Request, accepted: Sequence[str] = (JSON, "application/ya
         raise StatusError(400, f"the body cannot be parsed: {error}") from None
 
 
-def as_model(body: Any, model: str) -> Document:
-    """Check the types in a body that is acted on and not stored."""
+def read_unstored(request: Request, schema: Schema) -> Document:
+    """A body that is acted on and not stored, with its types checked."""
+    body = read_object(request, schema)
     try:
-        document: Document = Decoder(defaults=False).built_in(body, model_schema(model))
+        document: Document = Decoder(defaults=False).built_in(body, schema)
     except Undecodable as error:
         raise StatusError(400, f"the body cannot be handled: {error}") from None
     return document
@@ -74,6 +83,7 @@ def read_write(request: Request, resource: Resource, subresource: str) -> Write:
         request.name,
         subresource,
         manager=query.get("fieldManager") or agent or "unknown",
+        user=user_info(request.user),
         dry_run="dryRun" in query,
         validation=validation or "Warn",
         patching=request.method == "PATCH",
@@ -84,10 +94,7 @@ def read_deletion(request: Request, write: Write) -> DeleteOptions:
     """A body, if there is one, replaces the query's options: even `dryRun`."""
     if request.body:
         write.dry_run = False
-        binary = media_type(request) == PROTOBUF
-        return read_delete_options(
-            decode_delete_options(request.body) if binary else read_body(request)
-        )
+        return read_delete_options(read_object(request, model_schema("V1DeleteOptions")))
     names = ("gracePeriodSeconds", "propagationPolicy", "orphanDependents")
     given = {name: request.query[name] for name in names if name in request.query}
     return read_delete_options(given, from_query=True)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kcache import UnknownResourceError
-from kcache.testing.apiserver.resources import BUILT_IN, Resource
+from kcache.testing.apiserver.resources import BUILT_IN_VERSIONS, Resource
 
 
 class Catalog:
@@ -18,9 +18,10 @@ class Catalog:
         """Changes whenever discovery's answers do."""
         self.unavailable: Counter[str] = Counter()
         """The group versions that answer 503, each with the number of its causes."""
-        self._served = {name: [resource] for name, resource in BUILT_IN.items()}
-        if minor < 28:
-            del self._served["selfsubjectreviews.authentication.k8s.io"]
+        self._served: dict[str, list[Resource]] = {}
+        for resource in BUILT_IN_VERSIONS:
+            if minor in resource.minors:
+                self._served.setdefault(str(resource), []).append(resource)
         # Logs and faults may still speak of a resource whose definition is gone.
         self._removed: dict[str, list[Resource]] = {}
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.defaults import apply_defaults
+from kcache.testing.apiserver.formats import has_format
 from kcache.testing.apiserver.messages import Document, clone
 from kcache.testing.apiserver.schemas import (
     ANYTHING,
-    LIST_KEYS,
     PRESERVE,
     Schema,
     child,
+    join,
     model_schema,
 )
 from kcache.testing.apiserver.status import quote
@@ -54,10 +55,6 @@ def has_type(value: Any, name: str) -> bool:
     return isinstance(value, PYTHON_TYPES.get(name, object))
 
 
-def join(path: str, key: str) -> str:
-    return f"{path}.{key}" if path else key
-
-
 class Decoder:
     """Decodes one document, noting the paths of the unknown fields that it drops."""
 
@@ -69,7 +66,7 @@ class Decoder:
         """An unknown field that `old` has too is kept, as only seeding can have put it there."""
         kind = schema.get("type")
         if schema.get("format") == "schema":
-            return _decode_schema(value, path)
+            return self._schema(value, path)
         if kind is None or schema.get(PRESERVE):
             return value
         if schema.get("format") == "quantity":
@@ -77,6 +74,8 @@ class Decoder:
         if value is None:
             value = PYTHON_TYPES[kind]() if kind != "number" else 0
         _expect(value, kind, path)
+        if schema.get("format") == "byte" and not has_format(re.sub("[\r\n]", "", value), "byte"):
+            raise Undecodable(f"illegal base64 data in {path}")
         if kind == "array":
             olds = dict(enumerate(old)) if isinstance(old, list) else {}
             return [
@@ -112,6 +111,22 @@ class Decoder:
                 result[key] = self.custom(clone(field["default"]), field, join(path, key))
         return result
 
+    def _schema(self, schema: Any, path: str) -> Schema:
+        """An OpenAPI schema within a definition."""
+        keywords, result = model_schema("V1JSONSchemaProps")["properties"], {}
+        for key, value in _expect(schema, "object", path).items():
+            here = join(path, key)
+            if key not in keywords:
+                self.unknown.append(here)
+            elif value is None:
+                continue
+            elif key == "items" or (key == "additionalProperties" and value not in (True, False)):
+                # The server drops unknown keywords within these two without a word.
+                result[key] = Decoder(defaults=self._defaults)._schema(value, here)
+            else:
+                result[key] = self.built_in(value, keywords[key], here)
+        return result
+
     def _built_in_object(self, value: Document, schema: Schema, path: str, old: Any) -> Document:
         if "properties" not in schema:
             field = schema["additionalProperties"]
@@ -141,32 +156,6 @@ def _expect(value: Any, kind: str, path: str) -> Any:
             f"json: cannot unmarshal {type_of(value)} into field {path} of type {kind}"
         )
     return value
-
-
-def _decode_schema(schema: Any, path: str) -> Schema:
-    """Check the types of the keywords that the fake acts on."""
-    result = {}
-    for key, value in _expect(schema, "object", path).items():
-        here = join(path, key)
-        if value is None:
-            continue
-        if key in ("items", "not") or (
-            key == "additionalProperties" and value not in (True, False)
-        ):
-            value = _decode_schema(value, here)
-        elif key == "properties":
-            fields = _expect(value, "object", here).items()
-            value = {name: _decode_schema(each, f"{here}[{name}]") for name, each in fields}
-        elif key in ("allOf", "anyOf", "oneOf"):
-            value = [_decode_schema(each, here) for each in _expect(value, "array", here)]
-        elif key in ("required", LIST_KEYS):
-            value = [_expect(each, "string", here) for each in _expect(value, "array", here)]
-        elif key.startswith(("min", "max", "multipleOf")):
-            _expect(value, "number", here)
-        elif key in ("type", "pattern", "format", "title", "enum"):
-            _expect(value, "array" if key == "enum" else "string", here)
-        result[key] = value
-    return result
 
 
 def _is_omitted(schema: Schema, key: str, value: Any) -> bool:
@@ -206,7 +195,7 @@ def amount_of(quantity: Any) -> Decimal:
 
 
 def _match_quantity(value: Any, path: str) -> re.Match[str]:
-    found = _QUANTITY.fullmatch(str(value or 0).strip())
+    found = _QUANTITY.fullmatch(str(0 if value is None else value).strip())
     if found is None or len(found[0]) > 40:
         raise Undecodable(f"{path}: quantities must match the regular expression of a quantity")
     return found

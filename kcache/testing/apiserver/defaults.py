@@ -6,6 +6,7 @@ import base64
 from collections.abc import Callable
 
 from kcache.objects.documents import dig
+from kcache.testing.apiserver.conversion import cpu_metric
 from kcache.testing.apiserver.messages import Document, clone
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -16,6 +17,8 @@ _CONTAINER = {
 }
 _FILES = {"defaultMode": 0o644}
 _TCP = {"protocol": "TCP"}
+_MATCHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_WEBHOOK = _MATCHING | {"failurePolicy": "Fail", "timeoutSeconds": 10}
 
 _CONSTANT: dict[str, Document] = {
     "V1Container": _CONTAINER,
@@ -85,8 +88,23 @@ _CONSTANT: dict[str, Document] = {
     },
     "V1ServiceSpec": {"type": "ClusterIP", "sessionAffinity": "None"},
     "V1Secret": {"type": "Opaque"},
+    "V1Role": {"rules": None},
+    "V1ClusterRole": {"rules": None},
     "V1RoleRef": {"apiGroup": _RBAC},
-    "V2HorizontalPodAutoscalerSpec": {"minReplicas": 1},
+    "V1HorizontalPodAutoscalerSpec": {"minReplicas": 1},
+    "V2HorizontalPodAutoscalerSpec": {"minReplicas": 1, "metrics": [cpu_metric("target", 80)]},
+    "V1ValidatingWebhook": _WEBHOOK,
+    "V1MutatingWebhook": _WEBHOOK | {"reinvocationPolicy": "Never"},
+    "V1ValidatingAdmissionPolicySpec": {"failurePolicy": "Fail"},
+    "V1MatchResources": _MATCHING,
+    "V1PersistentVolumeClaimTemplate": {"metadata": {}},
+    "V1ResourceClaimTemplateSpec": {"metadata": {}},
+    "V1RuleWithOperations": {"scope": "*"},
+    "V1NamedRuleWithOperations": {"scope": "*"},
+    "V1ServiceAccountTokenProjection": {"expirationSeconds": 3600},
+    "V1ResourceFieldSelector": {"divisor": "0"},
+    "AdmissionregistrationV1ServiceReference": {"port": 443},
+    "ApiextensionsV1ServiceReference": {"port": 443},
     "V1CustomResourceDefinitionSpec": {"conversion": {"strategy": "None"}},
     "ApiregistrationV1ServiceReference": {"port": 443},
     "CoreV1Event": {
@@ -115,6 +133,12 @@ def _pod(pod: Document) -> None:
     for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
         if limits := container["resources"].get("limits"):
             container["resources"]["requests"] = limits | container["resources"].get("requests", {})
+
+
+def _stateful_set_spec(spec: Document) -> None:
+    for claim in spec.get("volumeClaimTemplates", ()):
+        claim |= {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+        claim.setdefault("status", {}).setdefault("phase", "Pending")
 
 
 def _volume(volume: Document) -> None:
@@ -154,6 +178,8 @@ def _service_spec(spec: Document) -> None:
         spec.setdefault("externalTrafficPolicy", "Cluster")
     if spec["type"] == "LoadBalancer":
         spec.setdefault("allocateLoadBalancerNodePorts", True)
+    if spec["sessionAffinity"] == "ClientIP":
+        spec.setdefault("sessionAffinityConfig", {"clientIP": {"timeoutSeconds": 10800}})
     for port in spec.get("ports", ()):
         port["targetPort"] = port.get("targetPort") or port["port"]
 
@@ -186,6 +212,7 @@ _COMPUTED: dict[str, Callable[[Document], None]] = {
     "V1Volume": _volume,
     "V1DeploymentSpec": _rolling("strategy", maxSurge="25%", maxUnavailable="25%"),
     "V1DaemonSetSpec": _rolling("updateStrategy", maxSurge=0, maxUnavailable=1),
+    "V1StatefulSetSpec": _stateful_set_spec,
     "V1Job": _job,
     "V1ReplicationController": _replication_controller,
     "V1ServiceSpec": _service_spec,

@@ -18,18 +18,22 @@ from kcache.testing.apiserver.status import (
 from kcache.testing.apiserver.views import not_acceptable, offers
 
 _AGGREGATED_GROUP = "apidiscovery.k8s.io"
+_OPENAPI_INFO = {"title": "Kubernetes", "version": ""}
+_SWAGGER_PROTOBUF = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf"
+# Only its first field, the version. kubectl reads it to validate a List, and then checks nothing.
+_EMPTY_SWAGGER = b"\n\x032.0"
 _READ_WRITE = ("get", "patch", "update")
 # The group, version and kind of each subresource's body where it is not its parent's, and verbs.
 SUBRESOURCES = {
-    "status": (None, _READ_WRITE),
+    **dict.fromkeys(["status", "approval", "ephemeralcontainers", "resize"], (None, _READ_WRITE)),
+    "log": (None, ("get",)),
     "finalize": (None, ("update",)),
     "scale": (("autoscaling", "v1", "Scale"), _READ_WRITE),
     "binding": (("", "", "Binding"), ("create",)),
     "eviction": (("policy", "v1", "Eviction"), ("create",)),
     "token": (("authentication.k8s.io", "v1", "TokenRequest"), ("create",)),
 }
-UNMODELLED_SUBRESOURCES = {"log", "exec", "attach", "portforward", "proxy"}
-UNMODELLED_SUBRESOURCES |= {"ephemeralcontainers", "resize"}
+UNMODELLED_SUBRESOURCES = {"exec", "attach", "portforward", "proxy"}
 
 
 def subresource_verbs(name: str) -> tuple[str, ...]:
@@ -71,6 +75,10 @@ class Discovery:
                 document = self._resource_list("", version)
             case ["apis", group, version]:
                 document = self._resource_list(group, version)
+            case ["openapi", "v2"]:
+                if "protobuf" in request.headers.get("Accept", ""):
+                    return Reply(200, _EMPTY_SWAGGER, _SWAGGER_PROTOBUF)
+                document = {"swagger": "2.0", "info": _OPENAPI_INFO, "paths": {}}
             case ["openapi", "v3"]:
                 paths = dict.fromkeys(r.path().rpartition("/")[0] for r in self._catalog)
                 document = {
@@ -238,4 +246,4 @@ def _openapi(resources: list[Resource]) -> Document:
         }
         for resource in resources
     }
-    return {"openapi": "3.0.0", "info": {"title": "Kubernetes", "version": ""}, "paths": paths}
+    return {"openapi": "3.0.0", "info": _OPENAPI_INFO, "paths": paths}

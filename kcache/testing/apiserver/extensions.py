@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import uuid
+
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import CLEANUP_FINALIZER, DeleteOptions, delete
-from kcache.testing.apiserver.messages import Document, clone
+from kcache.testing.apiserver.messages import Document, clone, timestamp
 from kcache.testing.apiserver.pods import set_condition
-from kcache.testing.apiserver.resources import API_SERVICES, BUILT_IN, DEFINITIONS, defined_by
+from kcache.testing.apiserver.resources import (
+    API_SERVICES,
+    BUILT_IN,
+    DEFINITIONS,
+    Resource,
+    defined_by,
+)
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.watches import Watches
-from kcache.testing.apiserver.writes import Write, Writer, is_finalized
+from kcache.testing.apiserver.writes import Write, Writer, is_finalized, with_defaults
+
+_AUTOMANAGED = "kube-aggregator.kubernetes.io/automanaged"
 
 
 class Extensions:
@@ -26,10 +36,13 @@ class Extensions:
         self._stale_definitions: set[str] = set()
         self._stale_services: set[str] = set()
         self._store.listeners.append(self._on_change)
+        self._catalog_revision = -1
 
     def run_controllers(self) -> None:
         while self._stale_definitions:
             self._sync_definition(self._stale_definitions.pop())
+        if self._catalog_revision != self._catalog.revision:
+            self._register_local_services()
         while self._stale_services:
             self._sync_service(self._stale_services.pop())
 
@@ -56,6 +69,7 @@ class Extensions:
             self._watches.end(name)
             self._catalog.define(name, defined_by(definition) if definition else [])
             self._specs.pop(name, None)
+            self._reinterpret(name)
         if definition is None:
             return
         self._specs[name] = spec
@@ -75,6 +89,13 @@ class Extensions:
         elif new != definition:
             self._store.put(DEFINITIONS, new)
 
+    def _reinterpret(self, name: str) -> None:
+        """A real server prunes and defaults objects as it reads them, by the schema of the day."""
+        for resource in self._catalog.versions(name):
+            if dig(resource.definition, "storage"):
+                for document in self._store.documents(resource):
+                    self._store.rewrite(resource, with_defaults(resource, document))
+
     def _empty(self, name: str) -> bool:
         """Delete a definition's objects, and say whether all are gone."""
         for resource in self._catalog.versions(name)[:1]:
@@ -84,6 +105,17 @@ class Extensions:
                 )
             return not self._store.records(resource)
         return True
+
+    def _register_local_services(self) -> None:
+        """Keep an APIService for each group version that the server itself serves."""
+        self._catalog_revision = self._catalog.revision
+        served = {f"{each.version}.{each.group}": each for each in self._catalog}
+        for record in self._store.records(API_SERVICES):
+            if _AUTOMANAGED in record.labels and record.name not in served:
+                self._store.remove(API_SERVICES, None, record.name)
+        for name, resource in served.items():
+            if not self._store.record(API_SERVICES, None, name):
+                self._store.put(API_SERVICES, _local_service(name, resource))
 
     def _sync_service(self, name: str) -> None:
         """No Service has endpoints here, so an API that is delegated to one is always down."""
@@ -99,3 +131,13 @@ class Extensions:
             set_condition(new, "Available", status, reason=reason)
             if new != document:
                 self._store.put(API_SERVICES, new)
+
+
+def _local_service(name: str, resource: Resource) -> Document:
+    labels = {_AUTOMANAGED: "true" if resource.custom else "onstart"}
+    metadata = {"name": name, "uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}
+    spec = {"version": resource.version, "groupPriorityMinimum": 1000, "versionPriority": 100}
+    spec |= {"group": resource.group} if resource.group else {}
+    service = {"metadata": metadata | {"labels": labels}, "spec": spec}
+    set_condition(service, "Available", "True", reason="Local")
+    return service

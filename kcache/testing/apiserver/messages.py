@@ -121,8 +121,9 @@ class Reply:
 class Stream:
     """A queue of the lines of a watch or log: the apiserver pushes, and the HTTP server sends."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, content_type: str = JSON) -> None:
         self.request = request
+        self.content_type = content_type
         self.lines: deque[tuple[float, bytes]] = deque()
         """Each with the time at which it was made."""
         self.ended = False

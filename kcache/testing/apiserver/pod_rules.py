@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Sequence
 
 from kcache.errors import SelectorError
 from kcache.objects.documents import dig
@@ -11,6 +12,7 @@ from kcache.testing.apiserver.decoding import amount_of
 from kcache.testing.apiserver.messages import Document, clone, without
 from kcache.testing.apiserver.status import (
     Cause,
+    Causes,
     bad_value,
     duplicate,
     not_allowed,
@@ -20,8 +22,8 @@ from kcache.testing.apiserver.status import (
 )
 from kcache.testing.apiserver.validation import check_labels, check_name
 
-Causes = Iterator[Cause]
-
+_JOB_POLICIES = ("OnFailure", "Never")
+_ONLY_WHILE_RUNNING = {"livenessProbe", "readinessProbe", "startupProbe", "lifecycle"}
 _MUTABLE_IN_POD = ("activeDeadlineSeconds", "tolerations", "schedulingGates")
 _MUTABLE_IN_STATEFUL_SET = (
     *("replicas", "ordinals", "template", "updateStrategy", "revisionHistoryLimit"),
@@ -29,10 +31,12 @@ _MUTABLE_IN_STATEFUL_SET = (
 )
 
 
-def _pod_spec(spec: Document, path: str, policies: tuple[str, ...]) -> Causes:
+def _pod_spec(
+    spec: Document, path: str, policies: tuple[str, ...], claims: Sequence[str] = ()
+) -> Causes:
     if not spec.get("containers"):
         yield required(f"{path}.containers")
-    volumes = [volume.get("name") for volume in spec.get("volumes", ())]
+    volumes = [*claims, *(volume.get("name") for volume in spec.get("volumes", ()))]
     names = []
     for group in ("containers", "initContainers"):
         for index, container in enumerate(spec.get(group, ())):
@@ -48,9 +52,11 @@ def _pod_spec(spec: Document, path: str, policies: tuple[str, ...]) -> Causes:
                 if mount.get("name") not in volumes:
                     message = f"Not found: {quote(mount.get('name'))}"
                     yield Cause(f"{here}.volumeMounts[{n}].name", message, "FieldValueNotFound")
-            for n, port in enumerate(container.get("ports", ())):
-                yield from check_port(f"{here}.ports[{n}].containerPort", port["containerPort"])
             yield from _resources(f"{here}.resources", container.get("resources", {}))
+            if group == "initContainers" and container.get("restartPolicy") != "Always":
+                for key in sorted(container.keys() & _ONLY_WHILE_RUNNING):
+                    detail = "may not be set for init containers without restartPolicy=Always"
+                    yield not_allowed(f"{here}.{key}", detail)
     if spec.get("restartPolicy", "Always") not in policies:
         yield unsupported(f"{path}.restartPolicy", spec.get("restartPolicy"), policies)
 
@@ -63,13 +69,8 @@ def _resources(path: str, resources: Document) -> Causes:
             yield bad_value(f"{path}.requests", wanted, detail)
 
 
-def check_port(path: str, number: int) -> Causes:
-    if not 0 < number < 65536:
-        yield bad_value(path, number, "must be between 1 and 65535, inclusive")
-
-
 def check_pod(new: Document, old: Document | None) -> Causes:
-    yield from _pod_spec(new["spec"], "spec", ("Always", "OnFailure", "Never"))
+    yield from _pod_spec(new["spec"], "spec", ("Always", *_JOB_POLICIES))
     if old is None:
         return
     if _fixed_part(new["spec"]) != _fixed_part(old["spec"]):
@@ -96,25 +97,44 @@ def _fixed_part(pod_spec: Document) -> Document:
     return fixed
 
 
+def with_part_of(old: Document, new: Document, subresource: str) -> Document:
+    """A pod with only those changes that `ephemeralcontainers` or `resize` may make."""
+    result: Document = clone(old)
+    if subresource == "ephemeralcontainers":
+        result["spec"]["ephemeralContainers"] = new["spec"].get("ephemeralContainers", [])
+        return result
+    for group in ("containers", "initContainers"):
+        wanted = {each.get("name"): each for each in new["spec"].get(group, ())}
+        for container in result["spec"].get(group, ()):
+            container["resources"] = wanted.get(container["name"], container)["resources"]
+    return result
+
+
+def _template(spec: Document, path: str, policies: tuple[str, ...]) -> Causes:
+    """The pod template in a workload's spec."""
+    template = spec.get("template", {})
+    yield from check_labels(f"{path}.labels", dig(template, "metadata", "labels") or {})
+    claims = [dig(each, "metadata", "name") for each in spec.get("volumeClaimTemplates", ())]
+    yield from _pod_spec(template.get("spec", {}), f"{path}.spec", policies, claims)
+
+
 def check_workload(new: Document, old: Document | None) -> Causes:
     spec = new.get("spec", {})
-    if spec.get("replicas", 0) < 0:
-        yield bad_value("spec.replicas", spec["replicas"], "must be greater than or equal to 0")
-    labels = dig(spec, "template", "metadata", "labels") or {}
-    yield from check_labels("spec.template.labels", labels)
-    if "selector" not in spec:
-        yield required("spec.selector")
-    elif causes := list(check_selector(spec["selector"])):
-        yield from causes
-    elif not (selector := label_selector_from_spec(spec["selector"])):
-        yield bad_value("spec.selector", spec["selector"], "empty selector is invalid")
-    elif not selector.matches(labels):
-        detail = "`selector` does not match template `labels`"
-        yield bad_value("spec.template.metadata.labels", labels, detail)
-    yield from _pod_spec(dig(spec, "template", "spec") or {}, "spec.template.spec", ("Always",))
-    if dig(spec, "strategy", "type") == "Recreate" and "rollingUpdate" in spec["strategy"]:
-        detail = "may not be specified when strategy `type` is 'Recreate'"
-        yield not_allowed("spec.strategy.rollingUpdate", detail)
+    yield from _template(spec, "spec.template", ("Always",))
+    labels, wanted = dig(spec, "template", "metadata", "labels") or {}, spec.get("selector")
+    if new["kind"] == "ReplicationController":
+        wanted = wanted and {"matchLabels": wanted}
+    with contextlib.suppress(SelectorError, KeyError):  # The selector's constraint reports these.
+        if wanted is None:
+            yield required("spec.selector")
+        elif not (selector := label_selector_from_spec(wanted)):
+            yield bad_value("spec.selector", wanted, "empty selector is invalid")
+        elif not selector.matches(labels):
+            detail = "`selector` does not match template `labels`"
+            yield bad_value("spec.template.metadata.labels", labels, detail)
+    for index, claim in enumerate(spec.get("volumeClaimTemplates", ())):
+        if not dig(claim, "spec", "resources", "requests", "storage"):
+            yield required(f"spec.volumeClaimTemplates[{index}].spec.resources[storage]")
     if old is not None and new["kind"] == "StatefulSet":
         mutable = _MUTABLE_IN_STATEFUL_SET
         if without(spec, mutable) != without(old["spec"], mutable):
@@ -123,13 +143,16 @@ def check_workload(new: Document, old: Document | None) -> Causes:
             yield not_allowed("spec", detail)
 
 
-def check_selector(selector: Document) -> Causes:
-    try:
-        label_selector_from_spec(selector)
-    except (SelectorError, KeyError):
-        yield bad_value("spec.selector", selector, "invalid label selector")
-
-
 def check_job(new: Document, _: Document | None) -> Causes:
-    spec = dig(new, "spec", "template", "spec") or {}
-    yield from _pod_spec(spec, "spec.template.spec", ("OnFailure", "Never"))
+    yield from _template(new["spec"], "spec.template", _JOB_POLICIES)
+
+
+def check_cron_job(new: Document, _: Document | None) -> Causes:
+    spec = dig(new, "spec", "jobTemplate", "spec") or {}
+    yield from _template(spec, "spec.jobTemplate.spec.template", _JOB_POLICIES)
+    if len(name := new["metadata"].get("name", "")) > 52:
+        yield bad_value("metadata.name", name, "must be no more than 52 characters")
+
+
+def check_pod_template(new: Document, _: Document | None) -> Causes:
+    yield from _template(new, "template", ("Always", *_JOB_POLICIES))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
+from kcache.testing.apiserver.conversion import CONVERSIONS, Conversion
 from kcache.testing.apiserver.messages import READ_VERBS, WRITE_VERBS, Document
 
 VERBS = tuple(sorted(READ_VERBS + WRITE_VERBS))
@@ -30,8 +30,10 @@ class Resource:
     """Which of the optional behaviours it has; see `_BUILT_IN`."""
     definition: Document | None = None
     """For a custom resource, its entry in the definition's `versions`."""
-    renames: Mapping[str, str] = field(default_factory=dict)
-    """For a view of another resource's objects, the stored fields that have another name here."""
+    conversion: Conversion | None = None
+    """For a resource whose objects are stored in another resource's form."""
+    minors: range = range(100)
+    """The minor versions of Kubernetes 1.x that serve it."""
 
     @cached_property
     def api_version(self) -> str:
@@ -40,7 +42,7 @@ class Resource:
     @cached_property
     def storage(self) -> str:
         """Names its objects' collection, which all versions of a resource share."""
-        return self.plural if self.renames else str(self)
+        return self.conversion.storage if self.conversion else str(self)
 
     @property
     def custom(self) -> bool:
@@ -55,14 +57,21 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+_AUTOSCALERS = "HorizontalPodAutoscaler horizontalpodautoscalers -hpa all /status"
+_OF_PODS = "/binding /ephemeralcontainers /eviction /log /resize /status"
+_POLICY = "cluster generation unenforced"
+_FLOW_CONTROL_VERSIONS = {"v1": "29..", "v1beta3": "26..32", "v1beta2": "..29", "v1beta1": "..26"}
+
 # A row is a kind, its plural, and then words:
 #   -x          a short name             /x           a subresource
 #   cluster     not namespaced           all          in the category `all`
 #   generation  counts changes of spec   returns      a delete returns the object, not a Status
 #   upsert      a PUT may create         conditional  a PUT must carry a resourceVersion
 #   unenforced  stored, to no effect     readonly, createonly
+#   30..        served since 1.30        ..26         served until before 1.26
+# The first version that is listed for a resource is its preferred one.
 _BUILT_IN = {
-    "v1": """
+    "v1": f"""
         Binding bindings createonly
         ComponentStatus componentstatuses -cs cluster readonly
         ConfigMap configmaps -cm
@@ -73,7 +82,7 @@ _BUILT_IN = {
         Node nodes -no cluster /status
         PersistentVolumeClaim persistentvolumeclaims -pvc returns /status
         PersistentVolume persistentvolumes -pv cluster returns /status
-        Pod pods -po all returns generation /binding /eviction /status
+        Pod pods -po all returns generation {_OF_PODS}
         PodTemplate podtemplates returns generation
         ReplicationController replicationcontrollers -rc all generation /scale /status
         ResourceQuota resourcequotas -quota returns unenforced /status
@@ -90,17 +99,29 @@ _BUILT_IN = {
         StatefulSet statefulsets -sts all generation /scale /status
     """,
     "events.k8s.io/v1": "Event events -ev upsert",
-    "authentication.k8s.io/v1": "SelfSubjectReview selfsubjectreviews cluster createonly",
+    "authentication.k8s.io/v1": """
+        SelfSubjectReview selfsubjectreviews cluster createonly 28..
+        TokenReview tokenreviews cluster createonly
+    """,
     "authorization.k8s.io/v1": """
+        LocalSubjectAccessReview localsubjectaccessreviews createonly
+        SelfSubjectRulesReview selfsubjectrulesreviews cluster createonly
         SelfSubjectAccessReview selfsubjectaccessreviews cluster createonly
         SubjectAccessReview subjectaccessreviews cluster createonly
     """,
-    "autoscaling/v2": "HorizontalPodAutoscaler horizontalpodautoscalers -hpa all /status",
+    "autoscaling/v2": _AUTOSCALERS,
+    "autoscaling/v1": _AUTOSCALERS,
+    "autoscaling/v2beta2": f"{_AUTOSCALERS} ..26",
     "batch/v1": """
         CronJob cronjobs -cj all generation /status
         Job jobs all generation /status
     """,
+    "certificates.k8s.io/v1": (
+        "CertificateSigningRequest certificatesigningrequests -csr cluster /approval /status"
+    ),
     "networking.k8s.io/v1": """
+        IPAddress ipaddresses -ip cluster 33..
+        ServiceCIDR servicecidrs cluster /status 33..
         IngressClass ingressclasses cluster generation
         Ingress ingresses -ing generation /status
         NetworkPolicy networkpolicies -netpol generation
@@ -117,10 +138,15 @@ _BUILT_IN = {
         CSINode csinodes cluster returns conditional
         StorageClass storageclasses -sc cluster returns
         VolumeAttachment volumeattachments cluster returns conditional /status
+        CSIStorageCapacity csistoragecapacities conditional
+        VolumeAttributesClass volumeattributesclasses -vac cluster returns 34..
     """,
-    "admissionregistration.k8s.io/v1": """
-        MutatingWebhookConfiguration mutatingwebhookconfigurations cluster generation unenforced
-        ValidatingWebhookConfiguration validatingwebhookconfigurations cluster generation unenforced
+    "storage.k8s.io/v1beta1": "CSIStorageCapacity csistoragecapacities conditional ..27",
+    "admissionregistration.k8s.io/v1": f"""
+        MutatingWebhookConfiguration mutatingwebhookconfigurations {_POLICY}
+        ValidatingWebhookConfiguration validatingwebhookconfigurations {_POLICY}
+        ValidatingAdmissionPolicy validatingadmissionpolicies {_POLICY} /status 30..
+        ValidatingAdmissionPolicyBinding validatingadmissionpolicybindings {_POLICY} 30..
     """,
     "apiextensions.k8s.io/v1": (
         "CustomResourceDefinition customresourcedefinitions -crd -crds"
@@ -129,18 +155,23 @@ _BUILT_IN = {
     "scheduling.k8s.io/v1": "PriorityClass priorityclasses -pc cluster generation",
     "coordination.k8s.io/v1": "Lease leases upsert conditional",
     "discovery.k8s.io/v1": "EndpointSlice endpointslices generation",
+    "node.k8s.io/v1": "RuntimeClass runtimeclasses cluster upsert conditional",
+    "resource.k8s.io/v1": """
+        DeviceClass deviceclasses cluster generation returns 34..
+        ResourceClaim resourceclaims returns /status 34..
+        ResourceClaimTemplate resourceclaimtemplates returns 34..
+        ResourceSlice resourceslices cluster generation returns 34..
+    """,
+    **{
+        f"flowcontrol.apiserver.k8s.io/{version}": f"""
+            FlowSchema flowschemas {_POLICY} /status {minors}
+            PriorityLevelConfiguration prioritylevelconfigurations {_POLICY} /status {minors}
+        """
+        for version, minors in _FLOW_CONTROL_VERSIONS.items()
+    },
 }
 
 _EXTENSION_GROUPS = ("apiregistration", "admissionregistration", "apiextensions")
-_EVENT_RENAMES = {
-    "involvedObject": "regarding",
-    "message": "note",
-    "reportingComponent": "reportingController",
-    "source": "deprecatedSource",
-    "count": "deprecatedCount",
-    "firstTimestamp": "deprecatedFirstTimestamp",
-    "lastTimestamp": "deprecatedLastTimestamp",
-}
 
 
 def _parse(api_version: str, row: str) -> Resource:
@@ -154,6 +185,7 @@ def _parse(api_version: str, row: str) -> Resource:
     elif plural == "namespaces":
         verbs = tuple(verb for verb in VERBS if verb != "deletecollection")
     categories = ("api-extensions",) if group.startswith(_EXTENSION_GROUPS) else ()
+    first, _, end = next((word for word in words if ".." in word), "").partition("..")
     return Resource(
         group,
         version,
@@ -167,16 +199,20 @@ def _parse(api_version: str, row: str) -> Resource:
         subresources=tuple(word[1:] for word in words if word[0] == "/"),
         verbs=verbs,
         traits=frozenset(words),
-        renames=_EVENT_RENAMES if group == "events.k8s.io" else {},
+        conversion=CONVERSIONS.get(api_version),
+        minors=range(int(first or 0), int(end or 100)),
     )
 
 
-BUILT_IN = {
-    str(resource): resource
+BUILT_IN_VERSIONS = [
+    _parse(api_version, row)
     for api_version, rows in _BUILT_IN.items()
     for row in rows.strip().splitlines()
-    for resource in [_parse(api_version, row)]
-}
+]
+BUILT_IN: dict[str, Resource] = {}
+"""The preferred version of each built-in resource, by `plural.group`."""
+for _resource in BUILT_IN_VERSIONS:
+    BUILT_IN.setdefault(str(_resource), _resource)
 BUILT_IN_GROUPS = frozenset(resource.group for resource in BUILT_IN.values())
 
 PODS = BUILT_IN["pods"]
@@ -184,6 +220,7 @@ NODES = BUILT_IN["nodes"]
 NAMESPACES = BUILT_IN["namespaces"]
 BUDGETS = BUILT_IN["poddisruptionbudgets.policy"]
 DEFINITIONS = BUILT_IN["customresourcedefinitions.apiextensions.k8s.io"]
+EVENTS = BUILT_IN["events"]
 API_SERVICES = BUILT_IN["apiservices.apiregistration.k8s.io"]
 
 

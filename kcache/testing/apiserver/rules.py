@@ -1,35 +1,39 @@
-"""The validation that is particular to built-in kinds: the mistakes that programs do make."""
+"""The validation of built-in kinds that concerns several fields at once, or an update."""
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import re
 from collections.abc import Callable
 
 from kcache.objects.documents import dig
-from kcache.testing.apiserver.decoding import PYTHON_TYPES, Undecodable
+from kcache.testing.apiserver import pod_rules
+from kcache.testing.apiserver.constraints import check_constraints
+from kcache.testing.apiserver.decoding import Decoder, Undecodable
+from kcache.testing.apiserver.definition_rules import check_definition
 from kcache.testing.apiserver.messages import Document, without
-from kcache.testing.apiserver.pod_rules import (
-    Causes,
-    check_job,
-    check_pod,
-    check_port,
-    check_selector,
-    check_workload,
-)
-from kcache.testing.apiserver.resources import Resource
+from kcache.testing.apiserver.resources import DEFINITIONS, Resource
+from kcache.testing.apiserver.schemas import schema_of
 from kcache.testing.apiserver.status import (
+    NOT_ENFORCED,
+    Cause,
+    Causes,
     bad_value,
     duplicate,
     not_allowed,
     required,
     unsupported,
 )
+from kcache.testing.apiserver.unenforced import effects_of
 from kcache.testing.apiserver.validation import check_name, too_long
 
+# The other fields of data are in base64.
+_TEXT = ("ConfigMap", "data")
 _MAX_DATA = 1024 * 1024
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 _TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SECRET_KEYS = {
     "kubernetes.io/tls": ("tls.crt", "tls.key"),
     "kubernetes.io/ssh-auth": ("ssh-privatekey",),
@@ -51,6 +55,8 @@ _IMMUTABLE = {
 
 
 def check_built_in(resource: Resource, new: Document, old: Document | None) -> Causes:
+    yield from check_constraints(new, schema_of(resource))
+    yield from effects_of(resource, new)
     for index, name in enumerate(new["metadata"].get("finalizers", ())):
         if not resource.group and "/" not in name and name not in _STANDARD_FINALIZERS:
             detail = "name is neither a standard finalizer name nor is it fully qualified"
@@ -62,27 +68,28 @@ def check_built_in(resource: Resource, new: Document, old: Document | None) -> C
         yield from _CHECKS[resource.kind](new, old)
 
 
+def unenforced_in_seed(resource: Resource, document: Document) -> list[Cause]:
+    """What is not enforced in an object that is stored without being validated."""
+    causes = list(effects_of(resource, document))
+    if resource is DEFINITIONS:
+        with contextlib.suppress(Undecodable):
+            causes += check_definition(Decoder().built_in(document, schema_of(resource)), None)
+    return [cause for cause in causes if cause.reason == NOT_ENFORCED]
+
+
 def _data(new: Document, old: Document | None) -> Causes:
     def size(document: Document | None) -> int:
-        total = 0
-        for field in ("data", "binaryData"):
-            for value in (dig(document, field) or {}).values():
-                if field == "data" and new["kind"] == "ConfigMap":
-                    total += len(value.encode())
-                    continue
-                try:
-                    total += len(base64.b64decode(re.sub("[\r\n]", "", value), validate=True))
-                except ValueError:
-                    raise Undecodable(f"illegal base64 data in {field}") from None
-        return total
+        return sum(
+            len(value.encode())
+            if (new["kind"], field) == _TEXT
+            else len(value.rstrip("=")) * 3 // 4
+            for field in ("data", "binaryData")
+            for value in (dig(document, field) or {}).values()
+        )
 
     for field in ("data", "binaryData"):
         for key in new.get(field, ()):
-            if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", key):
-                detail = (
-                    "a valid config key must consist of alphanumeric characters, '-', '_' or '.'"
-                )
-                yield bad_value(f"{field}[{key}]", key, detail)
+            yield from check_name(f"{field}[{key}]", key, "key")
     if size(new) > max(_MAX_DATA, size(old)):
         yield too_long("data" if new["kind"] == "Secret" else "[]", _MAX_DATA)
     for field in ("immutable", "data", "binaryData") if dig(old, "immutable") else ():
@@ -95,6 +102,9 @@ def _secret(new: Document, old: Document | None) -> Causes:
     for key in _SECRET_KEYS.get(new["type"], ()):
         if key not in new.get("data", ()):
             yield required(f"data[{key}]")
+    is_token = new["type"] == "kubernetes.io/service-account-token"
+    if is_token and not dig(new, "metadata", "annotations", _ACCOUNT_NAME):
+        yield required(f"metadata.annotations[{_ACCOUNT_NAME}]")
 
 
 def _service(new: Document, old: Document | None) -> Causes:
@@ -105,7 +115,11 @@ def _service(new: Document, old: Document | None) -> Causes:
     for index, port in enumerate(ports):
         if len(ports) > 1 and "name" not in port:
             yield required(f"spec.ports[{index}].name")
-        yield from check_port(f"spec.ports[{index}].port", port["port"])
+        if "nodePort" in port and spec.get("type") == "ClusterIP" and old is None:
+            detail = "may not be used when `type` is 'ClusterIP'"
+            yield not_allowed(f"spec.ports[{index}].nodePort", detail)
+    if spec.get("clusterIP") == "None" and spec.get("type") in ("NodePort", "LoadBalancer"):
+        yield bad_value("spec.clusterIPs[0]", "None", f"may not be set for {spec['type']} services")
     before, after = dig(old, "spec", "clusterIP"), spec.get("clusterIP")
     if before and after and before != after:
         yield bad_value("spec.clusterIPs[0]", [after], "may not change once set")
@@ -116,15 +130,11 @@ def _budget(new: Document, _: Document | None) -> Causes:
     if "minAvailable" in spec and "maxUnavailable" in spec:
         yield bad_value("spec", spec, "minAvailable and maxUnavailable cannot be both set")
     for key in ("minAvailable", "maxUnavailable"):
-        value = spec.get(key, 0)
-        if not re.fullmatch(r"\d+" if isinstance(value, int) else r"(100|\d?\d)%", str(value)):
-            yield bad_value(f"spec.{key}", value, "must be a count, or a percentage up to 100%")
-    yield from check_selector(spec.get("selector", {}))
+        if re.fullmatch(r"\d{3,}%", value := str(spec.get(key))) and value != "100%":
+            yield bad_value(f"spec.{key}", value, "must not be greater than 100%")
 
 
 def _claim(new: Document, old: Document | None) -> Causes:
-    if not dig(new, "spec", "accessModes"):
-        yield required("spec.accessModes", "at least 1 access mode is required")
     if not dig(new, "spec", "resources", "requests", "storage"):
         yield required("spec.resources[storage]")
     if old is None:
@@ -149,9 +159,25 @@ def _node(new: Document, _: Document | None) -> Causes:
         seen.add((key, effect))
 
 
-def _lease(new: Document, _: Document | None) -> Causes:
-    if (seconds := new["spec"].get("leaseDurationSeconds", 1)) <= 0:
-        yield bad_value("spec.leaseDurationSeconds", seconds, "must be greater than 0")
+def _cluster_role_binding(new: Document, _: Document | None) -> Causes:
+    if dig(new, "roleRef", "kind") == "Role":
+        yield unsupported("roleRef.kind", "Role", ["ClusterRole"])
+    for index, subject in enumerate(new.get("subjects", ())):
+        if subject.get("kind") == "ServiceAccount" and "namespace" not in subject:
+            yield required(f"subjects[{index}].namespace")
+
+
+def _api_service(new: Document, _: Document | None) -> Causes:
+    spec, name = new.get("spec", {}), new["metadata"].get("name")
+    if name != f"{spec.get('version', '')}.{spec.get('group', '')}":
+        yield bad_value("metadata.name", name, 'must be `spec.version+"."+spec.group`')
+
+
+def _signing_request(new: Document, _: Document | None) -> Causes:
+    if b"BEGIN CERTIFICATE REQUEST" not in base64.b64decode(dig(new, "spec", "request") or ""):
+        yield bad_value("spec.request", "", "PEM block type must be CERTIFICATE REQUEST")
+    if not dig(new, "spec", "usages"):
+        yield required("spec.usages")
 
 
 def _event(new: Document, _: Document | None) -> Causes:
@@ -162,57 +188,24 @@ def _event(new: Document, _: Document | None) -> Causes:
         yield bad_value("involvedObject.namespace", namespace, "does not match event.namespace")
 
 
-def _definition(new: Document, _: Document | None) -> Causes:
-    spec, name = new.get("spec", {}), new["metadata"].get("name")
-    if name != f"{dig(spec, 'names', 'plural')}.{spec.get('group')}":
-        yield bad_value("metadata.name", name, 'must be spec.names.plural+"."+spec.group')
-    if "." not in spec.get("group", "."):
-        yield bad_value("spec.group", spec["group"], "should be a domain with at least one dot")
-    if spec.get("scope", "Cluster") not in ("Cluster", "Namespaced"):
-        yield unsupported("spec.scope", spec["scope"], ["Cluster", "Namespaced"])
-    if kind := dig(spec, "names", "kind"):
-        yield from check_name("spec.names.kind", kind.lower(), "service")
-    versions = spec.get("versions", ())
-    if sum(version["storage"] for version in versions) != 1:
-        detail = "must have exactly one version marked as storage version"
-        yield bad_value("spec.versions", [each.get("name") for each in versions], detail)
-    for index, version in enumerate(versions):
-        path = f"spec.versions[{index}]"
-        yield from check_name(f"{path}.name", version.get("name", ""), "service")
-        if (schema := dig(version, "schema", "openAPIV3Schema")) is None:
-            yield required(f"{path}.schema.openAPIV3Schema", "schemas are required")
-        else:
-            yield from _structural(schema, f"{path}.schema.openAPIV3Schema")
-
-
-def _structural(schema: Document, path: str) -> Causes:
-    if schema.get("type", "object") not in PYTHON_TYPES:
-        yield unsupported(f"{path}.type", schema["type"], sorted(PYTHON_TYPES))
-    untyped = ("x-kubernetes-preserve-unknown-fields", "x-kubernetes-int-or-string")
-    if "type" not in schema and not any(map(schema.get, untyped)):
-        yield required(f"{path}.type", "must not be empty for specified object fields")
-    if schema.get("type") == "array" and "items" not in schema:
-        yield required(f"{path}.items", "must be specified")
-    if schema.get("x-kubernetes-list-type") == "map" and "x-kubernetes-list-map-keys" not in schema:
-        yield required(f"{path}.x-kubernetes-list-map-keys")
-    for key, field in schema.get("properties", {}).items():
-        yield from _structural(field, f"{path}.properties[{key}]")
-    for key in ("items", "additionalProperties"):
-        if isinstance(schema.get(key), dict):
-            yield from _structural(schema[key], f"{path}.{key}")
-
-
 _CHECKS: dict[str, Callable[[Document, Document | None], Causes]] = {
-    "Pod": check_pod,
-    **dict.fromkeys(["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], check_workload),
-    "Job": check_job,
+    "Pod": pod_rules.check_pod,
+    "PodTemplate": pod_rules.check_pod_template,
+    **dict.fromkeys(
+        ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet"],
+        pod_rules.check_workload,
+    ),
+    "Job": pod_rules.check_job,
+    "CronJob": pod_rules.check_cron_job,
     "ConfigMap": _data,
     "Secret": _secret,
     "Node": _node,
     "Service": _service,
     "PodDisruptionBudget": _budget,
     "PersistentVolumeClaim": _claim,
-    "Lease": _lease,
+    "ClusterRoleBinding": _cluster_role_binding,
+    "CertificateSigningRequest": _signing_request,
+    "APIService": _api_service,
     "Event": _event,
-    "CustomResourceDefinition": _definition,
+    "CustomResourceDefinition": check_definition,
 }

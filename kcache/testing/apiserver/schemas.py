@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from kubernetes_asyncio import client
 
 from kcache.objects.documents import dig
-from kcache.testing.apiserver.messages import Document
+from kcache.testing.apiserver.messages import Document, encode
 from kcache.testing.apiserver.resources import Resource
 
 Schema = Document
@@ -51,6 +52,8 @@ _MERGED_LISTS = {
     "V1NodeStatus": {"addresses": "type"},
     "V1ServiceSpec": {"ports": "port protocol"},
     "V1ServiceAccount": {"secrets": "name"},
+    "V1ResourceClaimStatus": {"reservedFor": "uid"},
+    "V1ValidatingAdmissionPolicySpec": {"matchConditions": "name", "variables": "name"},
     "V1CSINodeSpec": {"drivers": "name"},
     "V1MutatingWebhookConfiguration": {"webhooks": "name"},
     "V1ValidatingWebhookConfiguration": {"webhooks": "name"},
@@ -59,10 +62,24 @@ _MERGED_LISTS = {
 }
 _ATOMIC_MODELS = {"V1LabelSelector", "V1OwnerReference", "V1NodeSelector", "V1RoleRef"}
 _ATOMIC_MODELS |= {"V1ObjectReference", "V1LocalObjectReference", "V1ObjectFieldSelector"}
+_ATOMIC_CONDITIONS = re.compile(
+    "CustomResource|CertificateSigningRequest|AdmissionPolicy|AllocatedDevice"
+)
 _ATOMIC_MAPS = ("selector", "nodeSelector")
 _REPLACED = {("V1PodDisruptionBudgetSpec", "selector")}
-_QUANTITY_MAPS = ("limits", "requests", "capacity", "allocatable", "hard", "used", "overhead")
-_QUANTITIES = ("sizeLimit", "divisor", "averageValue")
+# The fields whose strings, or whose items, are quantities or base64.
+_FORMATS = {
+    "quantity": re.compile(
+        r"(?!V1Device(Constraint|.*Configuration)\.)"
+        r".*\.(limits|requests|capacity|allocatable|allocatedResources|hard|used|overhead|podFixed"
+        r"|sizeLimit|divisor|averageValue|tolerance|maximumVolumeSize)"
+        r"|V1LimitRangeItem\.(?!type).*|(V2Metric.*|V1Counter|V1DeviceCapacity)\.value"
+        r"|V1CapacityRequestPolicy.*|.*\.consumedCapacity"
+    ),
+    "byte": re.compile(
+        r".*\.(caBundle|binaryData)|V1Secret\.data|V1CertificateSigningRequest.*\.(request|certificate)"
+    ),
+}
 _SCALARS = {
     "str": {"type": "string"},
     "int": {"type": "integer"},
@@ -71,11 +88,7 @@ _SCALARS = {
     "datetime": {"type": "string", "format": "date-time"},
 }
 _SCHEMA_OF_SCHEMAS = {"type": "object", "format": "schema", MAP_TYPE: "atomic"} | ANYTHING
-_MODEL_PREFIXES = {
-    "events": "CoreV1",
-    "events.events.k8s.io": "EventsV1",
-    "horizontalpodautoscalers.autoscaling": "V2",
-}
+_MODEL_PREFIXES = {"events": "CoreV1", "events.events.k8s.io": "EventsV1"}
 
 _schemas: dict[str, Schema] = {}
 # Each fake has its own thread, and a schema is in `_schemas` before it is complete.
@@ -83,9 +96,16 @@ _lock = threading.RLock()
 
 
 def schema_of(resource: Resource) -> Schema:
+    """A built-in kind that the installed models lack may have any fields."""
     if resource.definition is None:
-        return model_schema(_MODEL_PREFIXES.get(str(resource), "V1") + resource.kind)
-    schema: Schema = dig(resource.definition, "schema", "openAPIV3Schema") or ANYTHING
+        name = _MODEL_PREFIXES.get(str(resource), resource.version.capitalize()) + resource.kind
+        if hasattr(client, name):
+            return model_schema(name)
+    return with_envelope(dig(resource.definition, "schema", "openAPIV3Schema") or ANYTHING)
+
+
+def with_envelope(schema: Schema) -> Schema:
+    """A definition's schema with the fields that every object has."""
     envelope = {"apiVersion": _SCALARS["str"], "kind": _SCALARS["str"]}
     envelope["metadata"] = model_schema("V1ObjectMeta")
     return schema | {"properties": schema.get("properties", {}) | envelope}
@@ -97,6 +117,36 @@ def child(schema: Schema, key: str) -> Schema | None:
     if isinstance(found, dict):
         return found
     return ANYTHING if found or schema.get(PRESERVE) else None
+
+
+def join(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def identity_of(item: Any, schema: Schema) -> Any:
+    """What tells an item from the others in a list of type `set` or `map`."""
+    keys = schema.get(LIST_KEYS)
+    return {key: dig(item, key) for key in keys} if keys else item
+
+
+def members(
+    value: Any, schema: Schema, path: str, old: Any
+) -> Iterator[tuple[Any, Schema, str, Any]]:
+    """Each field or item of a value, with its schema, its path and its old value if it has one."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield each, child(schema, key) or {}, join(path, key), dig(old, key)
+    elif isinstance(value, list):
+        olds = old if isinstance(old, list) and schema.get(LIST_TYPE) == "map" else ()
+        by_identity = {encode(identity_of(each, schema)): each for each in olds}
+        for index, item in enumerate(value):
+            before = by_identity.get(encode(identity_of(item, schema))) if olds else None
+            yield item, schema.get("items", {}), f"{path}[{index}]", before
+
+
+def model_name(schema: Schema) -> str:
+    """The name of a schema's model without its group and version: `Subject` for RbacV1Subject."""
+    return re.sub(r"^.*?V\d", "", schema.get("title", ""))
 
 
 def model_schema(name: str) -> Schema:
@@ -124,21 +174,26 @@ def _is_required(model: Any, attribute: str) -> bool:
 
 
 def _field_schema(model: str, key: str, type_name: str) -> Schema:
-    if type_name == "V1JSONSchemaProps":
-        return _SCHEMA_OF_SCHEMAS
     schema = _type_schema(type_name)
     keys = _MERGED_LISTS.get(model, {}).get(key)
-    if key == "conditions" and type_name.startswith("list") and "CustomResource" not in model:
+    if (
+        key == "conditions"
+        and type_name.startswith("list")
+        and not _ATOMIC_CONDITIONS.search(model)
+    ):
         keys = "type"
     if keys is not None:
         names = keys.split()
         merging = {LIST_TYPE: "map" if names else "set", LIST_KEYS: names}
         return schema | merging | {MERGE_KEY: names[0] if names else ""}
-    quantity = {"type": "string", "format": "quantity"}
-    if key in _QUANTITIES:
-        return quantity
-    if "additionalProperties" in schema and key in _QUANTITY_MAPS:
-        return schema | {"additionalProperties": quantity}
+    for name, fields in _FORMATS.items():
+        if fields.fullmatch(f"{model}.{key}"):
+            formatted = _SCALARS["str"] | {"format": name}
+            if schema is _SCALARS["str"]:
+                return formatted
+            for part in ("items", "additionalProperties"):
+                if schema.get(part) is _SCALARS["str"]:
+                    return schema | {part: formatted}
     if "additionalProperties" in schema and key in _ATOMIC_MAPS:
         return schema | {MAP_TYPE: "atomic"}
     if (model, key) in _REPLACED:
@@ -151,6 +206,8 @@ def _type_schema(type_name: str) -> Schema:
         return {"type": "array", "items": _type_schema(found[1])}
     if found := re.fullmatch(r"dict[\[(]str, (.*)[\])]", type_name, re.IGNORECASE):
         return {"type": "object", "additionalProperties": _type_schema(found[1])}
+    if type_name == "V1JSONSchemaProps":
+        return _SCHEMA_OF_SCHEMAS
     if type_name == "object":
         return ANYTHING
     return _SCALARS.get(type_name) or model_schema(type_name)

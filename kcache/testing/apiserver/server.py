@@ -10,7 +10,7 @@ from typing import Any
 from kcache.objects.documents import dig
 from kcache.objects.paths import Target, parse_path
 from kcache.testing.apiserver import bodies, patches
-from kcache.testing.apiserver.authorization import AccessControl, Action, user_info
+from kcache.testing.apiserver.authorization import AccessControl
 from kcache.testing.apiserver.catalog import Catalog
 from kcache.testing.apiserver.deletion import delete
 from kcache.testing.apiserver.discovery import (
@@ -22,6 +22,7 @@ from kcache.testing.apiserver.discovery import (
 )
 from kcache.testing.apiserver.extensions import Extensions
 from kcache.testing.apiserver.lists import await_version, read_page, requested_version
+from kcache.testing.apiserver.logs import Logs
 from kcache.testing.apiserver.messages import (
     TEXT,
     Document,
@@ -35,8 +36,10 @@ from kcache.testing.apiserver.messages import (
 )
 from kcache.testing.apiserver.pods import bind, evict
 from kcache.testing.apiserver.resources import BUILT_IN, NAMESPACES, PODS, Resource
+from kcache.testing.apiserver.reviews import review
+from kcache.testing.apiserver.rules import unenforced_in_seed
 from kcache.testing.apiserver.scale import scale_of, scaled
-from kcache.testing.apiserver.schemas import schema_of
+from kcache.testing.apiserver.schemas import model_schema, schema_of
 from kcache.testing.apiserver.selection import Selection
 from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.status import (
@@ -53,14 +56,11 @@ from kcache.testing.apiserver.views import View
 from kcache.testing.apiserver.watches import Watches
 from kcache.testing.apiserver.writes import Write, Writer
 
-# The requests that ask for something to be done, with the models of their bodies.
+# The subresources that ask for something to be done, with the models of their bodies.
 _ACTIONS = {
     "pods/eviction": "V1Eviction",
     "pods/binding": "V1Binding",
-    "bindings": "V1Binding",
     "serviceaccounts/token": "AuthenticationV1TokenRequest",
-    "selfsubjectaccessreviews": "V1SelfSubjectAccessReview",
-    "subjectaccessreviews": "V1SubjectAccessReview",
 }
 
 
@@ -73,6 +73,7 @@ class ApiServer:
         self.store = Store(settings.history)
         self.writer = Writer(self.store, settings)
         self._watches = Watches(self.store, settings)
+        self.logs = Logs(self.store)
         self.access = AccessControl(self.store)
         self.extensions = Extensions(self.writer, self.catalog, self._watches)
         self.after_write: Callable[[], None] = lambda: None
@@ -90,6 +91,8 @@ class ApiServer:
             raise StatusError(404, "404 page not found", text=True)
         self.access.authorize(request)
         resource = self._route(request, target)
+        if target.subresource == "log":
+            return self.logs.read(request)
         view = View(request, resource)
         if request.verb == "get":
             return Reply(200, await self._get(request, resource, target, view))
@@ -157,6 +160,7 @@ class ApiServer:
         if "generation" in resource.traits:
             changed = old is None or old.get("spec") != document.get("spec")
             metadata.setdefault("generation", (dig(old, "metadata", "generation") or 0) + changed)
+        self.writer.unenforced.record(resource, document, unenforced_in_seed(resource, document))
         self.store.put(resource, document)
         self.extensions.run_controllers()
 
@@ -209,9 +213,12 @@ class ApiServer:
             return 200, delete(self.writer, write, bodies.read_deletion(request, write))
         if request.verb == "patch":
             return self._patch(request, write)
-        body = bodies.read_body(request)
         if request.verb == "create":
-            return 201, self._post(request, write, body)
+            return 201, self._post(request, write)
+        body = bodies.read_object(
+            request,
+            schema_of(write.resource) if write.subresource != "scale" else model_schema("V1Scale"),
+        )
         missing = self.store.record(write.resource, write.namespace, write.name or "") is None
         if missing and "upsert" in write.resource.traits and not write.subresource:
             if isinstance(dig(body, "metadata"), dict):
@@ -219,11 +226,12 @@ class ApiServer:
             return 201, self.writer.create(write, body)
         return 200, self._update(write, body, self.writer.existing(write))
 
-    def _post(self, request: Request, write: Write, body: Any) -> Document:
-        if write.resource.custom:
-            return self.writer.create(write, body)
-        if request.resource in _ACTIONS:
-            body = bodies.as_model(body, _ACTIONS[request.resource])
+    def _post(self, request: Request, write: Write) -> Document:
+        resource = write.resource
+        if resource.custom or not (write.subresource or resource.verbs == ("create",)):
+            return self.writer.create(write, bodies.read_object(request, schema_of(resource)))
+        model = _ACTIONS.get(request.resource, f"V1{resource.kind}")
+        body = bodies.read_unstored(request, model_schema(model))
         match request.resource:
             case "pods/eviction":
                 return evict(self.writer, write, body)
@@ -232,13 +240,7 @@ class ApiServer:
                 return bind(self.writer, dataclasses.replace(write, resource=PODS, name=name), body)
             case "serviceaccounts/token":
                 return self.access.issue_token(self.writer.existing(write), body)
-            case "selfsubjectreviews":
-                head = {"kind": write.resource.kind, "apiVersion": write.resource.api_version}
-                status = {"userInfo": user_info(request)}
-                return head | {"metadata": {"creationTimestamp": timestamp()}, "status": status}
-            case "selfsubjectaccessreviews" | "subjectaccessreviews":
-                return self._review(request, write.resource, body)
-        return self.writer.create(write, body)
+        return review(self.access, request, resource, body)
 
     def _update(self, write: Write, body: Any, old: Document) -> Document:
         if write.subresource != "scale":
@@ -271,22 +273,6 @@ class ApiServer:
         else:
             body = patches.strategic_patch(target, patch, schema_of(resource))
         return 200, self._update(write, body, old)
-
-    def _review(self, request: Request, resource: Resource, body: Document) -> Document:
-        asked = dig(body, "spec", "resourceAttributes")
-        if not isinstance(asked, dict):
-            raise not_modelled("access reviews without resourceAttributes")
-        own = resource.kind.startswith("Self")
-        action = Action(
-            request.user if own else body["spec"].get("user", ""),
-            asked.get("verb", ""),
-            asked.get("group", ""),
-            "/".join(filter(None, [asked.get("resource"), asked.get("subresource")])),
-            asked.get("namespace"),
-            asked.get("name"),
-        )
-        head = {"kind": resource.kind, "apiVersion": resource.api_version, "metadata": {}}
-        return head | {"spec": body["spec"], "status": {"allowed": self.access.allows(action)}}
 
     def _bootstrap(self) -> None:
         for name in ("default", "kube-node-lease", "kube-public", "kube-system"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,6 +55,16 @@ class Cause(NamedTuple):
     field: str
     message: str
     reason: str
+
+
+Causes = Iterator[Cause]
+
+NOT_ENFORCED = "NotEnforced"
+"""The reason of a cause that is no fault of the object, but a limit of the fake."""
+
+
+def not_enforced(what: str) -> Cause:
+    return Cause("", what, NOT_ENFORCED)
 
 
 def quote(value: Any) -> str:

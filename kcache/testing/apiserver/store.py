@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kcache.testing.apiserver.messages import Document, decode, encode
+from kcache.testing.apiserver.messages import Document, clone, decode, encode, without
 from kcache.testing.apiserver.resources import Resource
 
 
@@ -26,14 +26,9 @@ class Record:
         self.owners = [each.get("uid") for each in metadata.get("ownerReferences") or ()]
         self.fields: dict[str, str] = {}
         """The selectable fields that have been asked for so far."""
-        stored_names = {view: stored for stored, view in resource.renames.items()}
-        self.data = encode(
-            {
-                stored_names.get(key, key): value
-                for key, value in document.items()
-                if key not in ("kind", "apiVersion")
-            }
-        )
+        if resource.conversion:
+            document = resource.conversion.to_stored(clone(document))
+        self.data = encode(without(document, ("kind", "apiVersion")))
 
     def read(self, resource: Resource) -> Document:
         """A private copy."""
@@ -42,8 +37,8 @@ class Record:
 
     def render(self, resource: Resource, *, typed: bool = True) -> bytes:
         data = self.data
-        if resource.renames:
-            data = encode({resource.renames.get(k, k): v for k, v in decode(data).items()})
+        if resource.conversion:
+            data = encode(resource.conversion.from_stored(decode(data)))
         if not typed:
             return data
         head = f'{{"kind":"{resource.kind}","apiVersion":"{resource.api_version}",'
@@ -130,6 +125,11 @@ class Store:
         self.collection(resource).records[record.key] = record
         self._commit(Change("MODIFIED" if previous else "ADDED", resource, record, previous))
         return document
+
+    def rewrite(self, resource: Resource, document: Document) -> None:
+        """Change how a stored object reads, with no new version and no event."""
+        record = Record(resource, document)
+        self.collection(resource).records[record.key] = record
 
     def remove(self, resource: Resource, namespace: str | None, name: str) -> Document:
         previous = self.collection(resource).records.pop(key_of(namespace, name))

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 import random
+import re
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver import admission
+from kcache.testing.apiserver.custom_validation import check_custom
 from kcache.testing.apiserver.decoding import Decoder, Undecodable
 from kcache.testing.apiserver.messages import Document, clone, encode, timestamp, without
 from kcache.testing.apiserver.ownership import Manager, Ownership
+from kcache.testing.apiserver.pod_rules import with_part_of
 from kcache.testing.apiserver.resources import NAMESPACES, PODS, Resource
 from kcache.testing.apiserver.rules import check_built_in
 from kcache.testing.apiserver.schemas import schema_of
 from kcache.testing.apiserver.settings import Settings
 from kcache.testing.apiserver.status import (
+    NOT_ENFORCED,
+    Cause,
     StatusError,
     bad_value,
     conflict,
     identify,
     invalid,
     not_found,
-    not_modelled,
     quote,
 )
 from kcache.testing.apiserver.store import Store
-from kcache.testing.apiserver.validation import check_metadata, check_required, check_schema
+from kcache.testing.apiserver.unenforced import Unenforced
+from kcache.testing.apiserver.validation import check_metadata
 
 _ETCD_LIMIT = 1536 * 1024
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _STALE = (
     "the object has been modified; please apply your changes to the latest version and try again"
 )
+_PARTS_OF_PODS = ("ephemeralcontainers", "resize")
 _FIXED_UNDER_STATUS = {"Pod": ["ownerReferences"], "Deployment": ["labels"]}
 # Its own generator, so that a test's `random.seed` neither fixes names nor is disturbed by them.
 _random = random.Random()
@@ -48,6 +54,8 @@ class Write:
     name: str | None = None
     subresource: str = ""
     manager: str = "kcache"
+    user: Document = field(default_factory=dict)
+    """Who makes it: `username`, `uid` and `groups`."""
     dry_run: bool = False
     validation: str = "Warn"
     patching: bool = False
@@ -60,6 +68,7 @@ class Writer:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
         self.settings = settings
+        self.unenforced = Unenforced(allowed=settings.allow_unenforced)
 
     def existing(self, write: Write) -> Document:
         document = self.store.get(write.resource, write.namespace, write.name or "")
@@ -91,8 +100,13 @@ class Writer:
             metadata["generation"] = 1
         if not resource.custom:
             admission.admit(self.store, resource, new, None)
-        self._validate(write, new, None)
-        if metadata.get("resourceVersion"):
+            if resource.kind == "CertificateSigningRequest":
+                new.setdefault("spec", {}).update(write.user)
+        unenforced = self._validate(write, new, None)
+        if resource.custom:
+            new = with_defaults(resource, new)  # The status that was dropped may have one.
+        # The check is the storage's, which a dry run does not reach.
+        if re.fullmatch(r"0*[1-9]\d*", metadata.pop("resourceVersion", "")) and not write.dry_run:
             message = "resourceVersion should not be set on objects to be created"
             raise StatusError(500, message, reason="")
         if old := self.store.get(resource, metadata.get("namespace"), metadata["name"]):
@@ -100,14 +114,14 @@ class Writer:
             message = f"{prefix}{resource} {quote(metadata['name'])} already exists"
             details = identify(resource.group, resource.plural, metadata["name"])
             raise StatusError(409, message, reason="AlreadyExists", details=details)
-        return new if write.dry_run else self.store.put(resource, new)
+        return new if write.dry_run else self._put(write, new, unenforced)
 
     def update(
         self, write: Write, body: Any, old: Document, ownership: Ownership | None = None
     ) -> Document:
         resource = write.resource
         # A seeded object may lack defaults. Add them first, so that they do not count as changes.
-        base = self._with_defaults(resource, old)
+        base = with_defaults(resource, old)
         new = self._decode(write, body, old)
         _check_preconditions(write, new["metadata"], old["metadata"])
         entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
@@ -130,7 +144,7 @@ class Writer:
         counts = write.subresource != "status" and self._counts_generations(resource)
         if counts and _spec(resource, new) != _spec(resource, base):
             metadata["generation"] = metadata.get("generation", 0) + 1
-        self._validate(write, new, base)
+        unenforced = self._validate(write, new, base)
         if encode(new) == encode(base):
             return old
         if write.dry_run:
@@ -138,7 +152,7 @@ class Writer:
         if is_finalized(resource, new):
             self.store.remove(resource, metadata.get("namespace"), metadata["name"])
             return new
-        return self.store.put(resource, new)
+        return self._put(write, new, unenforced)
 
     def apply(self, write: Write, body: Any, *, force: bool) -> tuple[Document, bool]:
         """The object, and whether it is new."""
@@ -204,37 +218,26 @@ class Writer:
             owners[:] = [each for n, each in enumerate(owners) if each not in owners[:n]]
         return new
 
-    def _with_defaults(self, resource: Resource, stored: Document) -> Document:
-        try:
-            return _run(Decoder(), resource, clone(stored), stored)
-        except Undecodable:
-            return stored
-
-    def _validate(self, write: Write, new: Document, old: Document | None) -> None:
+    def _validate(self, write: Write, new: Document, old: Document | None) -> list[Cause]:
+        """Raise if the object is invalid. Otherwise, say what in it is not enforced."""
         resource = write.resource
-        causes = list(check_metadata(resource, new, old))
-        if resource.custom:
-            causes += check_schema(new, schema_of(resource), old=old)
-        else:
-            try:
-                found = _built_in_causes(resource, new, old)
-                # A seeded object may be invalid already. Refuse only what this write breaks.
-                known = _built_in_causes(resource, old, old) if found and old else []
-            except Undecodable as error:
-                raise _undecodable(write, str(error)) from None
-            causes += [cause for cause in found if cause not in known]
-        if causes:
-            raise invalid(resource.group, resource.kind, new["metadata"].get("name", ""), causes)
+        # These subresources change what an update of the pod itself may not.
+        before = None if write.subresource in _PARTS_OF_PODS else old
+        try:
+            causes = [*check_metadata(resource, new, old), *_check_kind(resource, new, before)]
+        except Undecodable as error:
+            raise _undecodable(write, str(error)) from None
+        if faults := [cause for cause in causes if cause.reason != NOT_ENFORCED]:
+            raise invalid(resource.group, resource.kind, new["metadata"].get("name", ""), faults)
         size = len(encode(new))
         if size > _ETCD_LIMIT and len(encode(old)) <= _ETCD_LIMIT:
             raise StatusError(500, "etcdserver: request is too large", reason="")
-        if (what := admission.unenforced(resource, new)) and not (
-            old and admission.unenforced(resource, old)
-        ):
-            refusal = not_modelled(what, "With allow_unenforced=True it is stored, to no effect.")
-            if not self.settings.allow_unenforced:
-                raise refusal
-            write.warnings.append(f"kcache's fake apiserver does not model {what}")
+        self.unenforced.check(causes)
+        return causes
+
+    def _put(self, write: Write, document: Document, unenforced: list[Cause]) -> Document:
+        write.warnings += self.unenforced.record(write.resource, document, unenforced)
+        return self.store.put(write.resource, document)
 
     def _counts_generations(self, resource: Resource) -> bool:
         return "generation" in resource.traits and (
@@ -246,6 +249,13 @@ class Writer:
             name = str(metadata["generateName"][:58]) + "".join(_random.choices(_NAME_LETTERS, k=5))
             if self.store.record(resource, metadata.get("namespace"), name) is None:
                 return name
+
+
+def with_defaults(resource: Resource, stored: Document) -> Document:
+    try:
+        return _run(Decoder(), resource, clone(stored), stored)
+    except Undecodable:
+        return stored
 
 
 def is_finalized(resource: Resource, document: Document) -> bool:
@@ -264,9 +274,13 @@ def _run(decoder: Decoder, resource: Resource, body: Document, old: Document | N
     return result
 
 
-def _built_in_causes(resource: Resource, new: Document, old: Document | None) -> list[Any]:
-    causes = [*check_required(new, schema_of(resource)), *check_built_in(resource, new, old)]
-    return list(dict.fromkeys(causes))
+def _check_kind(resource: Resource, new: Document, old: Document | None) -> list[Cause]:
+    if resource.custom:
+        return list(check_custom(new, schema_of(resource), old=old))
+    found = dict.fromkeys(check_built_in(resource, new, old))
+    # A seeded object may be invalid already. Refuse only what this write breaks.
+    known = set(check_built_in(resource, old, old)) if found and old else ()
+    return [cause for cause in found if cause not in known]
 
 
 def _undecodable(write: Write, problem: str) -> StatusError:
@@ -305,9 +319,11 @@ def _reset_protected_fields(write: Write, new: Document, old: Document) -> Docum
     """A write to `status` cannot change the spec, and other writes cannot change the status."""
     if write.subresource == "status" and write.resource.custom:
         new, source, keys = clone(old), new, ["status"]
-    elif write.subresource == "status":
+    elif write.subresource in ("status", "approval"):
         source, keys = old, ["spec"]
         _copy(_FIXED_UNDER_STATUS.get(write.resource.kind, []), old["metadata"], new["metadata"])
+    elif write.subresource in _PARTS_OF_PODS:
+        return with_part_of(old, new, write.subresource)
     else:
         source, keys = old, ["status"] if "status" in write.resource.subresources else []
     _copy(keys, source, new)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, Protocol
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver.deletion import DeleteOptions, delete
-from kcache.testing.apiserver.messages import Document
-from kcache.testing.apiserver.resources import BUILT_IN, PODS, Resource
+from kcache.testing.apiserver.messages import Document, encode, timestamp
+from kcache.testing.apiserver.resources import BUILT_IN, EVENTS, NAMESPACES, PODS, Resource
 from kcache.testing.apiserver.server import ApiServer
 from kcache.testing.apiserver.store import Change, Record
 from kcache.testing.apiserver.writes import Write, is_finalized
@@ -77,7 +79,7 @@ class Cluster:
 
     def resources(self) -> list[Resource]:
         """One resource for each collection of objects."""
-        return list({each.storage: each for each in self.catalog if not each.renames}.values())
+        return list({each.storage: each for each in self.catalog if not each.conversion}.values())
 
     def resource(self, ref: Ref) -> Resource | None:
         return next(iter(self.catalog.versions(ref.storage)), None)
@@ -116,6 +118,32 @@ class Cluster:
     ) -> None:
         write = Write(resource, document["metadata"].get("namespace"), document["metadata"]["name"])
         delete(self._writer, write, DeleteOptions(grace_period, policy))
+
+    def record_event(
+        self, pod: Document, source: str, reason: str, message: str, *, kind: str = "Normal"
+    ) -> None:
+        """Store an Event about a pod, or count it again if it has been stored before."""
+        metadata, now = pod["metadata"], timestamp()
+        namespace = self.store.record(NAMESPACES, None, metadata["namespace"])
+        if namespace is None or namespace.deleting:
+            return
+        digest = hashlib.sha256(encode([metadata["uid"], reason, message])).hexdigest()
+        name = f"{metadata['name']}.{digest[:16]}"
+        subject = {key: metadata[key] for key in ("name", "namespace", "uid")}
+        event = self.store.get(EVENTS, metadata["namespace"], name) or {
+            "metadata": subject
+            | {"name": name, "uid": str(uuid.uuid4()), "creationTimestamp": now},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod"} | subject,
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "source": {"component": source},
+            "reportingComponent": source,
+            "reportingInstance": "",
+            "firstTimestamp": now,
+            "eventTime": None,
+        }
+        self.store.put(EVENTS, event | {"count": event.get("count", 0) + 1, "lastTimestamp": now})
 
     def has_elapsed(self, delay: str, *subject: str, at_most: float = float("inf")) -> bool:
         """Start one of the configured delays, or say that it is over. Reconciles again then."""

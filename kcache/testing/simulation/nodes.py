@@ -15,6 +15,7 @@ from kcache.testing.apiserver.tables import condition
 from kcache.testing.simulation.cluster import CLAIMS, Cluster, Ref, is_deleting
 from kcache.testing.simulation.volumes import volumes_attached
 
+_SCHEDULER = "default-scheduler"
 _POD_RANGE = ipaddress.ip_network("10.128.0.0/9")
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
@@ -62,10 +63,10 @@ class Scheduler:
 
     def reconcile(self, resource: Resource, pod: Document) -> None:
         cluster, spec = self._cluster, pod.setdefault("spec", {})
-        ours = spec.get("schedulerName", "default-scheduler") == "default-scheduler"
+        ours = spec.get("schedulerName", _SCHEDULER) == _SCHEDULER
         if spec.get("nodeName") or is_deleting(pod) or not ours:
             return
-        nodes = cluster.store.documents(NODES)
+        nodes = list(cluster.store.documents(NODES))
         names = [
             node["metadata"]["name"] for node in nodes if is_node_ready(node) and fits(spec, node)
         ]
@@ -74,9 +75,15 @@ class Scheduler:
             conditions = dig(pod, "status", "conditions") or []
             conditions[:] = [each for each in conditions if each.get("type") != "PodScheduled"]
             set_condition(pod, "PodScheduled", "True")
+            cluster.save(PODS, pod)
+            name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+            message = f"Successfully assigned {name} to {spec['nodeName']}"
+            cluster.record_event(pod, _SCHEDULER, "Scheduled", message)
         else:
-            set_condition(pod, "PodScheduled", "False", reason="Unschedulable")
-        cluster.save(PODS, pod)
+            message = f"0/{len(nodes)} nodes are available."
+            set_condition(pod, "PodScheduled", "False", reason="Unschedulable", message=message)
+            cluster.save(PODS, pod)
+            cluster.record_event(pod, _SCHEDULER, "FailedScheduling", message, kind="Warning")
 
 
 class Kubelet:
@@ -101,6 +108,7 @@ class Kubelet:
         if is_deleting(pod):
             grace = metadata.get("deletionGracePeriodSeconds", float("inf"))
             if grace and cluster.has_elapsed("stop", metadata["uid"], at_most=grace):
+                self._report(pod, "Killing", "Stopping container {name}")
                 cluster.delete(PODS, pod, grace_period=0)
         elif dig(pod, "status", "phase") in (None, "Pending"):
             mounted = "volumes" not in cluster.parts or volumes_attached(cluster, pod, node)
@@ -121,3 +129,12 @@ class Kubelet:
         pod["status"] |= {"phase": "Running", "startTime": now, "containerStatuses": containers}
         pod["status"] |= {"podIP": address, "podIPs": [{"ip": address}]}
         self._cluster.save(PODS, pod)
+        self._report(pod, "Pulled", 'Container image "{image}" already present on machine')
+        self._report(pod, "Created", "Created container: {name}")
+        self._report(pod, "Started", "Started container {name}")
+
+    def _report(self, pod: Document, reason: str, template: str) -> None:
+        """An Event for each container that has been started."""
+        for container in dig(pod, "status", "containerStatuses") or ():
+            message = template.format(name=container.get("name"), image=container.get("image"))
+            self._cluster.record_event(pod, "kubelet", reason, message)

@@ -92,6 +92,8 @@ class WorkloadController:
         _report(deployment, updatedReplicas=dig(current, "status", "replicas") or 0, **counts)
         reason = f"MinimumReplicas{'Available' if ready >= wanted else 'Unavailable'}"
         set_condition(deployment, "Available", str(ready >= wanted), reason=reason)
+        reason = "NewReplicaSetAvailable" if ready == total == wanted else "ReplicaSetUpdated"
+        set_condition(deployment, "Progressing", "True", reason=reason)
 
     def _replica_set(self, owner: Document, pods: list[Document]) -> None:
         active = sorted(filter(_is_active, pods), key=_is_ready, reverse=True)
