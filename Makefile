@@ -46,7 +46,7 @@ bench-programs: $(VENV)/.bench $(PROGRAMS)
 	touch $@
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
+	$(BIN)/python -m tests.history.soak $(ARGS)
 
 # $(VENV)/.NAME records that the extra NAME is installed.
 $(VENV)/.%: pyproject.toml

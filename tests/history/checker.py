@@ -10,8 +10,6 @@ import itertools
 import math
 from collections import defaultdict
 
-from tests.history.records import Watch
-
 
 def violations(history):
     """A short counterexample for each call, watch or handler that broke a guarantee."""
@@ -25,12 +23,16 @@ class Checker:
         self.history, self.log = history, history.log
         self.ruled_out = defaultdict(dict)
         """By object and the version that began a state: the first call that ruled it out."""
+        self.possible = defaultdict(dict)
+        """The same way: the states that are not ruled out, up to the newest that a call showed."""
 
     def run(self):
         # Taken by their ends, all calls that ended before one began have been dealt with by then.
-        for each in sorted([*self.history.calls, *self.history.watches], key=lambda c: c.end):
-            found = self.check_watch(each) if isinstance(each, Watch) else self.check_call(each)
-            yield from itertools.islice(found, 1)
+        steps = [(call, self.check_call) for call in self.history.calls]
+        for watch in self.history.watches:
+            steps += [(call, self.learn) for call in watch.as_calls()] + [(watch, self.check_watch)]
+        for each, step in sorted(steps, key=lambda step: step[0].end):
+            yield from itertools.islice(step(each) or (), 1)
         for query, events in self.history.handled.items():
             yield from itertools.islice(self.check_handler(query, events), 1)
 
@@ -51,17 +53,24 @@ class Checker:
             elif not call.doubtful:
                 yield self.explain(key, call, oldest, newest)
 
+    def learn(self, call):
+        """An event of a watch may be as old as it likes, but no later read may be older."""
+        for key in call.keys:
+            self.rule_out(key, call.version, call)
+
     def ruled_out_by(self, key, version, moment):
         call = self.ruled_out[key].get(version)
         return call if call and call.end < moment else None
 
     def rule_out(self, key, version, call):
         """Older states that look the same to this call stay, as the program cannot tell."""
-        # What is older than this is too stale for any later call anyway.
-        relevant = self.log.certain_by(call.start - self.history.max_staleness)
-        for older, state in self.log.states(key, relevant, version):
-            if not call.fits(key, state):
+        possible = self.possible[key]
+        if version > (newest := max(possible, default=0)):
+            possible.update(self.log.states(key, newest, version))
+        for older, state in list(possible.items()):
+            if older < version and not call.fits(key, state):
                 self.ruled_out[key].setdefault(older, call)
+                del possible[older]
 
     def check_snapshot(self, call):
         expected = self.log.snapshot(call.subject, call.version)

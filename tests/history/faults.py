@@ -84,5 +84,15 @@ async def ever_slower_watches(run):
             await asyncio.sleep(duration)
 
 
+async def empty_watches(run):
+    """Watches end cleanly and bring nothing, as those of an apiserver that has lost etcd do."""
+    run.only_poll()
+    with run.faults.respond(200, body=b"", times=None, verb="watch", where=from_program):
+        run.faults.end_watches(where=from_program)
+        await asyncio.sleep(1.5 * run.history.max_staleness)
+
+
 LAGS = [slow_watches, slow_watches, held_watches, held_watches, silent_watches, late_replies]
 BREAKS = [cut_watches, expired_watches, refusals, restart]
+# These last for a multiple of `max_staleness`.
+STALLS = [ever_slower_watches, empty_watches]

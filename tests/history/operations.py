@@ -32,10 +32,10 @@ def _deleted(state):
 class Session:
     """The calls of one task or thread of the program, which it records in the history."""
 
-    def __init__(self, program, kind, random, *, gate, history, faults):
-        self._program, self._kind, self._random = program, kind, random
+    def __init__(self, program, random, *, gate, history, faults):
+        self._program, self._kind, self._random = program, program.setup.kind, random
         self._gate, self._history, self._faults = gate, history, faults
-        self._core = program.connect()
+        self._core = program.core_api()
         self._document = self._core.api_client.sanitize_for_serialization
 
     # Reads.
@@ -115,6 +115,7 @@ class Session:
 
         def take(event):
             watch.events.append(event)
+            watch.arrivals.append(time.monotonic())
             return until(event)
 
         try:
@@ -150,7 +151,9 @@ class Session:
     async def patch_status(self, key):
         body = {"status": {"message": (tag := new_tag())}}
         where = key.name, key.namespace
-        await self._write("patch the status of", key, _tagged(tag), "patch", "_status", *where, body)
+        await self._write(
+            "patch the status of", key, _tagged(tag), "patch", "_status", *where, body
+        )
 
     async def replace(self, key):
         if body := await self.get(key):

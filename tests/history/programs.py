@@ -8,12 +8,14 @@ import importlib
 import inspect
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from unittest import mock
 
 import aiohttp
 import urllib3
 
 import kcache
+from tests.history.others import plural_of
 from tests.history.records import Event, State
 
 KCACHE_MODULES = {
@@ -26,20 +28,58 @@ NO_REPLY = (OSError, aiohttp.ClientError, urllib3.exceptions.HTTPError)
 _THREADS = 32
 
 
+@dataclass(frozen=True)
+class Setup:
+    """The program of a run, and the kind of object that it works on."""
+
+    library: str = "kubernetes_asyncio"
+    way: str = "client"
+    """One "client" of kcache's, or a stock one for each task: plain "stock", or "installed"."""
+    caches: str = "whole"
+    """Or "overlapping", or "automatic"."""
+    kind: str = "pod"
+    trust_misses: bool = False
+    max_staleness: float = 30
+
+    @property
+    def plural(self):
+        return plural_of(self.kind)
+
+    def options(self):
+        scopes = {
+            "whole": [{}],
+            "automatic": [],
+            "overlapping": [
+                {"namespace": "east"},
+                {"label_selector": "color=red"},
+                {"label_selector": "color=blue"},
+                {"namespace": "west", "label_selector": "color in (green,red)"},
+                {"field_selector": "spec.nodeName=n1" if self.kind == "pod" else "metadata.name=a"},
+            ],
+        }[self.caches]
+        return {
+            "cache": [kcache.Cached(self.plural, **scope) for scope in scopes] or "auto",
+            "trust_misses": self.trust_misses,
+            "max_staleness": self.max_staleness,
+            "discovery_cache": None,
+        }
+
+    def __str__(self):
+        words = [self.library, self.way, self.caches, self.plural, f"{self.max_staleness}s"]
+        return "-".join(words + ["trusting"] * self.trust_misses)
+
+
 class Program:
-    """The clients of one process. Synchronous calls run on threads, so that all can be awaited.
+    """The clients of one process. Synchronous calls run on threads, so that all can be awaited."""
 
-    `way` is "stock", "client" or "installed".
-    """
-
-    def __init__(self, server, library, way, **options):
+    def __init__(self, server, setup):
+        self.server, self.setup, library = server, setup, setup.library
         self.library = importlib.import_module(f"{library}.client")
         self.ApiException = self.library.ApiException
         self.shared = None
         """The kcache client, if the program has one."""
         self._watch = importlib.import_module(f"{library}.watch").Watch
         self._is_synchronous = library == "kubernetes"
-        self._server, self._name, self._way, self._options = server, library, way, options
 
     async def __aenter__(self):
         self._stack = contextlib.AsyncExitStack()
@@ -48,19 +88,19 @@ class Program:
         self._threads = ThreadPoolExecutor(_THREADS)
         # Joined off the loop, where a call that a failed run left behind may still need it.
         self._stack.push_async_callback(asyncio.to_thread, self._threads.shutdown)
-        if self._way == "installed":
-            kcache.install(**self._options)
+        if self.setup.way == "installed":
+            kcache.install(**self.setup.options())
             self._stack.callback(kcache.uninstall)
-        elif self._way == "client":
-            kind = importlib.import_module(KCACHE_MODULES[self._name]).ApiClient
-            self.shared = self._open(kind, **self._options)
+        elif self.setup.way == "client":
+            kind = importlib.import_module(KCACHE_MODULES[self.setup.library]).ApiClient
+            self.shared = self._open(kind, **self.setup.options())
         return self
 
     async def __aexit__(self, *_):
         await self._stack.aclose()
 
-    def connect(self):
-        """A `CoreV1Api` for one more task or thread, which has its own client unless one is shared."""
+    def core_api(self):
+        """For one more task or thread, which has its own client unless one is shared."""
         return self.library.CoreV1Api(self.shared or self._open(self.library.ApiClient))
 
     def statistics(self):
@@ -84,7 +124,9 @@ class Program:
         """Give `take` each event, until the stream ends or it returns true."""
 
         def in_thread():
-            with contextlib.closing(self._watch().stream(function, *arguments, **options)) as stream:
+            with contextlib.closing(
+                self._watch().stream(function, *arguments, **options)
+            ) as stream:
                 any(take(_event(each)) for each in stream)
 
         if self._is_synchronous:
@@ -92,11 +134,11 @@ class Program:
         async with self._watch().stream(function, *arguments, **options) as stream:
             async for each in stream:
                 if take(_event(each)):
-                    return
+                    break
 
     def _open(self, kind, **options):
-        configuration = self.library.Configuration(host=self._server.url)
-        token = self._server.configuration.api_key["BearerToken"]
+        configuration = self.library.Configuration(host=self.server.url)
+        token = self.server.configuration.api_key["BearerToken"]
         # `kubernetes` renamed the key in 36.
         configuration.api_key = {"BearerToken": token, "authorization": token}
         configuration.proxy, configuration.connection_pool_maxsize = None, _THREADS

@@ -228,6 +228,24 @@ class Watch:
     start: float
     end: float = 0
     events: list[Event] = field(default_factory=list)
+    arrivals: list[float] = field(default_factory=list)
+    """When the program got each event."""
+
+    def as_calls(self):
+        """What each event told the program."""
+        for event, arrival in zip(self.events, self.arrivals, strict=True):
+            if event.state:
+                shown = None if event.type == "DELETED" else event.state
+                yield Call(
+                    verb="watch",
+                    subject=self.query,
+                    start=arrival,
+                    end=arrival,
+                    outcome=str(event),
+                    fits=lambda _, state, shown=shown: self.query.view(state) == shown,
+                    keys=[event.state.key],
+                    version=event.version,
+                )
 
 
 @dataclass(kw_only=True)

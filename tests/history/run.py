@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import contextlib
 import itertools
 import math
 import random
@@ -9,12 +10,10 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-import kcache
 from tests.history.checker import violations
 from tests.history.observer import Observer
 from tests.history.operations import Session
-from tests.history.others import Others, WriteGate, connect, from_program, plural_of
-from tests.history.programs import Program
+from tests.history.others import Others, WriteGate, connect, from_program
 from tests.history.records import NAMESPACES, Event, History, Key, Query, State
 
 KEYS = [Key(namespace, name) for namespace in NAMESPACES for name in "abcdefgh"]
@@ -53,45 +52,6 @@ POD_ACTIONS = {
 READS = [Session.get, Session.get, Session.list, Session.list, Session.pages]
 
 
-@dataclass(frozen=True)
-class Setup:
-    """The program of a run."""
-
-    library: str = "kubernetes_asyncio"
-    way: str = "client"
-    caches: str = "whole"
-    kind: str = "pod"
-    trust_misses: bool = False
-    max_staleness: float = 30
-
-    @property
-    def plural(self):
-        return plural_of(self.kind)
-
-    def options(self):
-        scopes = {
-            "whole": [{}],
-            "automatic": [],
-            "overlapping": [
-                {"namespace": "east"},
-                {"label_selector": "color=red"},
-                {"label_selector": "color=blue"},
-                {"namespace": "west", "label_selector": "color in (green,red)"},
-                {"field_selector": "spec.nodeName=n1" if self.kind == "pod" else "metadata.name=a"},
-            ],
-        }[self.caches]
-        return {
-            "cache": [kcache.Cached(self.plural, **scope) for scope in scopes] or "auto",
-            "trust_misses": self.trust_misses,
-            "max_staleness": self.max_staleness,
-            "discovery_cache": None,
-        }
-
-    def __str__(self):
-        words = [self.library, self.way, self.caches, self.plural, f"{self.max_staleness}s"]
-        return "-".join(words + ["trusting"] * self.trust_misses)
-
-
 @dataclass
 class Result:
     violations: list[str]
@@ -101,20 +61,26 @@ class Result:
     """Those for which the server certainly got no request."""
     changes: int
 
+    def report(self):
+        """The shortest counterexample, which is the easiest to follow."""
+        count = len(self.violations)
+        return f"{count} violations, such as:\n{min(self.violations, key=len)}" if count else "ok"
 
-async def run(server, setup, seed, faults, *, calm=0.1):
+
+async def run(program, seed, faults, *, calm=0.1):
     """Play these faults in turn, with `calm` seconds after each, and check the history.
 
     The seed fixes every choice, but not the timing, so a failure may take several runs to recur.
     """
+    server = program.server
     server.requests.clear()
     async with (
         connect(server) as http,
-        Observer(server, http, setup.kind, random.Random(seed)) as observer,
-        Program(server, setup.library, setup.way, **setup.options()) as program,
+        Observer(server, http, program.setup.kind, random.Random(seed)) as observer,
     ):
-        play = Run(server, http, setup, seed, observer, program)
-        await play.play(faults, calm)
+        play = Run(program, http, observer, seed)
+        async with play.informing():
+            await play.play(faults, calm)
     history = play.history
     return Result(violations(history), *_count(history, server.requests), len(history.log.changes))
 
@@ -122,7 +88,8 @@ async def run(server, setup, seed, faults, *, calm=0.1):
 class Run:
     """The tasks of a run, and what its faults may steer."""
 
-    def __init__(self, server, http, setup, seed, observer, program):
+    def __init__(self, program, http, observer, seed):
+        server, setup = program.server, program.setup
         self.setup, self.faults, self.observer = setup, server.faults, observer
         self.random, self.gate = random.Random(seed), WriteGate(server)
         staleness = 0 if setup.way == "stock" else setup.max_staleness
@@ -137,7 +104,6 @@ class Run:
     async def play(self, faults, calm):
         for key in KEYS:
             await self._others.create(key)
-        handled = await self._start_informer()
         async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
             try:
                 workers = [group.create_task(self._work()) for _ in range(WORKERS)]
@@ -159,8 +125,6 @@ class Run:
             for key in KEYS:
                 await self._others.recreate(key, color="red", node="n1", finalizer=False)
         await self.observer.catch_up()
-        if handled is not None:
-            await self._wait_for_handler(handled)
 
     def only_poll(self):
         """Leave the program no way to learn of changes but its caches."""
@@ -174,7 +138,7 @@ class Run:
         """With choices of its own, which do not depend on how the tasks interleave."""
         chance = random.Random(self.random.random())
         shared = {"gate": self.gate, "history": self.history, "faults": self.faults}
-        return Session(self._program, self.setup.kind, chance, **shared), chance
+        return Session(self._program, chance, **shared), chance
 
     async def _work(self):
         """An object changes behind the program's back; the program acts on it, and reads it."""
@@ -219,9 +183,12 @@ class Run:
                 version = None if status == 410 else events[-1].version if events else version
             await asyncio.sleep(0.05)
 
-    async def _start_informer(self):
+    @contextlib.asynccontextmanager
+    async def informing(self):
+        """Record what an informer's handler gets, if the program has a client that offers one."""
         if (api := self._program.shared) is None:
-            return None
+            yield
+            return
         events = self.history.handled[INFORMED] = []
 
         def handler(change):
@@ -232,14 +199,13 @@ class Run:
             on_add=handler("ADDED"), on_update=handler("MODIFIED"), on_delete=handler("DELETED")
         )
         await self._program.call(api.wait_synced)
-        return events
-
-    async def _wait_for_handler(self, events):
-        """If the last states never come, the checker says which."""
+        yield
+        # If the last states never come, the checker says which.
         last = set(self.history.log.snapshot(INFORMED, self.history.log.last_version))
         deadline = time.monotonic() + SECONDS_TO_SETTLE
         while not last <= {event.state for event in events} and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
+        await self._program.call(informer.close)
 
 
 def _count(history, requests):
@@ -247,7 +213,9 @@ def _count(history, requests):
     times = defaultdict(list)
     for request in filter(from_program, requests):
         selectors = request.query.get("labelSelector"), request.query.get("fieldSelector")
-        times[request.verb, request.namespace or None, request.name, *selectors].append(request.time)
+        times[request.verb, request.namespace or None, request.name, *selectors].append(
+            request.time
+        )
     made, cached = Counter(), Counter()
 
     def count(verb, call, *request):
