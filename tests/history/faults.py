@@ -76,12 +76,11 @@ async def restart(run):
 async def ever_slower_watches(run):
     """Events keep coming, but later than `max_staleness`, and only the clock can tell."""
     run.only_poll()
-    await asyncio.sleep(0.5)
+    step = run.history.max_staleness / 10
     with contextlib.ExitStack() as stack:
-        bound = run.history.max_staleness
-        for delay, duration in [(0.8 * bound, 2 * bound), (1.5 * bound, bound)]:
-            stack.enter_context(run.faults.delay_watches(delay, where=from_program))
-            await asyncio.sleep(duration)
+        for count in range(25):
+            stack.enter_context(run.faults.delay_watches(0.7 * count * step, where=from_program))
+            await asyncio.sleep(step)
 
 
 async def empty_watches(run):

@@ -25,7 +25,7 @@ KCACHE_MODULES = {
 }
 NO_REPLY = (OSError, aiohttp.ClientError, urllib3.exceptions.HTTPError)
 # More than there are readers, writers and watchers, so that none waits for a thread.
-_THREADS = 32
+_THREADS = 40
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from tests.history.operations import Session
 from tests.history.others import Others, WriteGate, connect, from_program
 from tests.history.records import NAMESPACES, Event, History, Key, Query, State
 
-KEYS = [Key(namespace, name) for namespace in NAMESPACES for name in "abcdefgh"]
-WORKERS = 8
+KEYS = [Key(namespace, name) for namespace in NAMESPACES for name in "abcdefghijkl"]
+WORKERS = 16
 # Every object ends up red and on n1, so each of these sees the end of the run.
 FOLLOWED = [
     Query("east"),
@@ -49,7 +49,9 @@ POD_ACTIONS = {
     Session.patch_status: Others.create,
     Session.live_status: Others.relabel,
 }
-READS = [Session.get, Session.get, Session.list, Session.list, Session.pages]
+# A list that goes to the server brings news of many objects, which can make up for a fault. So
+# there are times with gets alone.
+READS = [[Session.get], [Session.get, Session.list, Session.pages], [Session.get, Session.list]]
 
 
 @dataclass
@@ -98,7 +100,8 @@ class Run:
         self._is_stopping, self._ending = False, math.inf
         actions = list((ACTIONS | (POD_ACTIONS if setup.kind == "pod" else {})).items())
         self._next_actions = itertools.cycle(self.random.sample(actions, len(actions)))
-        self._reads = READS + [Session.get_status] * (setup.kind == "pod")
+        status = [[Session.get, Session.get_status]] * (setup.kind == "pod")
+        self._read_mixes = READS + status
         self._choose_actions()
 
     async def play(self, faults, calm):
@@ -128,11 +131,12 @@ class Run:
 
     def only_poll(self):
         """Leave the program no way to learn of changes but its caches."""
-        self._changes, self._actions = [Others.touch], []
+        self._changes, self._actions, self._reads = [Others.touch], [], [Session.get]
 
     def _choose_actions(self):
         """Only a few at a time: in a mix of all, one would make up for what another forgets."""
         self._changes, self._actions = CHANGES, list(itertools.islice(self._next_actions, 3))
+        self._reads = self.random.choice(self._read_mixes)
 
     def _session(self):
         """With choices of its own, which do not depend on how the tasks interleave."""
@@ -153,7 +157,7 @@ class Run:
                 await change(self._others, key)
             for _ in range(chance.randint(1, 4)):
                 await chance.choice(self._reads)(own, key)
-                await asyncio.sleep(chance.uniform(0, 0.02))
+                await asyncio.sleep(chance.uniform(0, 0.04))
 
     async def _glance(self):
         """Short watches from the latest state, from any, or from a recent version."""
