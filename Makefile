@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Further requirements, such as PIN=kubernetes-asyncio==32.0.0. Give them a VENV of their own.
 PIN ?=
 
@@ -10,13 +11,19 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/node_drain.py --demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -m "not real" $(ARGS)
+	$(BIN)/pytest -m "not real and not slow" $(PARALLEL) $(ARGS)
 
 test-real: $(VENV)/.dev
 	$(BIN)/pytest -m real $(ARGS)
 
-test-oldest:
-	$(MAKE) test VENV=.venv-oldest PIN=kubernetes-asyncio==32.0.0
+VARIANTS := test-oldest test-python3.14 test-uvloop test-kubernetes35 test-kubernetes36
+.PHONY: test-slow $(VARIANTS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(PARALLEL) $(ARGS)
+
+$(VARIANTS): test-%: $(VENV)/.dev
+	UV=$(BIN)/uv PYTHON=$(PYTHON) bash .ci/variant $* $(PARALLEL) $(ARGS)
 
 test-package:
 	PYTHON=$(PYTHON) bash .ci/check-package
