@@ -39,6 +39,11 @@ class Checker:
     def check_call(self, call):
         if call.items is not None:
             yield from self.check_snapshot(call)
+        if call.not_older_than is not None:
+            if call.version < call.not_older_than:
+                yield _lines(f"A list is older than v{call.not_older_than}", self.describe(call))
+            self.learn(call)
+            return
         age = 0 if call.latest else self.history.max_staleness
         oldest = max(self.log.certain_by(call.start - age), call.version or 0)
         newest = (self.log.certain_by if call.abandoned else self.log.possible_by)(call.end)
@@ -54,8 +59,8 @@ class Checker:
                 yield self.explain(key, call, oldest, newest)
 
     def learn(self, call):
-        """An event of a watch may be as old as it likes, but no later read may be older."""
-        for key in call.keys:
+        """What this call showed was allowed to be old, but no later read may be older."""
+        for key in call.keys or self.log.keys:
             self.rule_out(key, call.version, call)
 
     def ruled_out_by(self, key, version, moment):
@@ -169,7 +174,7 @@ class Checker:
             return _lines(f"{key} never had a state that explains", self.describe(call, key))
         earlier = self.ruled_out_by(key, fitting[-1], call.start)
         too_old = "the server's own answer" if call.latest else "max_staleness allows"
-        states = itertools.islice(self.log.states(key, fitting[-1], max(oldest, newest)), 6)
+        states = self.log.states(key, fitting[-1], max(oldest, newest))
         seen = {change.version: change.not_after for change in self.log.changes}
         return _lines(
             f"{key} went backwards" if earlier else f"{key} is older than {too_old}",
@@ -179,7 +184,7 @@ class Checker:
             *(
                 f"  by {seen.get(version, self.history.start) - self.history.start:.3f}  "
                 f"{state or f'v{version}, gone'}"
-                for version, state in states
+                for version, state in itertools.islice(states, 6 if earlier else 2)
             ),
         )
 
@@ -187,7 +192,7 @@ class Checker:
         outcome = call.outcome
         if call.items is not None and key:
             state = next((state for state in call.items if state.key == key), None)
-            outcome = f"at v{call.version}, " + (f"{key} {state}" if state else f"no {key}")
+            outcome += ": " + (f"{key} {state}" if state else f"no {key}")
         return f"{self.span(call)}  {call.verb} {call.subject} -> {outcome}"
 
     def span(self, call):

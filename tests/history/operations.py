@@ -63,10 +63,13 @@ class Session:
     async def live_status(self, key):
         await self.get(key, suffix="_status", live=True)
 
-    async def list(self, key, *, query=None, live=False, limit=None):
+    async def list(self, key, *, query=None, live=False, limit=None, not_older_than=None):
         """Returns the list's version and items, or None if it failed."""
         query, start = query or self.query(key), time.monotonic()
         function, options = self._collection(query)
+        if not_older_than is not None:
+            options["resource_version"] = str(not_older_than)
+            options["resource_version_match"] = "NotOlderThan"
         items, versions, page = [], [], {"limit": limit} if limit else {}
         try:
             while True:
@@ -87,16 +90,23 @@ class Session:
             "live " * live + ("pages" if len(versions) > 1 else "list"),
             query,
             start,
-            f"{len(items)} items",
+            f"{len(items)} at v{versions[0]}",
             lambda key, state: query.view(state) == shown.get(key),
             latest=live,
             version=versions[0],
             items=items,
+            not_older_than=not_older_than,
         )
         return versions[0], items
 
     async def pages(self, key):
         await self.list(key, limit=PAGE_SIZE)
+
+    async def list_not_older(self, key):
+        """With a version that the program got from elsewhere, or with 0 for any."""
+        await self.list(
+            key, not_older_than=self._random.choice([0, self._history.log.last_version])
+        )
 
     async def live_list(self, key):
         await self.list(key, live=True)

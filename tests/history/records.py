@@ -216,6 +216,8 @@ class Call:
     version: int | None = None
     items: list[State] | None = None
     """With `version`, the answer to a list."""
+    not_older_than: int | None = None
+    """The version that a list asked for. The server then promises no more than that."""
 
 
 @dataclass(eq=False, kw_only=True)

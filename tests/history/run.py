@@ -42,6 +42,7 @@ ACTIONS = {
     Session.live_get: Others.remove,
     Session.live_list: Others.relabel,
     Session.live_pages: Others.remove,
+    Session.list_not_older: Others.relabel,
 }
 POD_ACTIONS = {
     Session.bind: Others.recreate_unbound,
