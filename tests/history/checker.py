@@ -10,6 +10,9 @@ import itertools
 import math
 from collections import defaultdict
 
+# A watch may lag by this much more than `max_staleness`. Beyond that it has stopped unnoticed.
+_SECONDS_TO_RECONNECT = 20
+
 
 def violations(history):
     """A short counterexample for each call, watch or handler that broke a guarantee."""
@@ -134,6 +137,9 @@ class Checker:
                 return place, expected or "nothing"
             else:
                 expected, promised = next(stream, None), event.version
+        overdue = watch.end - self.history.max_staleness - _SECONDS_TO_RECONNECT
+        if expected and overdue > watch.start and expected.version <= self.log.certain_by(overdue):
+            return len(watch.events), expected
 
     def objection(self, watch, version):
         """An object whose state at that version was ruled out, and looks like no later one."""

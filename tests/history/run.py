@@ -182,7 +182,7 @@ class Run:
                 version, states = await own.list(None, query=query) or (None, [])
             else:
                 events, status = await own.watch(
-                    query, version, 600, until=lambda event: is_last(event.state)
+                    query, version, 60, until=lambda event: is_last(event.state)
                 )
                 states = [event.state for event in events]
                 version = None if status == 410 else events[-1].version if events else version

@@ -22,9 +22,9 @@ def listed(items, version, time, **details):
     return Call(verb="list", subject=RED, start=time, end=time, fits=fits, **details)
 
 
-def watch(version, *events):
+def watch(version, *events, end=5):
     arrivals = [5] * len(events)
-    return Watch(query=RED, version=version, start=4.5, end=5, events=events, arrivals=arrivals)
+    return Watch(query=RED, version=version, start=4.5, end=end, events=events, arrivals=arrivals)
 
 
 def verdicts(*records, handled=None):
@@ -64,6 +64,7 @@ def test_it_accepts(records):
         ([listed([V1], 1, 5, not_older_than=2)], "A list is older than v2"),
         ([watch(1, LEFT)], "A watch differs from the server's stream"),
         ([watch(1, MODIFIED, MODIFIED)], "A watch differs from the server's stream"),
+        ([watch(1, MODIFIED, end=60)], "A watch differs from the server's stream"),
         ([watch(1, Event("BOOKMARK", 2))], "A watch differs from the server's stream"),
         ([get(V2, 4), watch(None, Event("ADDED", 1, V1))], "A watch began with an old east/a"),
     ],
