@@ -171,7 +171,7 @@ class Session:
             body["metadata"]["labels"]["color"] = any_color(self._random)
             body["metadata"]["annotations"]["tag"] = tag = new_tag()
             call = "replace", "", key.name, key.namespace, body
-            await self._write("replace", key, _tagged(tag), *call, conflict=read.__ne__)
+            await self._write("replace", key, _tagged(tag), *call, conflict=lambda s: s != read)
 
     async def delete(self, key):
         await self._write("delete", key, _deleted, "delete", "", key.name, key.namespace)
