@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import contextlib
 import itertools
+import logging.handlers
 import math
 import random
 import time
@@ -78,6 +79,7 @@ async def run(program, seed, faults, *, calm=0.1):
     server = program.server
     server.requests.clear()
     async with (
+        _logged_errors() as errors,
         connect(server) as http,
         Observer(server, http, program.setup.kind, random.Random(seed)) as observer,
     ):
@@ -85,7 +87,20 @@ async def run(program, seed, faults, *, calm=0.1):
         async with play.informing():
             await play.play(faults, calm)
     history = play.history
-    return Result(violations(history), *_count(history, server.requests), len(history.log.changes))
+    found = violations(history) + [logging.Formatter().format(each) for each in errors]
+    return Result(found, *_count(history, server.requests), len(history.log.changes))
+
+
+@contextlib.asynccontextmanager
+async def _logged_errors():
+    """kcache hides a fault of its own by asking the server, so only its log can show one."""
+    handler = logging.handlers.BufferingHandler(math.inf)
+    handler.setLevel(logging.ERROR)
+    logging.getLogger("kcache").addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logging.getLogger("kcache").removeHandler(handler)
 
 
 class Run:
