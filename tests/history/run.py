@@ -71,9 +71,10 @@ class Result:
         return f"{count} violations, such as:\n{min(self.violations, key=len)}" if count else "ok"
 
 
-async def run(program, seed, faults, *, calm=0.1):
+async def run(program, seed, faults, *, calm=0.1, actions=None):
     """Play these faults in turn, with `calm` seconds after each, and check the history.
 
+    `actions` narrows what the program does besides reading and watching.
     The seed fixes every choice, but not the timing, so a failure may take several runs to recur.
     """
     server = program.server
@@ -83,7 +84,7 @@ async def run(program, seed, faults, *, calm=0.1):
         connect(server) as http,
         Observer(server, http, program.setup.kind, random.Random(seed)) as observer,
     ):
-        play = Run(program, http, observer, seed)
+        play = Run(program, http, observer, seed, actions)
         async with play.informing():
             await play.play(faults, calm)
     history = play.history
@@ -106,7 +107,7 @@ async def _logged_errors():
 class Run:
     """The tasks of a run, and what its faults may steer."""
 
-    def __init__(self, program, http, observer, seed):
+    def __init__(self, program, http, observer, seed, actions):
         server, setup = program.server, program.setup
         self.setup, self.faults, self.observer = setup, server.faults, observer
         self.random, self.gate = random.Random(seed), WriteGate(server)
@@ -114,7 +115,8 @@ class Run:
         self.history = History(log=observer.log, max_staleness=staleness)
         self._program, self._others = program, Others(http, setup.kind, self.random, self.gate)
         self._is_stopping, self._ending = False, math.inf
-        actions = list((ACTIONS | (POD_ACTIONS if setup.kind == "pod" else {})).items())
+        possible = ACTIONS | (POD_ACTIONS if setup.kind == "pod" else {})
+        actions = [(action, possible[action]) for action in actions or possible]
         self._next_actions = itertools.cycle(self.random.sample(actions, len(actions)))
         status = [[Session.get, Session.get_status]] * (setup.kind == "pod")
         self._read_mixes = READS + status

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kcache.testing import ControlPlane, FakeApiServer
+from kcache.testing import ControlPlane
 from kcache.testing.proxy import ProxyServer
 from tests.history.faults import BREAKS, LAGS, STALLS, restart
 from tests.history.programs import Program, Setup
@@ -21,13 +21,6 @@ async def check(server, setup, faults):
         result = await run(program, 1, faults)
     assert not result.violations, result.report()
     return result
-
-
-@pytest.fixture
-def fake():
-    with FakeApiServer(bookmark_interval=0.5) as server:
-        server.simulate(parts=[])
-        yield server
 
 
 @pytest.fixture(scope="module", params=["bookmarks", "streaming lists"])
