@@ -10,7 +10,7 @@ from tests.history.others import from_program
 def _some_watches(run):
     """All of the program's watches, or half of its scopes, so that some caches run ahead."""
     salt = run.random.random()
-    spare_half = run.setup.caches != "whole" and run.random.random() < 0.5
+    spare_half = run.setup.caches != "whole" and run.random.random() < 0.7
 
     def matches(request):
         selectors = map(request.query.get, ("labelSelector", "fieldSelector"))

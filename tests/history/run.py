@@ -116,7 +116,7 @@ class Run:
         self._program, self._others = program, Others(http, setup.kind, self.random, self.gate)
         self._is_stopping, self._ending = False, math.inf
         possible = ACTIONS | (POD_ACTIONS if setup.kind == "pod" else {})
-        actions = [(action, possible[action]) for action in actions or possible]
+        actions = [each for each in possible.items() if actions is None or each[0] in actions]
         self._next_actions = itertools.cycle(self.random.sample(actions, len(actions)))
         status = [[Session.get, Session.get_status]] * (setup.kind == "pod")
         self._read_mixes = READS + status
@@ -152,8 +152,9 @@ class Run:
         self._changes, self._actions, self._reads = [Others.touch], [], [Session.get]
 
     def _choose_actions(self):
-        """Only a few at a time: in a mix of all, one would make up for what another forgets."""
-        self._changes, self._actions = CHANGES, list(itertools.islice(self._next_actions, 3))
+        """A few at a time, or none: in a mix of all, one would make up for what another forgets."""
+        count = self.random.choice([0, 2, 3, 3, 4])
+        self._changes, self._actions = CHANGES, list(itertools.islice(self._next_actions, count))
         self._reads = self.random.choice(self._read_mixes)
 
     def _session(self):

@@ -73,7 +73,7 @@ def a_list_says_nothing_of_what_it_lacks(original, listed, key):
     return None if isinstance(said := original(listed, key), Absent) else said
 
 
-@plant(ObservationLog, "is_shared", BACKWARDS, Session.relabel, caches="overlapping")
+@plant(ObservationLog, "is_shared", BACKWARDS, caches="overlapping")
 def each_cache_ignores_what_the_others_have_shown(original, log, namespace):
     return False
 
@@ -83,28 +83,28 @@ def a_late_event_brings_back_what_was_seen_gone(original, barrier, key):
     pass
 
 
-@plant(Snapshots, "note_change", "not the server's state", Session.relabel)
+@plant(Snapshots, "note_change", "not the server's state")
 def later_pages_show_later_changes(original, snapshots, key, old):
     pass
 
 
-@plant(router, "as_seen_through", WRONG_STREAM, Session.relabel)
+@plant(router, "as_seen_through", WRONG_STREAM)
 def leaving_a_selector_sends_no_event(original, query, change):
     seen = original(query, change)
     return None if seen and seen.left_at else seen
 
 
-@plant(ChangeLog, "since", WRONG_STREAM, Session.relabel)
+@plant(ChangeLog, "since", WRONG_STREAM)
 def a_resumed_watch_misses_its_first_change(original, log, version, query):
     return original(log, version, query)[1:]
 
 
-@plant(ChangeLog, "detach_all", WRONG_STREAM, Session.relabel, faults=RELISTS)
+@plant(ChangeLog, "detach_all", WRONG_STREAM, faults=RELISTS)
 def a_served_watch_goes_on_across_a_relist(original, log):
     pass
 
 
-@plant(ServedWatch, "detach", WRONG_STREAM, Session.relabel, faults=RELISTS)
+@plant(ServedWatch, "detach", WRONG_STREAM, faults=RELISTS)
 def a_watch_is_handed_to_the_server_at_too_old_a_version(original, watch, version):
     original(watch, version - 10)
 
