@@ -49,6 +49,8 @@ nav:
       - docs/quickstart.md
       - docs/operator-tutorial.md
   - Caching:
+      - docs/install.md
+      - docs/official-client.md
       - docs/caching.md
       - docs/informers.md
       - docs/shared-clients.md

@@ -1,4 +1,4 @@
-"""The docs' code runs, as CONTRIBUTING.md describes."""
+"""The docs' code runs, as CONTRIBUTING.md describes, and the reference covers what is public."""
 
 import ast
 import asyncio
@@ -21,6 +21,7 @@ from tests.support import until
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+PUBLIC_MODULES = re.findall(r"^::: (\S+)", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
 CLUSTER = """
 {apiVersion: v1, kind: Node, metadata: {name: node-1}}
 ---
@@ -119,4 +120,15 @@ def test_the_code_runs(page, fake_apiserver, monkeypatch, tmp_path):
         monkeypatch.setattr(location, kubeconfig)
         monkeypatch.setattr(f"{library}.client.Configuration._default", None)
     fake_apiserver.objects.load(CLUSTER)
-    PageRunner(fake_apiserver, tmp_path).run(page)
+    try:
+        PageRunner(fake_apiserver, tmp_path).run(page)
+    finally:
+        kcache.uninstall()
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_every_public_name_has_a_docstring(name):
+    module = pytest.importorskip(name)
+    # A dataclass without one is given its signature as its docstring.
+    described = {each: getattr(module, each).__doc__ or f"{each}(" for each in module.__all__}
+    assert not [each for each, text in described.items() if text.startswith(f"{each}(")]

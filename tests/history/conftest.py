@@ -1,6 +1,13 @@
 import pytest
 
 from kcache.testing import FakeApiServer
+from kcache.util.backoff import Backoff
+
+
+@pytest.fixture(autouse=True)
+def _quick_reconnects(monkeypatch):
+    """Or the caches would spend much of a short run waiting. The soak keeps the real pauses."""
+    monkeypatch.setattr("kcache.informers.failures.RECONNECT", Backoff(0.05, 0.4))
 
 
 @pytest.fixture
