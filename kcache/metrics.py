@@ -58,11 +58,15 @@ _HELP = {
     "kcache_retries_exhausted_total": "Requests that failed with no retries left.",
     "kcache_cache_hits_total": "Gets and lists that a cache answered.",
     "kcache_live_reads_total": "Gets and lists that went to the server.",
+    "kcache_watch_hits_total": "The program's watches that a cache served.",
+    "kcache_live_watches_total": "The program's watches that went to the server.",
     "kcache_ready": "Whether every cache that the program asked for is synced and fresh.",
     "kcache_cluster_healthy": "Whether a cluster of a fleet passes its health checks.",
     "kcache_informers": "Lists-and-watches that are open.",
     "kcache_informers_stale": "Those that have not synced, or are not fresh.",
     "kcache_informer_objects": "Objects in caches.",
+    "kcache_informer_bytes": "Roughly the memory that caches take.",
+    "kcache_informer_staleness_seconds": "How old the data of the stalest cache may be.",
     "kcache_informer_handler_backlog": "Changes that wait for handlers.",
     "kcache_informer_seconds_since_contact": "The longest that a cache has gone without word.",
     "kcache_informer_lists_total": "Whole lists received.",
@@ -116,6 +120,7 @@ _MERGES = {
     "kcache_ready": min,
     "kcache_cluster_healthy": min,
     "kcache_informer_seconds_since_contact": max,
+    "kcache_informer_staleness_seconds": max,
     "workqueue_longest_running_processor_seconds": max,
     "leader_election_master_status": max,
 }
@@ -199,6 +204,8 @@ class Collector(registry.Collector):
             scrape.put("kcache_informers", watched, 1)
             scrape.put("kcache_informers_stale", watched, not informer.fresh)
             scrape.put("kcache_informer_objects", watched, informer.objects)
+            scrape.put("kcache_informer_bytes", watched, informer.bytes)
+            scrape.put("kcache_informer_staleness_seconds", watched, informer.staleness)
             scrape.put("kcache_informer_handler_backlog", watched, informer.handler_backlog)
             silence = informer.seconds_since_contact
             scrape.put("kcache_informer_seconds_since_contact", watched, silence)
@@ -289,9 +296,12 @@ def _collect_requests(scrape: _Scrape, now: Statistics, labels: dict[str, str]) 
         scrape.put("rest_client_request_retries_total", labels | {"reason": reason}, count)
     for reason, count in now.live_reads.items():
         scrape.put("kcache_live_reads_total", labels | {"reason": reason}, count)
+    for reason, count in now.live_watches.items():
+        scrape.put("kcache_live_watches_total", labels | {"reason": reason}, count)
     for name, value in {
         "kcache_retries_exhausted_total": now.retries.exhausted,
         "kcache_cache_hits_total": now.hits,
+        "kcache_watch_hits_total": now.watch_hits,
         "kcache_ready": now.ready,
         "kcache_throttle_limit": now.throttle.limit,
         "kcache_throttle_rate": now.throttle.rate,

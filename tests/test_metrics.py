@@ -54,6 +54,23 @@ async def test_a_client_s_reads_writes_and_caches(fake_apiserver, kcache_client)
     assert scrape("kcache_writes_total", resource="configmaps") == [1]
     assert scrape("kcache_informer_objects", resource="configmaps") == [1]
     assert scrape("kcache_informers_stale") == [0]
+    assert scrape("kcache_informer_bytes", resource="configmaps")[0] > 0
+    assert 0 < scrape("kcache_informer_staleness_seconds", resource="configmaps")[0] < 90
+
+
+async def test_watches_served_and_live(kcache_client):
+    scrape, core = Scraper(kcache_client), client.CoreV1Api(kcache_client)
+    await kcache_client.lister(client.V1ConfigMap)
+
+    async def watch():
+        response = await core.list_namespaced_config_map("a", watch=True, _preload_content=False)
+        response.close()
+
+    await watch()
+    with kcache.live():
+        await watch()
+    assert scrape("kcache_watch_hits_total") == [1]
+    assert scrape("kcache_live_watches_total", reason="bypassed") == [1]
 
 
 async def test_latency_and_waiting_are_told_apart(fake_apiserver):

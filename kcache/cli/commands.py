@@ -17,13 +17,16 @@ from kcache.drain.drainer import REPLACEMENT_TIMEOUT
 
 # kubectl waits for ever, but then a node that cannot be drained would keep its turn for ever.
 _ROLLING_TIMEOUT = 1800.0
+# Proving a cache fresh costs requests, and a drain does not depend on it: the server judges each
+# eviction, and confirms that a node is empty.
+_MAX_STALENESS = 300
 # Where kubectl would not wait, neither does a drain without --max-concurrent.
 _AS_KUBECTL = {"timeout": math.inf, "replacement_timeout": 0, "reattach_timeout": 0}
 
 
 async def run(arguments: Namespace, output: Output) -> None:
     configuration = await kcache.load_configuration(**_cluster_options(arguments))
-    async with kcache.ApiClient(configuration) as api:
+    async with kcache.ApiClient(configuration, max_staleness=_MAX_STALENESS) as api:
         options: dict[str, Any] = {"dry_run": _dry_run(arguments)}
         if arguments.request_timeout:
             options["request_timeout"] = arguments.request_timeout

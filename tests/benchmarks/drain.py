@@ -9,6 +9,7 @@ import contextlib
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -80,25 +81,30 @@ async def cached_lists(plane, url, nodes):
         await poll(api, nodes)
 
 
+async def run_drain(program, plane, url, *words):
+    flags = [f"--kubeconfig={plane.kubeconfig}", f"--context={USER}", f"--server={url}"]
+    process = await asyncio.create_subprocess_exec(
+        *program, *flags, "drain", *words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    try:
+        raise RuntimeError(f"{program} ended, with code {await process.wait()}")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
 async def kubectl(plane, url, nodes):
     """A process for each node, since one process drains its nodes in turn."""
-
-    async def drain(node, cache):
-        flags = [f"--kubeconfig={plane.kubeconfig}", f"--context={USER}", f"--server={url}"]
-        process = await asyncio.create_subprocess_exec(
-            *[plane.kubectl, *flags, f"--cache-dir={cache}", "drain", node],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        try:
-            raise RuntimeError(f"kubectl drain {node} ended, with code {await process.wait()}")
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
-
     with tempfile.TemporaryDirectory() as cache:
-        await together(drain(node, cache) for node in nodes)
+        program = [plane.kubectl, f"--cache-dir={cache}"]
+        await together(run_drain(program, plane, url, node) for node in nodes)
+
+
+async def command(plane, url, nodes):
+    with tempfile.TemporaryDirectory() as cache:
+        program = ["env", f"XDG_CACHE_HOME={cache}", sys.executable, "-m", "kcache"]
+        await run_drain(program, plane, url, *nodes, f"--max-concurrent={len(nodes)}")
 
 
 async def drainer(plane, url, nodes):
@@ -110,7 +116,8 @@ CONTENDERS = {
     "live": ("(a) live lists", live_lists),
     "cached": ("(b) cached lists", cached_lists),
     "kubectl": ("(c) kubectl drain", kubectl),
-    "drainer": ("(d) kcache.drain", drainer),
+    "command": ("(d) kcache drain", command),
+    "drainer": ("(e) Drainer", drainer),
 }
 
 
@@ -208,7 +215,7 @@ def report(results, delays):
         for meter in ("requests", "etcd_bytes") if live and ours else ():
             ratio = getattr(live[window], meter) / max(getattr(ours[window], meter), 1)
             verdict = "met" if ratio >= target else "MISSED"
-            print(f"{heading}, {meter}: (a)/(d) = {ratio:,.0f}. Target {target}: {verdict}")
+            print(f"{heading}, {meter}: (a)/(e) = {ratio:,.0f}. Target {target}: {verdict}")
     if delays:
         print(
             f"First eviction after a budget opens: median {statistics.median(delays):.3f} s, worst"
