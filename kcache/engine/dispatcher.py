@@ -49,7 +49,7 @@ class ReadDispatcher:
         self._was_hit = False
 
     async def answer(self, request: Request, target: Target, backend: Backend | None) -> Response:
-        if self._was_hit and self._pacer.due:
+        if self._was_hit and not self._runtime.preempts and self._pacer.due:
             self._was_hit = False
             await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()

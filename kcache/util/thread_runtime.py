@@ -8,6 +8,7 @@ waits or does I/O, which gives coroutines the atomicity that they have on an eve
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import sys
 import threading
@@ -25,7 +26,7 @@ T = TypeVar("T")
 # A thread cannot be stopped inside a connect or a user's handler, so closing waits only this long.
 _CANCEL_PATIENCE = 1.0
 # Locks are not fair: without a real pause, the thread that yields would take the lock back.
-_SHORTEST_SLEEP = 0.0001
+_SHORTEST_SLEEP = 0.00002
 
 
 class _Caller:
@@ -70,6 +71,7 @@ class ThreadRuntime(Runtime):
         self._lock: threading.RLock = lock or threading.RLock()
         self.lock = self._lock
         self._inherited = False
+        self.preempts = inspect.isbuiltin(time.sleep)  # Under gevent, threads are greenlets.
 
     @property
     def abandoned(self) -> bool:

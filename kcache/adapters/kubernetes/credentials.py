@@ -7,6 +7,12 @@ from collections.abc import Hashable
 from typing import Any
 
 from kubernetes.config.incluster_config import InClusterConfigLoader
+from kubernetes.config.kube_config import KubeConfigLoader, _is_expired
+
+_SET_BY_HOOKS = (
+    *("host", "proxy", "tls_server_name"),
+    *("ssl_ca_cert", "verify_ssl", "cert_file", "key_file"),
+)
 
 
 def take_authorization(headers: dict[str, str]) -> dict[str, str]:
@@ -31,6 +37,25 @@ def are_own(api: Any, credentials: dict[str, str]) -> bool:
         if credentials == {"authorization": f"{prefix} {key}" if prefix else key}:
             return True
     return credentials == credential_headers(api)
+
+
+def settled_token(configuration: Any) -> str | None:
+    """The token of a stock loader, if its refresh hook would change nothing now."""
+    loader = _loader_of(configuration.refresh_api_key_hook)
+    if type(loader) is KubeConfigLoader:
+        is_due = hasattr(loader, "expiry") and _is_expired(loader.expiry)
+    elif type(loader) is InClusterConfigLoader:
+        is_due = loader.token_expires_at <= datetime.datetime.now()
+    else:
+        return None
+    loaded = vars(loader)
+    token: str | None = loaded.get("token")
+    if is_due or configuration.api_key_prefix or configuration.api_key.get("BearerToken") != token:
+        return None
+    for name in _SET_BY_HOOKS:
+        if name in loaded and getattr(configuration, name) != loaded[name]:
+            return None
+    return token
 
 
 def token_source(configuration: Any) -> Hashable:

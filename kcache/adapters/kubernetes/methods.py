@@ -25,6 +25,7 @@ from kubernetes import client
 from kubernetes.client.rest import RESTClientObject, RESTResponse
 from urllib3 import PoolManager
 
+from kcache.adapters.kubernetes.credentials import settled_token
 from kcache.adapters.kubernetes.interceptor import Interceptor
 from kcache.adapters.kubernetes.responses import Deferred, Log
 from kcache.adapters.models import codec_for
@@ -72,7 +73,8 @@ def changes(intercept: Callable[[Any], Interceptor | None]) -> dict[str, Method]
     """
     send = functools.partial(_send, intercept)
     if _IS_37:
-        return {_WHOLE_CALL: _whole_call_37, _SEND: send, _DECODE: _decode_37}
+        authorize = {"update_params_for_auth": _authorize_37}
+        return {_WHOLE_CALL: _whole_call_37, _SEND: send, _DECODE: _decode_37} | authorize
     return {_WHOLE_CALL: _whole_call, _SEND: send, _DECODE: _decode}
 
 
@@ -129,6 +131,25 @@ def _decode(stock: Method, api: Any, /, response: Any, response_type: Any) -> An
             if model is not None:
                 return model
     return stock(api, response, response_type)
+
+
+def _authorize_37(
+    stock: Method,
+    api: Any,
+    /,
+    headers: Any,
+    queries: Any,
+    auth_settings: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """A refresh hook of 37 reads the whole environment, which would treble the cost of a hit."""
+    is_plain = auth_settings == ["BearerToken"] and kwargs == {"request_auth": None}
+    is_plain = is_plain and type(api.configuration) is client.Configuration and is_stock(stock)
+    if is_plain and (token := settled_token(api.configuration)):
+        headers["authorization"] = token
+    else:
+        stock(api, headers, queries, auth_settings, *args, **kwargs)
 
 
 def _whole_call_37(

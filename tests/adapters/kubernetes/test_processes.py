@@ -182,7 +182,9 @@ def test_greenlets_share_the_cache_and_survive_a_fork(start):
             until(lambda: value() == "child" and statistics().hits > 20)
             os._exit(0)
         assert os.waitpid(pid, 0)[1] == 0
-        until(lambda: value() == "child")
+        deadline = time.monotonic() + 30
+        while value() != "child":  # Hits alone must let the watch's greenlet run.
+            assert time.monotonic() < deadline
         [cache] = statistics().informers
         assert (cache.lists, cache.errors) == (1, 0) and statistics().hits > before
     """
