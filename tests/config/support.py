@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 from kubernetes_asyncio import client
 
-from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
+from kcache.adapters.aio.credentials import credentials_of
 
 SECRET = "hunter-two-secret"
 EXEC_V1 = "client.authentication.k8s.io/v1"

@@ -8,6 +8,7 @@ import pytest
 from kubernetes_asyncio import client, config
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
+import kcache
 from kcache import ApiClient, ConfigurationError, load_configuration
 from tests.config.support import Authority, Witness, whoami, write
 
@@ -159,3 +160,13 @@ async def test_the_stock_in_cluster_token_is_read_again_after_a_401(
     async with ApiClient(stock) as api:
         assert (await whoami(api))["token"] == "rotated"
     assert "account-token" not in caplog.text
+
+
+async def test_the_client_of_kubernetes_aio_takes_a_loaded_configuration(witness, plugin):
+    official = pytest.importorskip("kubernetes.aio").client
+    plugin.counts()
+    witness.rejected.add("run-1")
+    loaded = await load_configuration(witness.kubeconfig(plugin.user() | {"as": "ann"}))
+    async with kcache.kubernetes.aio.ApiClient(loaded, cache=None) as api:
+        seen = await official.CustomObjectsApi(api).get_cluster_custom_object("a.b", "v1", "c", "d")
+    assert (seen["token"], seen["as"]) == ("run-2", [["Impersonate-User", "ann"]])

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from kcache.adapters.aio.certificates import Certificates, trust_intermediates
 from kcache.adapters.aio.connections import AiohttpBackend, route_of
-from kcache.adapters.aio.credentials import Credentials
+from kcache.adapters.aio.credentials import Credentials, credentials_of
 from kcache.adapters.aio.library import Library
 from kcache.adapters.aio.sessions import session_identity
 from kcache.adapters.aio.sockets import Sockets
@@ -29,21 +29,12 @@ _REPLACEMENT_SECONDS = 0.5
 class ClientBackend(AiohttpBackend):
     """Uses the client's `configuration` and `rest_client` as they are at each request.
 
-    Args:
-        credentials_of: Reads a Configuration's credentials.
-        on_closed: Called if the program has closed the client's session, and not the client.
+    It calls `on_closed` if the program has closed the client's session, and not the client.
     """
 
-    def __init__(
-        self,
-        library: Library,
-        client: Any,
-        credentials_of: Callable[[Any], Credentials],
-        on_closed: Callable[[], object],
-    ) -> None:
+    def __init__(self, library: Library, client: Any, on_closed: Callable[[], object]) -> None:
         super().__init__(library)
         self._client = client
-        self._credentials_of = credentials_of
         self._on_closed = on_closed
         self._certificates = Certificates(client.configuration)
         self._sockets = Sockets()
@@ -122,7 +113,7 @@ class ClientBackend(AiohttpBackend):
 
     @property
     def _credentials(self) -> Credentials:
-        return self._credentials_of(self._client.configuration)
+        return credentials_of(self._client.configuration)
 
     def _headers(self, request: Request, credentials: Mapping[str, str]) -> CIMultiDict[str]:
         headers = CIMultiDict(request.headers)

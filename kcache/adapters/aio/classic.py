@@ -137,5 +137,5 @@ class _DecodedResponse(_Answer):
         return str(self.aiohttp_response.reason)
 
     @functools.cached_property
-    def data(self) -> str:  # type: ignore[override]
+    def data(self) -> str:
         return (self._response.body or b"").decode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from kcache.adapters.aio.backend import ClientBackend
@@ -29,17 +29,11 @@ class CachingClient:
 
     configuration: Any
 
-    def __init__(
-        self,
-        library: Library,
-        options: Options,
-        *stock_arguments: Any,
-        credentials_of: Callable[[Any], Credentials] = Credentials,
-    ) -> None:
+    def __init__(self, library: Library, options: Options, *stock_arguments: Any) -> None:
         # This may raise, so it comes before the stock constructor opens a session.
         self._runtime = AsyncioRuntime()
         super().__init__(*stock_arguments)
-        self._backend = ClientBackend(library, self, credentials_of, self._close_soon)
+        self._backend = ClientBackend(library, self, self._close_soon)
         self._engine = Engine(self._backend, library.codec, self._runtime, options)
         self.discovery: Discovery = self._engine.discovery
         """What the server serves."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -56,6 +57,12 @@ class Credentials:
 
     async def _auth_settings(self) -> Any:
         return await resolved(self.configuration.auth_settings())
+
+
+@functools.singledispatch
+def credentials_of(configuration: Any) -> Credentials:
+    """kcache's own Configuration registers a subclass, which can also renew them on demand."""
+    return Credentials(configuration)
 
 
 def is_authorization(header: str) -> bool:

@@ -46,7 +46,7 @@ class PullingReader(aiohttp.StreamReader):
         self._read = read
         self._interrupt = interrupt
 
-    def set_exception(self, error: Any, *cause: Any) -> None:  # type: ignore[override]
+    def set_exception(self, error: Any, *cause: Any) -> None:
         super().set_exception(error, *cause)
         self._interrupt(error)
 

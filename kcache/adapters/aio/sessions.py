@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import aiohttp
@@ -86,10 +86,10 @@ def proxy_headers(login: str | None) -> dict[str, str] | None:
     return {"Authorization": login} if login else None
 
 
-def session_identity(session: Any) -> Hashable:
+def session_identity(session: Any) -> tuple[Any, ...]:
     """All that a program can put on a session and that may say who it is to the server."""
     if not isinstance(session, aiohttp.ClientSession):
-        return session
+        return (session,)
     hooks = tuple(getattr(session, "_middlewares", None) or ())
     return tuple(session.headers.items()), session.auth, session._request_class, hooks
 

@@ -56,6 +56,6 @@ class _Handler(ResponseHandler):
         if body is not None and not body.is_eof() and body.exception() is None:
             body.set_exception(aiohttp.ClientConnectionError("Connection closed"))
 
-    def feed_data(self, message_and_body: Any, *size: Any) -> None:  # type: ignore[override]
+    def feed_data(self, message_and_body: Any, *size: Any) -> None:
         self._body = message_and_body[1]
         super().feed_data(message_and_body, *size)

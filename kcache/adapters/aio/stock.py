@@ -61,7 +61,7 @@ class CallingClient(AiohttpBackend, StockBackend):
         return self._configured
 
     @property
-    def connection_key(self) -> Hashable:
+    def connection_key(self) -> tuple[Any, ...]:
         connector = self._session.connector
         # A connector or resolver of the program's own may lead anywhere.
         is_stock = type(connector) is aiohttp.TCPConnector
@@ -113,7 +113,7 @@ class _Detached(AiohttpBackend):
 
     @property
     def pool_size(self) -> int | None:
-        return self._pool_size  # type: ignore[no-any-return]
+        return self._pool_size
 
     @property
     def default_headers(self) -> Mapping[str, str]:

@@ -11,10 +11,11 @@ from kcache.adapters.kubernetes_aio.library import IS_CLASSIC, LIBRARY
 from kcache.engine.options import Options
 
 
-class ApiClient(CachingClient, client.ApiClient):  # type: ignore[misc]
+class ApiClient(CachingClient, client.ApiClient):
     """A `kubernetes.aio` ApiClient whose gets, lists and watches come from caches where they can.
 
-    It takes the stock client's arguments, and then the keyword-only options of `kcache.ApiClient`.
+    It takes the stock client's arguments, and then the keyword-only options of `kcache.ApiClient`,
+    whose methods it has too.
     """
 
     def __init__(
@@ -29,6 +30,17 @@ class ApiClient(CachingClient, client.ApiClient):  # type: ignore[misc]
         stock_arguments = (configuration, header_name, header_value, cookie)
         only_in_36 = (pool_threads,) if IS_CLASSIC else ()
         super().__init__(LIBRARY, Options(**options), *stock_arguments, *only_in_36)
+
+    async def update_params_for_auth(
+        self, headers: Any, queries: Any, auth_settings: Any, *call: Any, request_auth: Any = None
+    ) -> None:
+        # The backend also knows the Configuration that `kcache.load_configuration` returns.
+        if auth_settings == ["BearerToken"] and not request_auth:
+            headers.update(await self._backend.credentials())
+        else:
+            await super().update_params_for_auth(
+                headers, queries, auth_settings, *call, request_auth=request_auth
+            )
 
     async def _send(self, *arguments: Any, **options: Any) -> Any:
         request = LIBRARY.read_call(self, *arguments, **options)

@@ -105,10 +105,10 @@ class PydanticLibrary(Library):
         )
 
 
-class _Answer(client.rest.RESTResponse):  # type: ignore[misc]
+class _Answer(client.rest.RESTResponse):
     """A reply that came through the engine."""
 
-    data: bytes | None
+    data: Any
 
     def __init__(self, url: str, response: Response, is_log: bool) -> None:
         super().__init__(aiohttp_response(url, response))
@@ -120,7 +120,7 @@ class _Answer(client.rest.RESTResponse):  # type: ignore[misc]
             # With no copy made, if the engine has read the body already.
             body = self._response.body or await self.response.read()
             self.data = wire.log_text(body).encode() if self._is_log else body
-        return self.data
+        return cast(bytes, self.data)
 
     def model(self, library: Library, type_name: str) -> Any | None:
         if not self._response.ok or self.data is None:

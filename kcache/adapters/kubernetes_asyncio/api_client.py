@@ -14,7 +14,6 @@ from kubernetes_asyncio.client import Configuration
 from kcache.adapters.aio.client import CachingClient
 from kcache.adapters.aio.direct_reads import DirectReads
 from kcache.adapters.aio.responses import Done
-from kcache.adapters.kubernetes_asyncio.configuration import credentials_of
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
 from kcache.engine.options import CacheEntry, Options
 from kcache.transport.budgets import WriteBudget
@@ -88,7 +87,7 @@ class ApiClient(CachingClient, client.ApiClient):
             discovery_cache=discovery_cache,
         )
         stock_arguments = (configuration, header_name, header_value, cookie, pool_threads)
-        super().__init__(LIBRARY, options, *stock_arguments, credentials_of=credentials_of)
+        super().__init__(LIBRARY, options, *stock_arguments)
 
     def call_api(self, *arguments: Any, **options: Any) -> Any:
         if (request := _DIRECT.request(self, arguments, options)) is not None:

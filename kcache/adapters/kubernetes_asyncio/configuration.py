@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kubernetes_asyncio.client import Configuration
 
-from kcache.adapters.aio.credentials import Credentials, resolved
+from kcache.adapters.aio.credentials import Credentials, credentials_of, resolved
 from kcache.adapters.aio.sessions import proxy_headers
 from kcache.config.settings import Settings
 from kcache.config.sources import Source, Unpickled
@@ -40,6 +40,11 @@ class LoadedConfiguration(Configuration):
     """The namespace of the context or the service account."""
     context: str | None = None
     """The name of the kubeconfig's context, if one was used."""
+
+    # `kubernetes.aio` 37 reads these too.
+    ca_cert_data = None
+    retries = None
+    ignore_operation_servers = False
 
     _source = Source()
     _impersonation: tuple[tuple[str, str], ...] = ()
@@ -173,6 +178,4 @@ class _LoadedCredentials(Credentials):
         return await resolved(Configuration.auth_settings(self.configuration))
 
 
-def credentials_of(configuration: Configuration) -> Credentials:
-    is_loaded = isinstance(configuration, LoadedConfiguration)
-    return _LoadedCredentials(configuration) if is_loaded else Credentials(configuration)
+credentials_of.register(LoadedConfiguration, _LoadedCredentials)

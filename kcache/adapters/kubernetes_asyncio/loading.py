@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from kubernetes_asyncio.config import incluster_config
 
-from kcache.adapters.kubernetes_asyncio.configuration import LoadedConfiguration, credentials_of
+from kcache.adapters.aio.credentials import credentials_of
+from kcache.adapters.kubernetes_asyncio.configuration import LoadedConfiguration
 from kcache.config.kubeconfig import KubeconfigSource
 from kcache.config.loading import ServiceAccount, load_settings
 
