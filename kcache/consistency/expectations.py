@@ -172,6 +172,8 @@ class Transition(Expectation):
     uid: str | None
     """From the request's precondition, if it had one."""
     is_done: Callable[[Packed], bool]
+    may_remove: bool
+    """Whether the pod's disappearance can be this very change."""
 
     def check(self, cache: CacheContent) -> Verdict:
         before, held = self.before.get(cache), cache.get(self.key)
@@ -179,9 +181,10 @@ class Transition(Expectation):
             return Verdict.MET
         if before is None or self.is_done(before) or self.uid not in (None, before.uid):
             return Verdict.UNKNOWN
-        if held is None or (held.uid == before.uid and self.is_done(held)):
-            return Verdict.MET
-        return Verdict.UNSURE
+        if held is None:
+            is_explained = self.may_remove or cache.scope.selects_by_state
+            return Verdict.MET if is_explained or self.uid is not None else Verdict.UNKNOWN
+        return Verdict.MET if held.uid == before.uid and self.is_done(held) else Verdict.UNSURE
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -193,6 +196,8 @@ class Listed(Observation):
     """In the server's order. Read once."""
     is_first_page: bool = True
     is_last_page: bool = True
+    after: str | None = None
+    """The last key of the pages before this one, if that is known."""
     by_namespace: dict[str | None, dict[str, Header]] = field(init=False)
     size: int = field(init=False)
     _span: tuple[str, str] = field(init=False)
@@ -209,13 +214,18 @@ class Listed(Observation):
     def is_whole(self) -> bool:
         return self.is_first_page and self.is_last_page
 
+    @property
+    def last_key(self) -> str:
+        return self._span[1]
+
     def about(self, key: str) -> Expectation | None:
         """What the list says of one object; None if the key belongs to another page."""
         namespace, (first, last) = split_key(key)[0], self._span
+        has_begun = self.is_first_page or (first <= key if self.after is None else self.after < key)
         expectation: Expectation
         if (item := self.by_namespace.get(namespace, {}).get(key)) is not None:
             expectation = present(item, self.learned, self.sent, self.query)
-        elif (self.is_first_page or first <= key) and (self.is_last_page or key <= last):
+        elif has_begun and (self.is_last_page or key <= last):
             expectation = Absent(
                 key=key,
                 namespace=namespace,

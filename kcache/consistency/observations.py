@@ -9,6 +9,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from operator import attrgetter
 
+from cachetools import LRUCache
+
 from kcache.consistency.expectations import (
     CacheContent,
     Changed,
@@ -19,12 +21,15 @@ from kcache.consistency.expectations import (
 )
 from kcache.objects.packing import Packed, split_key
 from kcache.objects.queries import Query
+from kcache.objects.resources import stored_as
 
 # Entries are dropped once every cache has passed them, normally within a minute. Beyond these
 # bounds the oldest go early, and a cache that has not passed them must be compared with the server.
 MOST_ENTRIES = 20_000
 MOST_LISTED_OBJECTS = 200_000
 _MOST_FOR_ONE_KEY = 8
+
+_MOST_PAGED_LISTS = 256
 
 _ANYTHING = Query()
 
@@ -37,8 +42,8 @@ class Observations:
 
     def of(self, group: str, plural: str) -> ObservationLog:
         """All versions of a resource share a log, since they are the same stored objects."""
-        log = self._logs.get((group, plural))
-        return log or self._logs.setdefault((group, plural), ObservationLog())
+        key = stored_as(group, plural)
+        return self._logs.get(key) or self._logs.setdefault(key, ObservationLog())
 
 
 class ObservationLog:
@@ -65,6 +70,7 @@ class ObservationLog:
         self._lists: dict[Listed, None] = {}
         self._listed_objects = self._newest_list = 0
         self._undated: deque[Observation] = deque()
+        self._page_ends: LRUCache[tuple[Query, str], str] = LRUCache(_MOST_PAGED_LISTS)
 
     @property
     def has_caches(self) -> bool:
@@ -102,6 +108,13 @@ class ObservationLog:
         """What each cache holds under a key now."""
         with self._lock:
             return {cache: held for cache in self._caches if (held := cache.get(key)) is not None}
+
+    def link_page(self, page: Listed, token: str, next_token: str | None) -> None:
+        """Tell a page where the one before it ended: what lay between the two was absent too."""
+        with self._lock:
+            page.after = self._page_ends.get((page.query, token)) if token else ""
+            if next_token and (end := page.last_key or page.after) is not None:
+                self._page_ends[page.query, next_token] = end
 
     def reached(self, version: int) -> None:
         with self._lock:

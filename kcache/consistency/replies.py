@@ -66,15 +66,19 @@ class ReadRecorder:
             key = key_of(target.name or "", target.namespace)
             self._log.add(Absent(key=key, namespace=target.namespace, learned=now, sent=self._sent))
 
-    def listed(self, body: bytes, query: Query | None, now: float, *, is_first_page: bool) -> None:
-        """A list. Without `query`, nothing is concluded from the objects that it lacks."""
+    def listed(self, body: bytes, query: Query | None, now: float, *, token: str) -> None:
+        """A list, or the page of one that `token` asked for. `query` is None if it is not known."""
 
         def entries() -> Iterable[Observation]:
             page = decode_page(body)
-            if query is None:
-                return [present(header, now) for header in _headers(self._target, page)]
-            self._log.check_history(ordinal(page.metadata.version), self._newest_before, self._sent)
-            return [page_shown(self._target, page, query, self._sent, now, is_first_page)]
+            version = ordinal(page.metadata.version)
+            if query is None:  # Any object that it lacks may be gone.
+                items = [present(header, now) for header in _headers(self._target, page)]
+                return [*items, unknown(self._target, now, version)]
+            self._log.check_history(version, self._newest_before, self._sent)
+            listed = page_shown(self._target, page, query, self._sent, now, not token)
+            self._log.link_page(listed, token, page.metadata.token)
+            return [listed]
 
         record(self._log, self._target, now, entries)
 
@@ -158,8 +162,7 @@ def shown(target: Target, body: bytes, now: float, sent: float) -> Observation:
         return present(_header(target, body), now, sent)
     # A Scale has its parent's version, but not its labels.
     version = ordinal(msgspec.json.decode(body, type=_Outline).metadata.resource_version)
-    key = key_of(target.name or "", target.namespace)
-    return Changed(key=key, namespace=target.namespace, learned=now, version=version)
+    return unknown(target, now, version)
 
 
 def departed(header: Header, query: Query | None, now: float) -> Observation:
@@ -169,12 +172,12 @@ def departed(header: Header, query: Query | None, now: float) -> Observation:
     return kind(key=header.key, namespace=namespace, learned=now, version=version)
 
 
-def unknown(target: Target, now: float) -> Observation:
-    """Whatever the request was about may have changed."""
+def unknown(target: Target, now: float, version: int | None = None) -> Observation:
+    """Whatever the request was about may have changed; if `version` is given, by then."""
     if target.name is None:
-        return Doubt(namespace=target.namespace, learned=now)
+        return Doubt(namespace=target.namespace, learned=now, version=version)
     key = key_of(target.name, target.namespace)
-    return Changed(key=key, namespace=target.namespace, learned=now)
+    return Changed(key=key, namespace=target.namespace, learned=now, version=version)
 
 
 def page_shown(

@@ -16,11 +16,10 @@ from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query
+from kcache.objects.versions import ordinal
 from kcache.objects.wire import decode_page
 from kcache.transport.messages import Request, Response
 
-# Two groups serve the same stored Events, with different fields.
-_OTHER_GROUP = {("", "events"): "events.k8s.io", ("events.k8s.io", "events"): ""}
 _ON_PODS = ("binding", "eviction")
 
 
@@ -32,7 +31,6 @@ class WriteRecorder:
     ) -> None:
         self.target = target = _subject(request, target)
         self._request = request
-        self._observations = observations
         self._log = observations.of(target.group, target.plural)
         self._key = key_of(target.name or "", target.namespace)
         self._sent = now
@@ -44,12 +42,12 @@ class WriteRecorder:
         target = self.target
         if response is not None and self._changed_nothing(response):
             return
-        if response is not None and response.ok and self._is_complete(response):
+        if self._request.is_dry_run:
+            record(self._log, target, now, lambda: self._tried(response, now))
+        elif response is not None and response.ok and self._is_complete(response):
             record(self._log, target, now, lambda: self._accepted(response, now))
         else:
             self._log.add(unknown(target, now))
-        if (group := _OTHER_GROUP.get((target.group, target.plural))) is not None:
-            self._observations.of(group, target.plural).add(unknown(target, now))
 
     @property
     def _deletes_collection(self) -> bool:
@@ -59,9 +57,25 @@ class WriteRecorder:
         # A collection is deleted object by object, and any of them can fail the request.
         if not 400 <= response.status < 500 or response.status == 408 or self._deletes_collection:
             return False
-        # A 404 or 409 shows that the caller's picture of the object is out of date. A loop that
-        # retries on conflict must not be handed that picture again.
-        return response.status not in (404, 409) or self.target.name is None
+        return not self._shows_other_state(response)
+
+    def _shows_other_state(self, response: Response) -> bool:
+        """Whether a refusal shows that the caller's picture of the object is out of date.
+
+        A loop that retries on conflict must not be handed that picture again.
+        """
+        is_json_patch = isinstance(self._request.body, list)  # One that does not fit gets 422.
+        is_conflict = response.status in (404, 409) or (response.status == 422 and is_json_patch)
+        return is_conflict and self.target.name is not None
+
+    def _tried(self, response: Response | None, now: float) -> Iterator[Observation]:
+        """A dry run changes nothing, but its reply is built on the stored object."""
+        if response is not None and response.ok:
+            document = msgspec.json.decode(response.body or b"")
+            if version := ordinal(dig(document, "metadata", "resourceVersion")):
+                yield unknown(self.target, now, version)
+        elif response is not None and self._shows_other_state(response):
+            yield unknown(self.target, now)
 
     def _is_complete(self, response: Response) -> bool:
         """Whether the reply tells of all that the write did, in whichever attempt."""
@@ -106,6 +120,7 @@ class WriteRecorder:
             before=self._before,
             uid=uid,
             is_done=is_done,
+            may_remove=self.target.subresource == "eviction",
         )
 
     def _deleted_collection(self, body: bytes, now: float) -> Iterator[Observation]:

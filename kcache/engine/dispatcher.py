@@ -54,7 +54,7 @@ class ReadDispatcher:
             await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
-        if read.obstacle == "paging" and Pages.is_own(read.token):
+        if read.token and Pages.is_own(read.token) and read.obstacle != "version":
             self._counters.hits += 1
             return self._pages.next(read)
         outcome = "bypassed" if bypassing.get() else read.obstacle

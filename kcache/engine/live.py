@@ -35,7 +35,7 @@ class LiveRequests:
         self._single_flight = SingleFlight(runtime)
 
     async def write(self, request: Request, target: Target, backend: Backend | None) -> Response:
-        if self._observations is None or not request.may_store:
+        if self._observations is None or not (request.may_store or request.is_dry_run):
             return await self._transport.send(request, backend)
         recorder = WriteRecorder(self._observations, request, target, clock.now())
         request.buffered, response = True, None
@@ -56,7 +56,7 @@ class LiveRequests:
         if read.key is not None:
             recorder.got(response.status, body, clock.now())
         elif response.status == 200 and not read.is_watch:
-            recorder.listed(body, query, clock.now(), is_first_page=not read.token)
+            recorder.listed(body, query, clock.now(), token=read.token)
         elif response.status == 200 and form_wanted(request.headers) is not None:
             _record_events(response, read, recorder)
         return response

@@ -114,7 +114,8 @@ class Pages:
 def _continues(read: Read, opened: _OpenList) -> bool:
     resource = opened.converter.resource
     is_same_resource = read.target[:3] == (resource.group, resource.version, resource.plural)
-    return is_same_resource and read.query == opened.query
+    # Any other obstacle, such as other credentials, means that no cache may answer.
+    return is_same_resource and read.query == opened.query and read.obstacle == "paging"
 
 
 def _expiring(size: int) -> TTLCache:  # type: ignore[type-arg]

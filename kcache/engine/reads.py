@@ -35,6 +35,9 @@ Reason = Literal[
 ]
 """Why a read went to the server. docs/caching.md explains each."""
 
+# A cache does not answer requests with these, but they have no bearing on which objects come back.
+_NOT_SELECTING = {"pretty", "timeout"}
+
 
 @dataclass(slots=True)
 class Read:
@@ -96,7 +99,8 @@ def _parse_parameters(read: Read, request: Request) -> None:
         _parse_watch(read, parameters)
     _parse_version(read, parameters)
     if parameters or has_repeats:
-        read.obstacle, read.is_understood = "parameter", False
+        read.obstacle = "parameter"
+        read.is_understood &= not has_repeats and parameters.keys() <= _NOT_SELECTING
 
 
 def _parse_selectors(read: Read, parameters: dict[str, str]) -> None:
@@ -129,11 +133,12 @@ def _parse_version(read: Read, parameters: dict[str, str]) -> None:
     if not version:
         return
     read.is_consistent, read.version = False, ordinal(version) or 0
-    if version == "0":
+    if version == "0" and not read.token:
         read.limit = 0  # It asks for any version, and the server then ignores `limit`.
     # Without a match, a limit makes the version an exact one.
-    is_exact = match != "NotOlderThan" and bool(match or (read.limit and is_list))
-    if is_exact or read.token or not (version == "0" or 0 < read.version < 2**63):
+    is_exact = match != "NotOlderThan" and bool(match or (read.limit and is_list and read.version))
+    is_valid = version == "0" or (0 < read.version < 2**63 and not read.token)
+    if is_exact or not is_valid:
         read.obstacle = "version"
 
 

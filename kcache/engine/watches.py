@@ -177,7 +177,8 @@ class ServedWatch(Stream):
         if response.ok and not self._is_over:
             return None
         self.close()
-        if response.ok:
+        # When a resource is removed, the server ends its watches cleanly.
+        if response.ok or response.status == 404:
             return None
         error = response.refusal(f"watch {self._cache.converter.resource}")
         as_status = failure(error.status, error.reason.replace(" ", ""), str(error))

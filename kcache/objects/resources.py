@@ -84,6 +84,11 @@ def is_built_in(group: str) -> bool:
     return group in _BUILT_IN_GROUPS
 
 
+def stored_as(group: str, plural: str) -> tuple[str, str]:
+    """Equal for the same stored objects. The core group and `events.k8s.io` serve the same ones."""
+    return ("" if group == "events.k8s.io" else group), plural
+
+
 def model_names(group: str, version: str, kind: str) -> tuple[str, ...]:
     """The names that a kind's model class may have, best first. Custom resources have none."""
     if not is_built_in(group):

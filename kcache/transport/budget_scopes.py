@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable
 
 from kcache.errors import Error
-from kcache.objects.resources import DEFINING_GROUPS, Resource
+from kcache.objects.resources import DEFINING_GROUPS, Resource, stored_as
 from kcache.transport.budgets import WriteBudget, WriteBudgetError
 from kcache.transport.messages import Request
 from kcache.transport.quotas import Quota
@@ -35,7 +35,7 @@ class Scope:
         resource = await resolve(self.budget.resource)
         if self.budget.namespace and not resource.namespaced:
             raise WriteBudgetError(f"{resource} are not in any namespace")
-        self._stored_as = _stored_as(resource.group, resource.plural)
+        self._stored_as = stored_as(resource.group, resource.plural)
 
     def covers(self, request: Request) -> bool:
         budget, target = self.budget, request.target
@@ -48,7 +48,7 @@ class Scope:
         if budget.resource is None:
             # A renewal that waited behind a batch of writes would lose its lease.
             return not request.is_lease
-        return self._stored_as == _stored_as(target.group, target.plural)
+        return self._stored_as == stored_as(target.group, target.plural)
 
 
 class Scopes:
@@ -124,8 +124,3 @@ def _not_applicable(scope: Scope, error: Error) -> Error:
     twin = error.copy()
     twin.args = (message,)
     return twin
-
-
-def _stored_as(group: str, plural: str) -> tuple[str, str]:
-    """The core group and `events.k8s.io` serve the same stored events."""
-    return ("" if group == "events.k8s.io" else group), plural

@@ -24,6 +24,7 @@ class Call:
         self.request = request
         self.backend = backend
         self.began = clock.now()
+        self._is_for_own_server = request.target is not None or self._is_at(backend.host)
         self.stored_size = stored_size(request)
         self.budgets: tuple[Scope, ...] = ()
         """The WriteBudgets that each attempt must pass."""
@@ -51,6 +52,11 @@ class Call:
         """The seconds that each attempt may wait to be sent, as for a connection from a pool."""
         return self.request.timeouts.connect or self.retry_limit
 
+    @property
+    def has_lost_its_server(self) -> bool:
+        """Whether the program has since pointed its client at another server."""
+        return self._is_for_own_server and not self._is_at(self.backend.host)
+
     def request_with_time_left(self) -> Request:
         """An unbuffered body is read after `send` returns, when only the backend's timer runs."""
         timeouts = self.request.timeouts
@@ -71,6 +77,9 @@ class Call:
         """`last_failure` in a form that can be the `__cause__` of an error."""
         failure = self.last_failure
         return failure.refusal(str(self.request)) if isinstance(failure, Response) else failure
+
+    def _is_at(self, host: str) -> bool:
+        return self.request.url.startswith(f"{host}/")
 
 
 def summary(failure: Response | Exception) -> str:

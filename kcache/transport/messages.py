@@ -72,12 +72,23 @@ class Request:
         return bool(subresource and subresource.partition("/")[0] in _RELAYED)
 
     @property
+    def is_dry_run(self) -> bool:
+        if self.is_read or self.is_relayed:
+            return False
+        # The server takes a delete's options from its body if it has one, and else from the query.
+        if self.method == "DELETE" and self.body is not None:
+            return bool(dig(self.body, "dryRun"))
+        in_query = any(name == "dryRun" and value for name, value in self.query)
+        evicting = self.target is not None and self.target.subresource == "eviction"
+        return in_query or (evicting and bool(dig(self.body, "deleteOptions", "dryRun")))
+
+    @property
     def may_store(self) -> bool:
         """Whether it can change what etcd holds."""
         target = self.target
         if target and (target.group in _REVIEW_GROUPS or target.subresource == "token"):
             return False
-        return not (self.is_read or self.is_relayed or self._is_dry_run())
+        return not (self.is_read or self.is_relayed or self.is_dry_run)
 
     @property
     def may_create(self) -> bool:
@@ -96,14 +107,6 @@ class Request:
         return any(
             name == flag and str(value).lower() not in ("false", "0") for name, value in self.query
         )
-
-    def _is_dry_run(self) -> bool:
-        # The server takes a delete's options from its body if it has one, and else from the query.
-        if self.method == "DELETE" and self.body is not None:
-            return bool(dig(self.body, "dryRun"))
-        in_query = any(name == "dryRun" and value for name, value in self.query)
-        evicting = self.target is not None and self.target.subresource == "eviction"
-        return in_query or (evicting and bool(dig(self.body, "deleteOptions", "dryRun")))
 
     def __str__(self) -> str:
         """For messages. The query and the host are left out, as they may hold secrets."""

@@ -204,6 +204,11 @@ class Transport:
             credentials = await call.backend.credentials() if request.own_credentials else {}
             if self._closed:
                 raise _closed_error(call)
+            if request.own_credentials and call.has_lost_its_server:
+                # The credentials are now another server's, and must not be shown to this one.
+                if call.last_failure is not None:
+                    return call.last_failure, None
+                raise UsageError(f"{request} was not sent: the client has turned to another server")
             sent = call.request_with_time_left()
             if throttle and slot and throttle.exceeds_pool(slot):
                 sent = dataclasses.replace(sent, streaming=True)

@@ -50,6 +50,17 @@ async def test_pages_show_the_state_of_the_first(api, v1, other, namespace, sele
     assert (api.statistics().hits, api.statistics().live_reads) == (len(pages), {})
 
 
+async def test_a_token_of_the_cache_never_reaches_the_server(api, v1, namespace):
+    first = await v1.list_namespaced_config_map(namespace, limit=2)
+    rest = {"limit": 2, "_continue": first.metadata._continue}
+    page = await v1.list_namespaced_config_map(namespace, resource_version="0", **rest)
+    assert names(page) == ["c", "d"]
+    for options in ({"pretty": "true"}, {"_headers": {"Impersonate-User": "bob"}}):
+        with pytest.raises(ApiException, match="410"):
+            await v1.list_namespaced_config_map(namespace, **rest, **options)
+    assert api.statistics().live_reads == {}
+
+
 @pytest.mark.parametrize("why", ["expired", "another client", "another list"])
 async def test_a_token_that_cannot_be_honoured_is_gone(v1, connect, namespace, why, monkeypatch):
     token = (await v1.list_namespaced_config_map(namespace, limit=1)).metadata._continue

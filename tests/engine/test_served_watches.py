@@ -196,3 +196,11 @@ async def test_closing_the_client_ends_its_served_watches(api, watch):
     await asyncio.sleep(0)
     await api.close()
     assert await waiting is None
+
+
+async def test_the_stream_ends_cleanly_when_its_resource_is_removed(api, proxy, watch, quick):
+    stream = await watch(api)
+    await stream.up_to("old")
+    proxy.answer(lambda request: request.verb == "watch", 404, b"404 page not found", times=1000)
+    proxy.cut_watches()
+    assert await stream.next() is None

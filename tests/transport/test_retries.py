@@ -210,6 +210,21 @@ async def test_a_401_is_retried_once_if_there_are_other_credentials(rotates, tok
     assert [each.headers["authorization"] for each in sent] == tokens
 
 
+@simulated
+async def test_another_servers_token_is_not_sent_with_a_retry_or_a_queued_call():
+    async with connected(refusing, throttle=kcache.Throttle(qps=1)) as (transport, sent):
+        transport.backend.token = "first"
+        calls = [transport.send(request("GET", path)) for path in ("/version", PODS)]
+        outcomes = asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.sleep(0.5)
+        transport.backend.settings["host"], transport.backend.token = "https://b.invalid", "second"
+        retried, queued = await outcomes
+    assert [each.headers["authorization"] for each in sent] == ["first"]
+    assert retried.status == 429
+    assert isinstance(queued, kcache.UsageError)
+    assert "turned to another server" in str(queued)
+
+
 @pytest.mark.parametrize("serve", [refusing, silent])
 @simulated
 async def test_closing_ends_calls_that_sleep_queue_or_wait_for_a_reply(serve):
