@@ -12,6 +12,7 @@ _ADVICE = {
     "credentials": "no credentials, impersonation, or a token not known to be the same user's",
     "header": "a header that might change the answer",
     "parameter": "a query parameter that the cache does not model",
+    "subresource": "only the server has logs, scales and the like",
     "version": "asked for a resourceVersion that the cache does not have",
     "paging": "pages of a list that the server began",
     "selector": "a selector that only the server can evaluate",
@@ -22,15 +23,17 @@ _ADVICE = {
     "syncing": "came before the cache had its first list",
     "stale": "the cache could not show that it was up to date",
     "behind": "the cache still lacked something that this process had written or seen",
+    "unreadable": "the cache met an object that it could not read",
     "miss": "the object was not in the cache; install(trust_misses=True) would answer 404",
 }
 
 
 def report(usage: Usage) -> str:
-    hits, sent = usage.statistics.hits, usage.statistics.requests.total
+    statistics = usage.statistics
+    hits, sent = statistics.hits + statistics.watch_hits, statistics.requests.total
     reads = hits + sum(usage.live_reads.values())
     lines = [
-        f"kcache: caches answered {hits:,} of {reads:,} reads."
+        f"kcache: caches answered {hits:,} of {reads:,} reads and watches."
         f" The server got {sent:,} requests, with the program's writes and kcache's own."
     ]
     rows = Counter(usage.live_reads).most_common()

@@ -97,7 +97,7 @@ async def test_an_unused_engine_is_closed_and_its_totals_kept(
 
 async def test_a_cache_that_is_refused_does_not_fail_a_read(install, on_fake, fake_apiserver):
     await on_fake.write("default")
-    fake_apiserver.faults.forbid(verb=["list", "watch"])
+    fake_apiserver.faults.respond(403, verb=["list", "watch"], times=None)
     install(cache=["configmaps"])
     assert (await on_fake.read("default")).data == {"value": "1"}
 
