@@ -8,6 +8,7 @@ import pytest
 from kubernetes_asyncio import client
 
 import kcache
+from kcache.util import clock
 from tests.support import config_map, create_crd, is_list, is_watch, names, new_group, status, until
 
 
@@ -161,6 +162,23 @@ async def test_many_different_reads_wait_for_one_list(kcache_client, many, at_on
     found = await asyncio.gather(*reads) if at_once else [await each for each in reads]
     assert names(found) == [f"m{n}" for n in range(200)]
     assert kcache_client.statistics().live_reads == {"not_cached": live}
+
+
+@pytest.mark.usefixtures("patient_burst")
+async def test_time_in_which_a_burst_blocks_its_own_loop_is_not_waiting(
+    kcache_client, many, monkeypatch
+):
+    many(50)
+    v1, now, blocked = client.CoreV1Api(kcache_client), clock.now, 0
+    monkeypatch.setattr(clock, "now", lambda: now() + blocked)
+
+    async def read(number):
+        nonlocal blocked
+        blocked += 1
+        return await v1.read_namespaced_config_map(f"m{number}", "default")
+
+    await asyncio.gather(*map(read, range(50)))
+    assert kcache_client.statistics().live_reads == {"not_cached": 12}
 
 
 @pytest.mark.usefixtures("patient_burst")

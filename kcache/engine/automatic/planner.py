@@ -27,6 +27,7 @@ from kcache.util.runtime import Runtime, Task
 
 # How long, from its start, reads wait for a wide cache's first list before they go to the server.
 BURST_WAIT = 2.0
+_BURST_WAIT_STEPS = 40
 MOST_NARROW_CACHES = 16
 # How long the server's answers are believed, before it is asked again.
 _REFUSAL_LIFE = 600.0
@@ -42,9 +43,10 @@ class AutomaticCache:
     """One scope, from the decision to cache it until it is given up."""
 
     candidate: Candidate
-    started: float
     used: float
     starting: Task[None] | None = None
+    awaited: Task[None] | None = None
+    """For a wide cache: ends when reads should no longer wait for it."""
     informer: SharedInformer | None = None
 
 
@@ -96,9 +98,11 @@ class Planner:
             if self._is_refused(scope) or scope in self._declined or scope in self._paused:
                 continue
             if self._fits(candidate, len(narrow)) and self._has_room():
-                cache = self.caches[scope] = AutomaticCache(candidate, clock.now(), clock.now())
+                cache = self.caches[scope] = AutomaticCache(candidate, clock.now())
                 name = f"start caching {self._target.plural}"
                 cache.starting = self._runtime.spawn(self._start(cache), name)
+                if candidate.is_wide:
+                    cache.awaited = self._runtime.spawn(self._await_briefly(cache.starting), name)
                 return
             if not candidate.is_wide:
                 self._paused[query] = "too_large"
@@ -108,10 +112,9 @@ class Planner:
         left = clock.countdown(timeout)
         for scope in (Query(), Query(query.namespace)):
             cache = self.caches.get(scope)
-            if cache is not None and cache.starting is not None and cache.candidate.is_wide:
-                patience = min(left(), cache.started + BURST_WAIT - clock.now())
-                if patience > 0 and await self._runtime.wait(cache.starting, patience):
-                    self.consider(query)  # If that scope was declined, a narrower one may do.
+            if cache is not None and cache.awaited is not None and not cache.awaited.done():
+                await self._runtime.wait(cache.awaited, left())
+                self.consider(query)  # If that scope was declined, a narrower one may do.
 
     async def stop(self, cache: AutomaticCache, cause: Error | None = None) -> None:
         scope = cache.candidate.scope
@@ -132,6 +135,14 @@ class Planner:
             return self._sizes.get(candidate.scope, 0) <= candidate.max_objects
         is_small = candidate.max_objects <= self._settings.max_objects
         return is_small and narrow_caches < MOST_NARROW_CACHES
+
+    async def _await_briefly(self, starting: Task[None]) -> None:
+        """In steps, so that time in which the program blocks its own loop counts as one step.
+
+        A burst that makes a client for each call does so for seconds, while no cache can start.
+        """
+        for _ in range(_BURST_WAIT_STEPS):
+            await self._runtime.wait(starting, BURST_WAIT / _BURST_WAIT_STEPS)
 
     async def _start(self, cache: AutomaticCache) -> None:
         candidate = cache.candidate
