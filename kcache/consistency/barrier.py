@@ -101,12 +101,16 @@ class ReadBarrier:
     def changed(self, key: str) -> None:
         """Call when an event has changed what the cache holds under a key."""
         for expectation in self._log.contradictable(key, self._cache.position):
-            if expectation.sequence <= self._sequence:
-                self._take(expectation, expectation.holds_from)
+            unmet = self._unmet.get(expectation.namespace, {}).get(key, ())
+            is_unmet = any(each.expectation.sequence == expectation.sequence for each in unmet)
+            has_replaced_others = expectation.holds_from < expectation.sequence
+            if expectation.sequence <= self._sequence and (has_replaced_others or not is_unmet):
+                # What was met may have answered a question for which earlier reads were waiting.
+                self._take(expectation, holds_from=0)
 
     def relisted(self) -> None:
         """Call when a list has replaced the content. It may be older than some entries."""
-        self._unmet, self._sequence = {}, 0
+        self._unmet, self._sequence, self._compared_at = {}, 0, -math.inf
 
     def prune(self) -> None:
         """Forget what has been met or passed since. Call when the freshness has advanced."""

@@ -59,6 +59,33 @@ def test_a_read_waits_for_the_answer_to_a_doubt(cache):
     assert cache.barrier.is_open(EVERYTHING, began)
 
 
+@pytest.mark.parametrize("question", ["lost write", "doubt"])
+@pytest.mark.parametrize("answer", ["list", "get"])
+def test_a_read_waits_again_when_a_late_event_undoes_the_answer(cache, question, answer):
+    if question == "doubt":
+        cache.log.add(Doubt(namespace="n", learned=tick()))
+    else:
+        cache.lost_a_write()
+    began = cache.log.sequence
+    if answer == "list":
+        cache.saw_list(EVERYTHING, [], 13, sent=tick())
+    else:
+        cache.saw_absent(sent=tick())
+    assert cache.blocked(began) == []
+    cache.arrive(at(12))
+    assert not cache.barrier.is_open(EVERYTHING, began)
+
+
+def test_a_read_waits_for_the_answer_to_a_doubt_across_an_older_relist(cache):
+    list_began = tick()
+    cache.log.add(Doubt(namespace="n", learned=tick()))
+    began = cache.log.sequence
+    cache.saw_list(EVERYTHING, [at(13)], 13, sent=tick())
+    assert not cache.barrier.is_open(EVERYTHING, began)
+    cache.relist(11, list_began)
+    assert not cache.barrier.is_open(EVERYTHING, began)
+
+
 def test_a_read_waits_for_the_writes_before_it_and_no_later_one(cache):
     for version in range(11, 31):
         cache.saw(at(version))
