@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import signal
 import uuid
 import weakref
 
@@ -27,6 +28,8 @@ _COMPARED_WITH_THE_FAKE = ("tests/conformance/", "tests/testing/test_clients.py"
 
 # Settled before any test moves XDG_CACHE_HOME, so that installed control planes are still found.
 os.environ["KCACHE_CONTROL_PLANE_DIR"] = str(install_root())
+# A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -81,6 +84,9 @@ def _isolated(monkeypatch, tmp_path_factory, request):
     monkeypatch.setenv("KUBECACHEDIR", str(folder / "kubectl"))
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
         monkeypatch.delenv(name, raising=False)
+    if not request.node.get_closest_marker("real"):
+        # Each client with no CA of its own would spend 30 ms loading the system's.
+        monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
     # The stock loader read KUBECONFIG when it was imported.
     monkeypatch.setattr(
         "kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION",
