@@ -49,12 +49,12 @@ class ReadDispatcher:
         self._was_hit = False
 
     async def answer(self, request: Request, target: Target, backend: Backend | None) -> Response:
-        if self._was_hit and self._pacer.due:
+        if self._was_hit and not self._runtime.preempts and self._pacer.due:
             self._was_hit = False
             await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
-        if read.obstacle == "paging" and Pages.is_own(read.token):
+        if read.token and Pages.is_own(read.token) and read.obstacle != "version":
             self._counters.hits += 1
             return self._pages.next(read)
         outcome = "bypassed" if bypassing.get() else read.obstacle
