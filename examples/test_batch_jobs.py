@@ -7,7 +7,8 @@ from examples.batch_jobs import main
 @pytest.fixture
 def arguments(fake_apiserver, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return ["--kubeconfig", str(fake_apiserver.kubeconfig), "--writes-per-second", "200"]
+    limits = "--writes-per-second=200", "--changes-per-second=8000"
+    return ["--kubeconfig", str(fake_apiserver.kubeconfig), *limits]
 
 
 async def test_a_second_run_finishes_the_batch(fake_apiserver, arguments, capsys):
@@ -22,3 +23,11 @@ async def test_a_second_run_finishes_the_batch(fake_apiserver, arguments, capsys
 
 async def test_a_refusal_stops_the_batch_with_its_cause(arguments):
     assert "absent" in await main([*arguments, "--namespace", "absent", "--jobs", "5"])
+
+
+async def test_a_conflict_is_not_taken_for_an_existing_job(fake_apiserver, arguments, capsys):
+    conflict = {"kind": "Status", "status": "Failure", "code": 409, "reason": "Conflict"}
+    fake_apiserver.faults.respond(409, body=conflict, times=5, verb="create", resource="jobs")
+    assert await main([*arguments, "--jobs", "20"]) is None
+    assert "Created 20 Jobs; 0 existed" in capsys.readouterr().out
+    assert len(fake_apiserver.objects.list("jobs", "default")) == 20

@@ -1,0 +1,1 @@
+"""Quotas on the load that creates cause, which is read from informers."""

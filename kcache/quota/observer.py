@@ -1,0 +1,103 @@
+"""The informers through which a quota sees the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kcache.errors import Error
+from kcache.informers.informer import Informer
+from kcache.informers.subscriptions import Event
+from kcache.objects.documents import dig
+from kcache.objects.labels import parse_label_selector
+from kcache.objects.packing import key_of
+from kcache.transport.quotas import OpenInformer
+from kcache.util.runtime import Runtime
+
+Listener = Callable[[Event[Any]], None]
+
+# Seconds between looks while it starts. They cost no request: informers have their own backoff.
+_POLL = 0.1
+
+
+class Observer:
+    """Follows a quota's own resource and those that it counts, with one informer for each."""
+
+    def __init__(
+        self,
+        open_informer: OpenInformer,
+        resource: str | type,
+        *,
+        counting: Sequence[str | type],
+        needs_status: bool,
+        namespace: str | None,
+        label_selector: str | None,
+    ) -> None:
+        scope = {"namespace": namespace, "label_selector": label_selector, "raw": True}
+        self._selector = parse_label_selector(label_selector or "")
+        self._own: Informer[Any] = open_informer(resource, metadata_only=not needs_status, **scope)
+        self._counted: list[Informer[Any]] = [
+            self._own if each == resource else open_informer(each, metadata_only=True, **scope)
+            for each in counting
+        ]
+        self._informers = list(dict.fromkeys([self._own, *self._counted]))
+        self.started = False
+        """Whether the listeners have been told of the objects that existed at first."""
+        self.refusal: Error | None = None
+        """Why an informer cannot sync, if waiting is unlikely to help."""
+
+    def selects(self, document: Any) -> bool:
+        return self._selector.matches(dig(document, "metadata", "labels"))
+
+    def has(self, key: str) -> bool:
+        return self._own.synced and key in self._own.by_key
+
+    @property
+    def failure(self) -> str | None:
+        """What is wrong with a watch, if anything is."""
+        for watch in (each for informer in self._informers for each in informer.statistics()):
+            if watch.last_error:
+                return watch.last_error
+            if watch.synced and not watch.fresh:
+                return f"the cache of {watch.resource} is stale"
+        return None
+
+    async def start(self, runtime: Runtime, on_own: Listener, on_counted: Listener) -> None:
+        """Wait for the informers to sync, however long, and have their events passed on."""
+        while not await self._synced():
+            await runtime.sleep(_POLL)
+        # One resource may have been named twice, in different spellings.
+        counted = {str(informer.resource) for informer in self._counted}
+        kept = {str(informer.resource): informer for informer in reversed(self._informers)}
+        for informer in set(self._informers) - set(kept.values()):
+            self._informers.remove(informer)
+            await informer.close()
+        untold = set(self._own.by_key)
+        own: list[Listener] = [on_own, lambda event: untold.discard(key_in(event))]
+        for name, informer in kept.items():
+            listeners = own * (informer is self._own) + [on_counted] * (name in counted)
+            runtime.spawn(_pass_on(informer, listeners), f"quota on {name}")
+        while any(map(self.has, untold)):
+            await runtime.sleep(_POLL)
+        self.started = True
+
+    async def _synced(self) -> bool:
+        try:
+            for informer in self._informers:
+                await informer.wait_synced()
+        except Error as error:
+            self.refusal = None if isinstance(error, TimeoutError) else error
+            return False
+        self.refusal = None
+        return True
+
+
+def key_in(event: Event[Any]) -> str:
+    return key_of(event.name, event.namespace)
+
+
+async def _pass_on(informer: Informer[Any], listeners: list[Listener]) -> None:
+    async with informer.events() as events:
+        async for event in events:
+            for listener in listeners:
+                listener(event)
