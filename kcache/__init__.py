@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from kcache.informers.statistics import InformerStatistics
     from kcache.informers.subscriptions import Event, Events, Subscription
     from kcache.objects.resources import Resource
+    from kcache.quota.settings import LoadQuota
     from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
     from kcache.transport.throttle import Throttle
 
@@ -47,6 +48,7 @@ __all__ = [
     "Informer",
     "InformerStatistics",
     "Lister",
+    "LoadQuota",
     "Resource",
     "SelectorError",
     "Statistics",
@@ -84,6 +86,7 @@ _MODULES = {
     "informers.statistics": ["InformerStatistics"],
     "informers.subscriptions": ["Event", "Events", "Subscription"],
     "objects.resources": ["Resource"],
+    "quota.settings": ["LoadQuota"],
     "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
     "transport.throttle": ["Throttle"],
 }
