@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from kcache.errors import Error
 from kcache.informers.subscriptions import Event
 from kcache.objects.documents import dig
 from kcache.objects.packing import key_of
@@ -48,7 +49,7 @@ class LoadLimiter(QuotaLimiter):
         self._active: set[str] = set()
         self._own = OwnCreates()
         self._problem: str | None = None
-        self._refused_for = 0.0
+        self._patient_until = clock.now() + _REFUSAL_PATIENCE
         self._changed = runtime.signal()
         self._log = get_logger(__name__, quota=name)
         runtime.spawn(observer.start(runtime, self._see_own, self._see_counted), "quota start")
@@ -62,12 +63,11 @@ class LoadLimiter(QuotaLimiter):
         return document is None or self._observer.selects(document)
 
     async def admit(self, request: Request) -> None:
+        while not self._observer.started:
+            await self._check_allowed()
+            await self._changed.until(lambda: self._observer.started, _REFUSAL_PATIENCE / 2)
         while True:
-            await self._changed.until(lambda: self._is_open or self._is_refused)
-            if self._is_refused:
-                raise WriteBudgetError(
-                    f"the write was not sent: cannot apply {self._name}: {self._problem}"
-                )
+            await self._changed.until(lambda: self._is_open)
             if self._max_active is None or await self._claim_place():
                 break
         self._own.sent()
@@ -105,14 +105,10 @@ class LoadLimiter(QuotaLimiter):
 
     @property
     def _is_open(self) -> bool:
-        if self._problem or not self._observer.started:
+        if self._problem:
             return False
         has_room = self._max_active is None or self._room > 0
         return has_room and (self._pacer is None or self._pacer.may_create)
-
-    @property
-    def _is_refused(self) -> bool:
-        return self._refused_for > _REFUSAL_PATIENCE
 
     @property
     def _room(self) -> int:
@@ -124,6 +120,15 @@ class LoadLimiter(QuotaLimiter):
     def _may_be_shown(self, stored: Any) -> bool:
         """An admission webhook may have taken the object out of the selector."""
         return stored is None or self._observer.selects(stored)
+
+    async def _check_allowed(self) -> None:
+        if clock.now() < self._patient_until:
+            return
+        try:
+            await self._observer.check_allowed(_REFUSAL_PATIENCE)
+        except Error as error:
+            message = f"the write was not sent: cannot apply {self._name}: {error}"
+            raise WriteBudgetError(message) from error
 
     async def _claim_place(self) -> bool:
         """Wait for part of the random delay, and say whether the create may then go."""
@@ -156,7 +161,6 @@ class LoadLimiter(QuotaLimiter):
             if self._pacer and self._observer.started:
                 self._pacer.advance(seconds)
             self._own.forget_old()
-            self._refused_for = self._refused_for + seconds if self._observer.refusal else 0.0
             self._note_problem()
             self._changed.notify()
 

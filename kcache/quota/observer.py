@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kcache.errors import Error
+from kcache.errors import SyncTimeoutError
 from kcache.informers.informer import Informer
 from kcache.informers.subscriptions import Event
 from kcache.objects.documents import dig
@@ -16,7 +17,7 @@ from kcache.util.runtime import Runtime
 
 Listener = Callable[[Event[Any]], None]
 
-# Seconds between looks while it starts. They cost no request: informers have their own backoff.
+# Seconds between looks while it starts. They cost no request.
 _POLL = 0.1
 
 
@@ -43,8 +44,6 @@ class Observer:
         self._informers = list(dict.fromkeys([self._own, *self._counted]))
         self.started = False
         """Whether the listeners have been told of the objects that existed at first."""
-        self.refusal: Error | None = None
-        """Why an informer cannot sync, if waiting is unlikely to help."""
 
     def selects(self, document: Any) -> bool:
         return self._selector.matches(dig(document, "metadata", "labels"))
@@ -56,7 +55,7 @@ class Observer:
     def failure(self) -> str | None:
         """What is wrong with a watch, if anything is."""
         for watch in (each for informer in self._informers for each in informer.statistics()):
-            if watch.last_error:
+            if watch.last_error and not (watch.watching and watch.fresh):
                 return watch.last_error
             if watch.synced and not watch.fresh:
                 return f"the cache of {watch.resource} is stale"
@@ -64,7 +63,7 @@ class Observer:
 
     async def start(self, runtime: Runtime, on_own: Listener, on_counted: Listener) -> None:
         """Wait for the informers to sync, however long, and have their events passed on."""
-        while not await self._synced():
+        while not all(informer.synced for informer in self._informers):
             await runtime.sleep(_POLL)
         # One resource may have been named twice, in different spellings.
         counted = {str(informer.resource) for informer in self._counted}
@@ -81,15 +80,11 @@ class Observer:
             await runtime.sleep(_POLL)
         self.started = True
 
-    async def _synced(self) -> bool:
-        try:
-            for informer in self._informers:
-                await informer.wait_synced()
-        except Error as error:
-            self.refusal = None if isinstance(error, TimeoutError) else error
-            return False
-        self.refusal = None
-        return True
+    async def check_allowed(self, timeout: float) -> None:
+        """Raise the error of a first list that is refused, as for lack of rights."""
+        for informer in self._informers:
+            with contextlib.suppress(SyncTimeoutError):
+                await informer.wait_synced(timeout)
 
 
 def key_in(event: Event[Any]) -> str:

@@ -148,7 +148,7 @@ async def test_only_creates_within_its_scope_are_held(fake_apiserver):
 
 
 async def test_without_rights_creates_fail_until_they_are_granted(fake_apiserver, caplog):
-    denied = fake_apiserver.faults.deny(verb="list", resource="secrets")
+    denied = fake_apiserver.faults.deny(resource="secrets")
     async with connect(fake_apiserver, counting=["pods", "secrets"], **FAST) as api:
         with pytest.raises(kcache.WriteBudgetError, match=r"secrets.*403"):
             await create(api)
