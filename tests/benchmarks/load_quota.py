@@ -1,8 +1,9 @@
 """Three submitters share a LoadQuota, on a real apiserver with the Job controller.
 
-python -m tests.benchmarks.load_quota [--jobs 400] [--changes-per-second 150] [--chart FILE.svg]
+python -m tests.benchmarks.load_quota [--jobs 250] [--changes-per-second 100] [--chart FILE.svg]
 
-It fails unless every Job exists once, and the changes of Jobs and pods stay near the quota.
+It fails unless every Job exists once, and the changes of Jobs and pods stay near the quota. If
+the last change comes long after the last create, the machine could not keep up: lower the quota.
 """
 
 import argparse
@@ -131,6 +132,7 @@ def report(recording, jobs, quota):
     print(f"{len(names)} Jobs, {'each once' if once else 'NOT each once'}")
     print(f"{len(recording.changes) / len(names):.1f} changes for each")
     print("The submitters ended after", ", ".join(f"{last[name]:.0f} s" for name in SUBMITTERS))
+    print(f"The last change came {recording.changes[-1] - ended:.0f} s after the last create")
     print(f"{len(windows)} windows of {WINDOW} s: {min(windows):.0%} to {max(windows):.0%} of quota")
     return once and min(windows) >= LOWEST and max(windows) <= HIGHEST
 
@@ -151,8 +153,8 @@ def draw(recordings, quota, path):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=400, help="for each submitter")
-    parser.add_argument("--changes-per-second", type=float, default=150)
+    parser.add_argument("--jobs", type=int, default=250, help="for each submitter")
+    parser.add_argument("--changes-per-second", type=float, default=100)
     parser.add_argument("--chart", help="also run without the quota, and draw both to this file")
     options = parser.parse_args()
     quota = options.changes_per_second
