@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 import random
 
-# Processes overshoot by a few percent for each tenfold rise in their number, so aim a little low.
-_AIM = 0.95
+# Processes overshoot by a sixth for each tenfold rise in their number, so aim a little low.
+_AIM = 0.92
 # Seconds of watching before the first create, to learn what others are doing.
 _WARM_UP = 1.0
 # Seconds over which rates are averaged. Loads that come up to twice as late cause no oscillation.
@@ -22,7 +22,7 @@ _MEMORY = 5.0
 # The load is compared with the creates of this many seconds before, which caused it.
 _LAG = 4.0
 # Until there is evidence, a create is taken to cause this many changes. A plain Job causes 14.
-_ASSUMED_CHANGES = 40
+_ASSUMED_CHANGES = 30
 # The power to which an overload cuts the rate. Higher yields sooner to others' load, but rings.
 _BRAKE = 1.5
 # A process goes at most twice as fast as it did in the last 3 s, so a late watch causes no flood.
@@ -31,7 +31,7 @@ _GROWTH, _OWN_MEMORY = 2, 3.0
 _DEBT_UNIT = 0.3
 # Each unit of debt is also forgiven at this fraction of the rate. Otherwise the process with the
 # lowest estimate would fall ever deeper in debt, and starve.
-_FORGIVENESS = 0.05
+_FORGIVENESS = 0.12
 # More units than this, a slowing by 400, are remembered only while their creates are recent.
 _DEEPEST_DEBT = 6
 # Seconds' worth of creates that may go at once.
@@ -84,7 +84,10 @@ class Pacer:
         self._new_changes = self._new_creates = 0
         if not was_warm:
             self.load = changes / self._age
-            self._recent_rate = self._lagged_rate = creates / self._age
+            self._recent_rate = creates / self._age
+            # Others may have only just begun, with their load yet to come. A newcomer that took
+            # their creates for cheap would crowd them out.
+            self._lagged_rate = min(self._recent_rate, self.load / _ASSUMED_CHANGES)
             return
         self.load = _smooth(self.load, changes / seconds, seconds / _MEMORY)
         self._recent_rate = _smooth(self._recent_rate, creates / seconds, seconds / _LAG)
@@ -110,7 +113,7 @@ class Pacer:
         """Bring the debt up to date, and give the creates a second that it leaves this process."""
         unit = max(1, shared_rate * _DEBT_UNIT)
         debt = self._debt + creates - shared_rate * seconds
-        debt *= math.exp(-_FORGIVENESS * max(shared_rate, self._starting_rate) * seconds / unit)
+        debt *= math.exp(-_FORGIVENESS * shared_rate * seconds / unit)
         self._debt = min(max(debt, -unit), _DEEPEST_DEBT * unit + self._recent_rate * _LAG)
         pace = shared_rate * math.exp(-self._debt / unit)
         return min(pace, self._starting_rate + _GROWTH * self._own_rate)

@@ -91,6 +91,15 @@ def test_a_load_that_comes_very_late_causes_no_lasting_oscillation():
     assert min(windows) > 0.9 and max(windows) < 1.1
 
 
+@pytest.mark.parametrize("quota", [30, 200])
+def test_one_that_starts_a_little_later_does_not_crowd_the_others_out(quota):
+    simulation = Simulation(quota, processes=2)
+    simulation.run(3)
+    simulation.pacers.append(Pacer(quota))
+    simulation.run(30)
+    assert simulation.smallest_share > 0.6
+
+
 def test_a_newcomer_gets_its_share_and_the_last_one_gets_all():
     simulation = Simulation()
     simulation.run(40)
