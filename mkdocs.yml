@@ -61,6 +61,7 @@ nav:
       - docs/discovery.md
       - docs/throttling.md
       - docs/write-budgets.md
+      - docs/load-quota.md
       - docs/metrics.md
   - Operators and tools:
       - docs/controllers.md

@@ -86,6 +86,11 @@ _HELP = {
     "kcache_write_budget_queued": "Writes that wait for a budget.",
     "kcache_write_budget_rejected_total": "Writes that found a budget's queue full.",
     "kcache_write_budget_wait_seconds_total": "Time that writes waited for budgets.",
+    "kcache_load_quota_changes_per_second": "The load that a quota sees, whoever causes it.",
+    "kcache_load_quota_changes_per_create": "How many changes each created object leads to.",
+    "kcache_load_quota_active": "Unfinished objects that a quota counts.",
+    "kcache_load_quota_waiting": "Creates that wait for a quota.",
+    "kcache_load_quota_failing": "1 while a quota holds creates because it cannot see the load.",
     "workqueue_depth": "Keys that are due and wait for a worker.",
     "workqueue_adds_total": "Times that a key became due.",
     "workqueue_retries_total": "Times that a key was put into backoff.",
@@ -121,6 +126,10 @@ _MERGES = {
     "kcache_cluster_healthy": min,
     "kcache_informer_seconds_since_contact": max,
     "kcache_informer_staleness_seconds": max,
+    "kcache_load_quota_changes_per_second": max,
+    "kcache_load_quota_changes_per_create": max,
+    "kcache_load_quota_active": max,
+    "kcache_load_quota_failing": max,
     "workqueue_longest_running_processor_seconds": max,
     "leader_election_master_status": max,
 }
@@ -195,6 +204,11 @@ class Collector(registry.Collector):
             scrape.put("kcache_writes_total", written, cost.writes)
             scrape.put("kcache_write_bytes_total", written, cost.bytes)
             scrape.put("kcache_written_object_bytes_total", written, cost.object_bytes)
+        for quota in now.writes.quotas:
+            named = labels | {"quota": quota.name}
+            for field in "changes_per_second", "changes_per_create", "active", "waiting":
+                scrape.put(f"kcache_load_quota_{field}", named, getattr(quota, field))
+            scrape.put("kcache_load_quota_failing", named, quota.problem is not None)
         history = self._histories.setdefault(api, _History())
         history.advance([(self._bounded(each.resource), each) for each in now.informers])
         for (resource, total), count in history.totals.items():

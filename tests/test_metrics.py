@@ -93,6 +93,18 @@ async def test_latency_and_waiting_are_told_apart(fake_apiserver):
         assert scrape(f"{held}_seconds_sum", verb="POST")[0] > 0.2
 
 
+async def test_a_load_quota_says_what_it_sees(fake_apiserver):
+    quota = kcache.LoadQuota("configmaps", changes_per_second=1000, max_active=5000)
+    async with kcache.ApiClient(fake_apiserver.configuration, write_budgets=[quota]) as api:
+        scrape, core = Scraper(api), client.CoreV1Api(api)
+        for number in range(40):
+            await core.create_namespaced_config_map("default", manifest(f"a{number}"))
+        await until(lambda: scrape("kcache_load_quota_active", quota=str(quota)) == [40])
+        assert scrape("kcache_load_quota_changes_per_second")[0] > 0
+        assert scrape("kcache_load_quota_changes_per_create")[0] >= 1
+        assert scrape("kcache_load_quota_waiting") == scrape("kcache_load_quota_failing") == [0]
+
+
 async def test_scopes_are_no_labels_and_counters_survive_their_informers(kcache_client):
     scrape = Scraper(kcache_client)
     listers = [await kcache_client.lister("cm", label_selector=f"job={n}") for n in range(5)]

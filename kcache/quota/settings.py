@@ -20,7 +20,7 @@ class LoadQuota(Quota):
     """An entry for `write_budgets` that holds creates back by the load that they cause.
 
     It watches the counted resources, so it sees what controllers and kubelets write too. All
-    processes that have the same quota share it. It needs `changes_per_second`, `max_active` or both.
+    processes with the same quota share it. It needs `changes_per_second`, `max_active` or both.
 
     Args:
         resource: Whose creates are held: a model class such as `V1Job`, or a name.

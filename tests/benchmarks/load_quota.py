@@ -22,6 +22,7 @@ from kubernetes_asyncio import client
 from examples import batch_jobs
 from kcache.testing import ControlPlane
 from tests.benchmarks.budgets import etcd_puts
+from tests.support import until
 
 SUBMITTERS = "abc"
 SETTLING, WINDOW, LOWEST, HIGHEST = 20, 10, 0.70, 1.25
@@ -112,8 +113,7 @@ async def measure(plane, namespace, jobs, quota):
             await started.wait()
             options = f"--namespace={namespace}", f"--jobs={jobs}", f"--changes-per-second={quota}"
             await asyncio.gather(*(submit(plane, f"--name={n}", *options) for n in SUBMITTERS))
-            while len(recording.complete) < jobs * len(SUBMITTERS):
-                await asyncio.sleep(1)
+            await until(lambda: len(recording.complete) == jobs * len(SUBMITTERS), timeout=1200)
             await asyncio.sleep(4)  # So that the last samples show the load ending.
             running.cancel()
     return recording
@@ -133,7 +133,9 @@ def report(recording, jobs, quota):
     print(f"{len(recording.changes) / len(names):.1f} changes for each")
     print("The submitters ended after", ", ".join(f"{last[name]:.0f} s" for name in SUBMITTERS))
     print(f"The last change came {recording.changes[-1] - ended:.0f} s after the last create")
-    print(f"{len(windows)} windows of {WINDOW} s: {min(windows):.0%} to {max(windows):.0%} of quota")
+    print(
+        f"{len(windows)} windows of {WINDOW} s: {min(windows):.0%} to {max(windows):.0%} of quota"
+    )
     return once and min(windows) >= LOWEST and max(windows) <= HIGHEST
 
 

@@ -25,7 +25,7 @@ class Simulation:
     def run(self, seconds, background=0):
         """Gives the load in each window of 10 s, as a fraction of the quota."""
         first, self.made = self.tick, Counter()
-        for self.tick in range(first + 1, first + seconds * TICKS + 1):  # noqa: B020
+        for self.tick in range(first + 1, first + seconds * TICKS + 1):
             self.changes[self.tick] += round(background * self.quota / TICKS)
             for pacer in self.pacers:
                 self._step(pacer)
