@@ -138,10 +138,12 @@ class LoadLimiter(QuotaLimiter):
         return delay <= _TICK and self._is_open
 
     def _see_own(self, event: Event[Any]) -> None:
-        if event.type == "ADDED" and not event.initial:
-            self._own.see(dig(event.object, "metadata", "uid"))
+        if not event.initial:
+            uid, is_new = dig(event.object, "metadata", "uid"), event.type == "ADDED"
+            if is_new:
+                self._own.see(uid)
             if self._pacer:
-                self._pacer.see_create()
+                (self._pacer.see_create if is_new else self._pacer.see_update)(uid)
         if self._max_active is None:
             return
         if event.type == "DELETED" or is_finished(event.object):

@@ -13,6 +13,8 @@ from __future__ import annotations
 import math
 import random
 
+from kcache.quota.backlog import Backlog
+
 # Processes overshoot by a sixth for each tenfold rise in their number, so aim a little low.
 _AIM = 0.92
 # Seconds of watching before the first create, to learn what others are doing.
@@ -25,6 +27,9 @@ _LAG = 4.0
 _ASSUMED_CHANGES = 30
 # The power to which an overload cuts the rate. Higher yields sooner to others' load, but rings.
 _BRAKE = 1.5
+# A controller that is behind causes little load now and much later, which must not pass for room.
+# From the first of these delays, in seconds, creates follow its speed so as to keep the second.
+_BEHIND, _BACKLOG = 1.0, 2.0
 # A process goes at most twice as fast as it did in the last 3 s, so a late watch causes no flood.
 _GROWTH, _OWN_MEMORY = 2, 3.0
 # A debt of this many seconds' creates, and at least of one, slows a process by a factor of e.
@@ -41,7 +46,7 @@ _BURST = 0.2
 class Pacer:
     """One process's part in holding the load at `changes_per_second`.
 
-    Tell it of every change and create that is seen, and call `advance` several times a second.
+    Tell it of all that is seen, and call `advance` several times a second.
     """
 
     def __init__(self, changes_per_second: float) -> None:
@@ -51,8 +56,9 @@ class Pacer:
         """The load over the rate of creates, when there last were some."""
         self._aim = changes_per_second * _AIM
         self._age = 0.0
-        self._new_changes = self._new_creates = 0
-        self._recent_rate = self._lagged_rate = self._own_rate = 0.0
+        self._new_changes = self._new_creates = self._new_reactions = 0
+        self._recent_rate = self._lagged_rate = self._own_rate = self._reaction_rate = 0.0
+        self._backlog = Backlog()
         self._debt = 0.0
         # Random, so that processes that start together do not create together.
         self._credit = random.random()
@@ -64,8 +70,13 @@ class Pacer:
     def see_change(self) -> None:
         self._new_changes += 1
 
-    def see_create(self) -> None:
+    def see_create(self, uid: str) -> None:
         self._new_creates += 1
+        self._backlog.see_create(uid, self._age)
+
+    def see_update(self, uid: str) -> None:
+        """An object of the resource that is created, as opposed to any counted one, has changed."""
+        self._new_reactions += self._backlog.see_update(uid, self._age)
 
     def spend(self) -> None:
         """This process sends a create."""
@@ -80,8 +91,8 @@ class Pacer:
         was_warm, self._age = self._age >= _WARM_UP, self._age + seconds
         if self._age < _WARM_UP or seconds <= 0:
             return
-        changes, creates = self._new_changes, self._new_creates
-        self._new_changes = self._new_creates = 0
+        changes, creates, reactions = self._new_changes, self._new_creates, self._new_reactions
+        self._new_changes = self._new_creates = self._new_reactions = 0
         if not was_warm:
             self.load = changes / self._age
             self._recent_rate = creates / self._age
@@ -92,6 +103,7 @@ class Pacer:
         self.load = _smooth(self.load, changes / seconds, seconds / _MEMORY)
         self._recent_rate = _smooth(self._recent_rate, creates / seconds, seconds / _LAG)
         self._lagged_rate = _smooth(self._lagged_rate, self._recent_rate, seconds / _MEMORY)
+        self._reaction_rate = _smooth(self._reaction_rate, reactions / seconds, seconds / _MEMORY)
         self._own_rate = _smooth(self._own_rate, 0, seconds / _OWN_MEMORY)
         if min(self._recent_rate, self._lagged_rate) * _MEMORY >= 1 and creates:
             self.changes_per_create = self.load / self._lagged_rate
@@ -107,6 +119,8 @@ class Pacer:
         # With no load at all, a create is still taken to be one change.
         used = max(self.load, self._lagged_rate, math.ulp(1)) / self._aim
         scaled: float = self._lagged_rate / max(used, used**_BRAKE)
+        if (delay := self._backlog.delay(self._age)) > _BEHIND:
+            scaled = min(scaled, self._reaction_rate * _BACKLOG / delay)
         return max(scaled, self._starting_rate * (1 - used))
 
     def _own_pace(self, shared_rate: float, creates: int, seconds: float) -> float:

@@ -1,7 +1,8 @@
 """Pacers against a model of a cluster, in which a create's changes come later."""
 
+import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict, deque
 
 import pytest
 
@@ -11,39 +12,52 @@ TICKS = 10  # In a second.
 
 
 class Simulation:
-    """Submitters that always have more to create.
+    """Submitters that always have more to create, and a controller.
 
-    A create is one change. A third of the rest come at once, and the others over `delay` seconds.
+    A create is one change. The controller gets to it after `reaction` seconds, if it has the
+    `capacity`. A third of the other changes come then, and the rest over `delay` seconds.
     """
 
-    def __init__(self, quota=200, changes=14, delay=3, processes=3, latency=0.1):
+    def __init__(self, quota=200, changes=14, delay=3, processes=3, latency=0.1, reaction=0):
         random.seed(0)
         self.quota, self.cost, self.delay, self.latency = quota, changes, delay, latency
-        self.changes, self.creates, self.tick = Counter(), Counter(), 0
+        self.reaction, self.queue, self.uids, self.tick = reaction, deque(), itertools.count(), 0
+        self.changes, self.creates, self.updates = Counter(), defaultdict(list), defaultdict(list)
         self.pacers, self.made = [Pacer(quota) for _ in range(processes)], Counter()
 
-    def run(self, seconds, background=0):
+    def run(self, seconds, background=0, capacity=1000):
         """Gives the load in each window of 10 s, as a fraction of the quota."""
         first, self.made = self.tick, Counter()
         for self.tick in range(first + 1, first + seconds * TICKS + 1):
             self.changes[self.tick] += round(background * self.quota / TICKS)
             for pacer in self.pacers:
-                self._step(pacer)
+                self._submit(pacer)
+            self._control(int(capacity / TICKS + random.random()))
         load = [self.changes[tick] / 10 / self.quota for tick in range(first, self.tick)]
         return [sum(load[at : at + 10 * TICKS]) for at in range(0, len(load) - 9 * TICKS, TICKS)]
 
-    def _step(self, pacer):
+    def _submit(self, pacer):
         seen = self.tick - round(self.latency * TICKS)
         for _ in range(self.changes[seen]):
             pacer.see_change()
-        for _ in range(self.creates[seen]):
-            pacer.see_create()
+        for uid in self.creates[seen]:
+            pacer.see_create(uid)
+        for uid in self.updates[seen]:
+            pacer.see_update(uid)
         pacer.advance(1 / TICKS)
         while pacer.may_create:
             pacer.spend()
             self.made[pacer] += 1
-            self.creates[self.tick] += 1
             self.changes[self.tick] += 1
+            self.creates[self.tick].append(uid := next(self.uids))
+            if self.cost > 1:
+                self.queue.append((self.tick + self.reaction * TICKS, uid))
+
+    def _control(self, most):
+        for _ in range(most):
+            if not self.queue or self.queue[0][0] > self.tick:
+                return
+            self.updates[self.tick + 1].append(self.queue.popleft()[1])
             for _ in range(self.cost - 1):
                 after = self.delay * random.choice([0, 0.5, 1])
                 self.changes[self.tick + 1 + round(after * TICKS)] += 1
@@ -60,6 +74,7 @@ class Simulation:
         {},
         {"delay": 0},
         {"delay": 10},
+        {"reaction": 5, "delay": 1},
         {"changes": 1},
         {"changes": 1, "processes": 1},
         {"changes": 100},
@@ -118,6 +133,25 @@ def test_creates_give_way_to_other_load_and_return():
     simulation.run(60, background=1.5)
     assert max(simulation.run(20, background=1.5)) < 1.55
     assert min(simulation.run(40)[25:]) > 0.75
+
+
+@pytest.mark.parametrize("settled_for", [0, 40])
+def test_a_slow_controller_is_kept_busy_and_gets_no_backlog(settled_for):
+    simulation = Simulation()
+    simulation.run(settled_for)
+    simulation.run(60, capacity=5)
+    assert len(simulation.queue) < 25
+    assert simulation.made.total() > 0.85 * 5 * 60
+    assert max(simulation.run(40)) < 1.25
+
+
+def test_creates_slow_down_while_the_controller_is_stopped():
+    simulation = Simulation()
+    simulation.run(40)
+    simulation.run(15)
+    usual = simulation.made.total()
+    simulation.run(15, capacity=0)
+    assert simulation.made.total() < usual * 0.75
 
 
 def test_it_learns_what_a_create_costs():
