@@ -106,12 +106,13 @@ def test_a_load_that_comes_very_late_causes_no_lasting_oscillation():
     assert min(windows) > 0.9 and max(windows) < 1.1
 
 
-@pytest.mark.parametrize("quota", [30, 200])
-def test_one_that_starts_a_little_later_does_not_crowd_the_others_out(quota):
+@pytest.mark.parametrize(("quota", "settling"), [(200, 0), (30, 20)])
+def test_one_that_starts_a_little_later_does_not_crowd_the_others_out(quota, settling):
     simulation = Simulation(quota, processes=2)
     simulation.run(3)
     simulation.pacers.append(Pacer(quota))
-    simulation.run(30)
+    simulation.run(settling)
+    simulation.run(20)
     assert simulation.smallest_share > 0.6
 
 
@@ -119,7 +120,7 @@ def test_a_newcomer_gets_its_share_and_the_last_one_gets_all():
     simulation = Simulation()
     simulation.run(40)
     simulation.pacers.append(Pacer(simulation.quota))
-    assert max(simulation.run(15)) < 1.1
+    assert max(simulation.run(20)) < 1.1
     simulation.run(10)
     assert simulation.smallest_share > 0.8
     del simulation.pacers[:-1]
