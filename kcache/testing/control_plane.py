@@ -75,6 +75,7 @@ class ControlPlane:
 
     @property
     def url(self) -> str:
+        """The apiserver's address."""
         self._require_started()
         return f"https://127.0.0.1:{self._port}"
 
@@ -92,6 +93,7 @@ class ControlPlane:
 
     @property
     def kubectl(self) -> Path:
+        """The path of the kubectl of the same release."""
         self._require_started()
         return program(self._programs, "kubectl")
 
@@ -175,6 +177,7 @@ class ControlPlane:
             time.sleep(0.1)
 
     def restart_apiserver(self, *, graceful: bool = False) -> None:
+        """End the apiserver as `stop_apiserver` does, and start it again."""
         self.stop_apiserver(graceful=graceful)
         self.start_apiserver()
 

@@ -34,6 +34,7 @@ class Fault:
         return self._rule.hits if self._rule else 0
 
     def lift(self) -> None:
+        """End the fault. Doing so again has no effect."""
         lift, self._lift = self._lift, None
         if lift is not None:
             lift()
@@ -209,6 +210,7 @@ class Faults:
         return self._keep(Fault(lambda: tokens.setdefault(token, user)))
 
     def accept_token(self, token: str, *, user: str = ADMIN) -> None:
+        """Let a token stand for a user."""
         self._backend.tokens[token] = user
 
     def break_group(self, api_version: str) -> Fault:
@@ -237,6 +239,7 @@ class Faults:
         self.outage().lift()
 
     def snapshot(self) -> Snapshot:
+        """The server's objects and version as they are now, for `restore`."""
         return self._loop.call(self._backend.fake().snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:

@@ -69,11 +69,13 @@ class Objects:
         return [stored[n] for n in range(len(documents))]
 
     def create(self, body: Any, *, namespace: str | None = None) -> Document:
+        """Create an object as a client would, with defaults and validation, and return it."""
         document = self._document(body)
         namespace = namespace or dig(document, "metadata", "namespace")
         return self._send("POST", _path(self._backend.resource_of(document), namespace), document)
 
     def get(self, resource: str | type, name: str, namespace: str | None = None) -> Document | None:
+        """The object, or None if there is none."""
         try:
             return self._send("GET", _path(self._backend.resolve(resource), namespace, name))
         except ApiError as error:
@@ -154,6 +156,8 @@ class Objects:
     async def wait_gone(
         self, resource: str | type, name: str, namespace: str | None = None, *, timeout: float = 10
     ) -> None:
+        """Wait until there is no such object."""
+
         def failure() -> str:
             finalizers = dig(self.get(resource, name, namespace), "metadata", "finalizers")
             return f"{resource} {name!r} still exists, with finalizers {finalizers or []}"

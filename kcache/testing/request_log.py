@@ -93,6 +93,7 @@ class RequestLog(list[Request]):
         self._resolve = resolve
 
     def matching(self, **match: Unpack[Match]) -> list[Request]:
+        """The requests that meet all the conditions."""
         return list(filter(compile_match(match, self._resolve), self.copy()))
 
     async def wait_for(

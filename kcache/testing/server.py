@@ -84,6 +84,7 @@ class FakeApiServer:
 
     @property
     def url(self) -> str:
+        """The server's address."""
         if not self._loop.running:
             raise UsageError("the server is not running: use it in a `with` block")
         return f"http://127.0.0.1:{self._http.port}"
@@ -125,6 +126,7 @@ class FakeApiServer:
 
     @property
     def bookmark_interval(self) -> float | None:
+        """The time between bookmarks, or None for none. It can be set at any time."""
         return self._settings.bookmark_interval
 
     @bookmark_interval.setter
@@ -169,6 +171,7 @@ class FakeApiServer:
         self._loop.call(lambda: simulation.configure(parts, delays))
 
     def start(self) -> None:
+        """Begin to serve, as entering a `with` block does."""
         if self._loop.running:
             raise UsageError("the server is already running")
         self._loop.start()
@@ -180,6 +183,7 @@ class FakeApiServer:
             raise
 
     def stop(self) -> None:
+        """Close every connection, end the server's thread, and remove its kubeconfig."""
         if self._loop.running:
             try:
                 self._loop.run(self._http.close)

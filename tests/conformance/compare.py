@@ -5,6 +5,8 @@ python -m tests.conformance.compare FOLDER...
 
 import argparse
 import contextlib
+import json
+import logging
 from collections import Counter
 from pathlib import Path
 
@@ -15,10 +17,13 @@ DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def read(folder):
-    """The objects of every file that holds any. A project has other YAML files too."""
+    """The distinct objects of every file that holds any. A project has other YAML files too."""
+    found = {}
     for file in sorted(Path(folder).rglob("*.y*ml")):
         with contextlib.suppress(ManifestError):
-            yield from ((file, each) for each in load_manifests(file))
+            for each in load_manifests(file):
+                found.setdefault(json.dumps(each, sort_keys=True), (file, each))
+    return list(found.values())
 
 
 def collection(real, document):
@@ -49,6 +54,7 @@ def define(servers, definition):
 def compare(fake, real, objects):
     """Counts the pairs of verdicts. Definitions go first, so that their objects can be judged."""
     counts, definitions = Counter(), []
+    kinds = {document["kind"] for _, document in objects}
     for first in (True, False):
         for file, document in objects:
             is_definition = document["kind"] == "CustomResourceDefinition"
@@ -57,7 +63,7 @@ def compare(fake, real, objects):
             replies = [dry_run(server, path, document) for server in (fake, real)]
             verdicts = tuple(reply.status < 300 for reply in replies)
             counts[verdicts] += 1
-            if is_definition and verdicts[1]:
+            if is_definition and verdicts[1] and document["spec"]["names"]["kind"] in kinds:
                 definitions.append(document)
             if verdicts[0] != verdicts[1]:
                 who = "the real server" if verdicts[0] else "the fake"
@@ -72,12 +78,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", type=Path)
     folders = parser.parse_args().folders
+    logging.getLogger("kcache.testing").setLevel(logging.ERROR)
     with FakeApiServer() as fake, ControlPlane() as real:
         servers = [Wire(each.configuration, "default") for each in (fake, real)]
         for folder in folders:
-            counts = compare(*servers, list(read(folder)))
+            counts = compare(*servers, read(folder))
             accepted, refused = counts[True, True], counts[False, False]
             print(f"{folder}: both accept {accepted} and refuse {refused} of {counts.total()}")
+        print("Stored and not enforced:", *fake.unenforced, sep="\n")
 
 
 if __name__ == "__main__":

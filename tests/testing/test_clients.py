@@ -165,6 +165,22 @@ def test_kubectl_create_sends_protobuf_that_means_what_its_json_does(fake_apiser
     assert sent == ["application/vnd.kubernetes.protobuf", "application/json"]
 
 
+@pytest.mark.parametrize(
+    ("path", "message", "status", "words"),
+    [
+        ("configmaps", b"\n\x03\n\x01a", 201, '"name":"a"'),
+        ("configmaps", b"\n\x03\n\x01a\x48\x01", 415, "field 9 of ConfigMap"),
+        ("configmaps", b"\n\x09\n\x01a", 400, "not a ConfigMap in protobuf"),
+        ("configmaps", b"\x08\x01", 400, "not a ConfigMap in protobuf"),
+        ("pods", b"\n\x03\n\x01a", 415, "does not read Pod"),
+    ],
+)
+def test_protobuf_is_read_whole_or_refused(wire, path, message, status, words):
+    body = b"k8s\0\x12" + bytes([len(message)]) + message
+    reply = wire.post(path, body, headers={"Content-Type": "application/vnd.kubernetes.protobuf"})
+    assert reply.status == status and words in reply.data.decode()
+
+
 @pytest.mark.real
 def test_kubectl_applies_a_list_reads_logs_and_asks_about_rights(fake_apiserver, kubectl):
     items = [config_map("a"), pod(), make("v1", "ServiceAccount", "a")]

@@ -180,11 +180,27 @@ def test_seeding_says_what_is_not_enforced_too(fake_apiserver):
     assert len(fake_apiserver.unenforced) == 3
 
 
-def test_a_rule_that_turns_out_to_be_beyond_the_library_refuses_nothing(fake_apiserver):
-    rules = {"x-kubernetes-validations": [{"rule": "self.indexOf('x') == 0"}]}
+@pytest.mark.parametrize("rule", ["self.indexOf('x') == 0", "self.all(a, self.all(b, a == b))"])
+def test_a_rule_that_turns_out_to_be_beyond_the_library_refuses_nothing(fake_apiserver, rule):
+    rules = {"x-kubernetes-validations": [{"rule": rule}]}
     fake_apiserver.objects.create(with_field(type="array", items={"type": "string"}, **rules))
-    fake_apiserver.objects.create(make("example.com/v1", "Widget", "w", a=["x"]))
+    fake_apiserver.objects.create(make("example.com/v1", "Widget", "w", a=["x"] * 200))
     assert ["Widget default/w" in each for each in fake_apiserver.unenforced] == [True]
+
+
+def test_without_the_libraries_rules_and_patterns_are_not_enforced():
+    body = with_field(pattern="a", **{"x-kubernetes-validations": [{"rule": "self == 'a'"}]})
+    program = f"""if True:
+        import sys
+        sys.modules["re2"] = sys.modules["cel_expr_python"] = None
+        from kcache.testing import FakeApiServer
+        with FakeApiServer() as server:
+            server.objects.create({body})
+            server.objects.create({make("example.com/v1", "Widget", "w", a="b")})
+            print(*server.unenforced)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.count("`testing` extra is not installed") == 2, done.stderr
 
 
 @pytest.mark.parametrize("path", ["pods/a/exec", "/api/v1/watch/pods"])

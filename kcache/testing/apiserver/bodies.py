@@ -16,7 +16,7 @@ from kcache.testing.apiserver.protobuf import PROTOBUF, decode_protobuf
 from kcache.testing.apiserver.resources import Resource
 from kcache.testing.apiserver.schemas import Schema, model_schema
 from kcache.testing.apiserver.status import StatusError, invalid_options, required, unsupported
-from kcache.testing.apiserver.writes import Write
+from kcache.testing.apiserver.write_decoding import Write
 from kcache.testing.go_yaml import parse_yaml
 
 JSON_PATCH = "application/json-patch+json"

@@ -24,6 +24,8 @@ _RESERVED = re.compile(
 )
 _STRING = re.compile(r"""[rR]?('''|\"\"\"|'|")(?:\\.|.)*?\1""", re.DOTALL)
 _SELECTION = re.compile(r"(?<![\w.])(?:self|oldSelf)((?:\.\w+\b(?!\s*\())+)")
+# Errors that a real server would not have had. Any other is the fault of the object.
+_LIMITS_OF_THE_LIBRARY = re.compile("No matching overloads|budget exceeded|Non-CEL value")
 _REASON_WORDS = {
     "FieldValueForbidden": "Forbidden",
     "FieldValueRequired": "Required value",
@@ -71,7 +73,7 @@ def _run(rule: Document, variables: Document, path: str, kind: str) -> Causes:
     if result is True:
         return
     if result is not False:
-        if "No matching overloads" in str(result):
+        if _LIMITS_OF_THE_LIBRARY.search(str(result)):
             yield _beyond_reach(text, str(result))
         else:
             problem = str(result).replace("NOT_FOUND: Key not found in map ", "no such key")

@@ -260,6 +260,7 @@ for _places, _checks in _TABLE.items():
 # The models call these required, but the server lets them be absent or empty.
 _MAY_BE_EMPTY = {
     "HTTPHeader.value",
+    "StatefulSetSpec.serviceName",
     "Sysctl.value",
     "TokenRequest.audience",
     "LimitRangeSpec.limits",

@@ -20,7 +20,8 @@ from kcache.testing.apiserver.status import (
     success,
     unsupported,
 )
-from kcache.testing.apiserver.writes import Write, Writer, is_finalized
+from kcache.testing.apiserver.write_decoding import Write
+from kcache.testing.apiserver.writes import Writer, is_finalized
 
 CLEANUP_FINALIZER = "customresourcecleanup.apiextensions.k8s.io"
 _POLICY_FINALIZERS = {"Foreground": "foregroundDeletion", "Background": None, "Orphan": "orphan"}

@@ -18,7 +18,8 @@ from kcache.testing.apiserver.resources import (
 )
 from kcache.testing.apiserver.store import Change
 from kcache.testing.apiserver.watches import Watches
-from kcache.testing.apiserver.writes import Write, Writer, is_finalized, with_defaults
+from kcache.testing.apiserver.write_decoding import Write, with_defaults
+from kcache.testing.apiserver.writes import Writer, is_finalized
 
 _AUTOMANAGED = "kube-aggregator.kubernetes.io/automanaged"
 

@@ -77,10 +77,12 @@ class Request:
 
     @property
     def token(self) -> str | None:
+        """Its bearer token, if it has one."""
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
         return token.strip() if scheme.lower() == "bearer" else None
 
     def json(self) -> Any:
+        """Its body, parsed."""
         return decode(self.body)
 
     def __repr__(self) -> str:

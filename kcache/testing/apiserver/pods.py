@@ -17,7 +17,8 @@ from kcache.testing.apiserver.messages import Document, timestamp
 from kcache.testing.apiserver.resources import BUDGETS, PODS
 from kcache.testing.apiserver.status import StatusError, conflict, forbidden, quote, success
 from kcache.testing.apiserver.tables import condition
-from kcache.testing.apiserver.writes import Write, Writer
+from kcache.testing.apiserver.write_decoding import Write
+from kcache.testing.apiserver.writes import Writer
 
 _MAX_DISRUPTED_PODS = 2000
 _TWO_BUDGETS = (

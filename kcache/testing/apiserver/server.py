@@ -54,7 +54,8 @@ from kcache.testing.apiserver.status import (
 from kcache.testing.apiserver.store import Record, Snapshot, Store
 from kcache.testing.apiserver.views import View
 from kcache.testing.apiserver.watches import Watches
-from kcache.testing.apiserver.writes import Write, Writer
+from kcache.testing.apiserver.write_decoding import Write
+from kcache.testing.apiserver.writes import Writer
 
 # The subresources that ask for something to be done, with the models of their bodies.
 _ACTIONS = {

@@ -5,13 +5,12 @@ from __future__ import annotations
 import random
 import re
 import uuid
-from dataclasses import dataclass, field
 from typing import Any
 
 from kcache.objects.documents import dig
 from kcache.testing.apiserver import admission
 from kcache.testing.apiserver.custom_validation import check_custom
-from kcache.testing.apiserver.decoding import Decoder, Undecodable
+from kcache.testing.apiserver.decoding import Undecodable
 from kcache.testing.apiserver.messages import Document, clone, encode, timestamp, without
 from kcache.testing.apiserver.ownership import Manager, Ownership
 from kcache.testing.apiserver.pod_rules import with_part_of
@@ -33,6 +32,13 @@ from kcache.testing.apiserver.status import (
 from kcache.testing.apiserver.store import Store
 from kcache.testing.apiserver.unenforced import Unenforced
 from kcache.testing.apiserver.validation import check_metadata
+from kcache.testing.apiserver.write_decoding import (
+    Write,
+    decode_applied,
+    decode_body,
+    undecodable,
+    with_defaults,
+)
 
 _ETCD_LIMIT = 1536 * 1024
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -43,23 +49,6 @@ _PARTS_OF_PODS = ("ephemeralcontainers", "resize")
 _FIXED_UNDER_STATUS = {"Pod": ["ownerReferences"], "Deployment": ["labels"]}
 # Its own generator, so that a test's `random.seed` neither fixes names nor is disturbed by them.
 _random = random.Random()
-
-
-@dataclass
-class Write:
-    """What one write is aimed at, and its options."""
-
-    resource: Resource
-    namespace: str | None = None
-    name: str | None = None
-    subresource: str = ""
-    manager: str = "kcache"
-    user: Document = field(default_factory=dict)
-    """Who makes it: `username`, `uid` and `groups`."""
-    dry_run: bool = False
-    validation: str = "Warn"
-    patching: bool = False
-    warnings: list[str] = field(default_factory=list)
 
 
 class Writer:
@@ -78,7 +67,7 @@ class Writer:
 
     def create(self, write: Write, body: Any, ownership: Ownership | None = None) -> Document:
         resource = write.resource
-        new = self._decode(write, body, None)
+        new = decode_body(write, body, None)
         metadata = new["metadata"]
         if resource.namespaced:
             shown = metadata.get("name") or metadata.get("generateName")
@@ -122,7 +111,7 @@ class Writer:
         resource = write.resource
         # A seeded object may lack defaults. Add them first, so that they do not count as changes.
         base = with_defaults(resource, old)
-        new = self._decode(write, body, old)
+        new = decode_body(write, body, old)
         _check_preconditions(write, new["metadata"], old["metadata"])
         entries = new["metadata"].get("managedFields") or old["metadata"].get("managedFields", ())
         new = _reset_protected_fields(write, new, base)
@@ -164,15 +153,7 @@ class Writer:
         old = self.store.get(resource, write.namespace, write.name or "")
         if old is None and write.subresource:
             raise not_found(resource, write.name or "")
-        decoder = Decoder(defaults=False)
-        failure = "failed to create typed patch object"
-        try:
-            wanted = _run(decoder, resource, body, old)
-        except Undecodable as error:
-            raise StatusError(500, f"{failure}: {error}", reason="") from None
-        if decoder.unknown:
-            message = f"{failure}: .{decoder.unknown[0]}: field not declared in schema"
-            raise StatusError(500, message, reason="")
+        wanted = decode_applied(resource, body, old)
         wanted.setdefault("metadata", {}).setdefault("name", write.name)
         if write.subresource == "status":
             wanted.pop("spec", None)
@@ -186,38 +167,6 @@ class Writer:
             return self.create(write, merged, ownership), True
         return self.update(write, merged, old, ownership), False
 
-    def _decode(self, write: Write, body: Any, old: Document | None) -> Document:
-        resource = write.resource
-        if not isinstance(body, dict):
-            raise _undecodable(write, "the body is not a JSON object")
-        if resource.custom and not body.get("kind"):
-            raise _undecodable(write, "Object 'Kind' is missing")
-        envelope = {"apiVersion": resource.api_version, "kind": resource.kind}
-        version = body.get("apiVersion") or ("" if resource.custom else resource.api_version)
-        if version != resource.api_version:
-            problem = f"does not match the expected API version ({resource.api_version})"
-            raise StatusError(400, f"the API version in the data ({version}) {problem}")
-        if (body.get("kind") or resource.kind) != resource.kind:
-            if resource.custom:
-                cause = bad_value("kind", body["kind"], f"must be {resource.kind}")
-                name = str(dig(body, "metadata", "name") or "")
-                raise invalid(resource.group, resource.kind, name, [cause])
-            raise _undecodable(write, f"its kind is {body['kind']}")
-        decoder = Decoder()
-        try:
-            new = _run(decoder, resource, body | envelope, old)
-        except Undecodable as error:
-            raise _undecodable(write, str(error)) from None
-        unknown = [f"unknown field {quote(path)}" for path in sorted(decoder.unknown)]
-        if unknown and write.validation == "Strict":
-            raise _undecodable(write, f"strict decoding error: {', '.join(unknown)}")
-        if write.validation == "Warn":
-            write.warnings += unknown
-        _check_name_and_namespace(write, new.setdefault("metadata", {}))
-        if owners := new["metadata"].get("ownerReferences"):
-            owners[:] = [each for n, each in enumerate(owners) if each not in owners[:n]]
-        return new
-
     def _validate(self, write: Write, new: Document, old: Document | None) -> list[Cause]:
         """Raise if the object is invalid. Otherwise, say what in it is not enforced."""
         resource = write.resource
@@ -226,7 +175,7 @@ class Writer:
         try:
             causes = [*check_metadata(resource, new, old), *_check_kind(resource, new, before)]
         except Undecodable as error:
-            raise _undecodable(write, str(error)) from None
+            raise undecodable(write, str(error)) from None
         if faults := [cause for cause in causes if cause.reason != NOT_ENFORCED]:
             raise invalid(resource.group, resource.kind, new["metadata"].get("name", ""), faults)
         size = len(encode(new))
@@ -251,27 +200,12 @@ class Writer:
                 return name
 
 
-def with_defaults(resource: Resource, stored: Document) -> Document:
-    try:
-        return _run(Decoder(), resource, clone(stored), stored)
-    except Undecodable:
-        return stored
-
-
 def is_finalized(resource: Resource, document: Document) -> bool:
     """Whether an object is being deleted, and has no finalizer or grace period left."""
     metadata = document["metadata"]
     held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
     held = held or (resource is NAMESPACES and dig(document, "spec", "finalizers"))
     return "deletionTimestamp" in metadata and not held
-
-
-def _run(decoder: Decoder, resource: Resource, body: Document, old: Document | None) -> Document:
-    schema = schema_of(resource)
-    result: Document = (
-        decoder.custom(body, schema) if resource.custom else decoder.built_in(body, schema, old=old)
-    )
-    return result
 
 
 def _check_kind(resource: Resource, new: Document, old: Document | None) -> list[Cause]:
@@ -281,25 +215,6 @@ def _check_kind(resource: Resource, new: Document, old: Document | None) -> list
     # A seeded object may be invalid already. Refuse only what this write breaks.
     known = set(check_built_in(resource, old, old)) if found and old else ()
     return [cause for cause in found if cause not in known]
-
-
-def _undecodable(write: Write, problem: str) -> StatusError:
-    if write.patching:
-        return invalid("", "", "", [bad_value("patch", "", problem)])
-    kind, version = write.resource.kind, quote(write.resource.version)
-    return StatusError(400, f"{kind} in version {version} cannot be handled as a {kind}: {problem}")
-
-
-def _check_name_and_namespace(write: Write, metadata: Document) -> None:
-    if write.name is not None and metadata.get("name") != write.name:
-        name = metadata.get("name", "")
-        problem = f"does not match the name on the URL ({write.name})"
-        raise StatusError(400, f"the name of the object ({name}) {problem}")
-    if not write.resource.namespaced:
-        metadata.pop("namespace", None)
-    elif metadata.setdefault("namespace", write.namespace) != write.namespace:
-        problem = "does not match the namespace sent on the request"
-        raise StatusError(400, f"the namespace of the provided object {problem}")
 
 
 def _check_preconditions(write: Write, new: Document, old: Document) -> None:

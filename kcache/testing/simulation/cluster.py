@@ -15,7 +15,8 @@ from kcache.testing.apiserver.messages import Document, encode, timestamp
 from kcache.testing.apiserver.resources import BUILT_IN, EVENTS, NAMESPACES, PODS, Resource
 from kcache.testing.apiserver.server import ApiServer
 from kcache.testing.apiserver.store import Change, Record
-from kcache.testing.apiserver.writes import Write, is_finalized
+from kcache.testing.apiserver.write_decoding import Write
+from kcache.testing.apiserver.writes import is_finalized
 
 CLAIMS = BUILT_IN["persistentvolumeclaims"]
 VOLUMES = BUILT_IN["persistentvolumes"]
