@@ -25,7 +25,7 @@ _RESERVED = re.compile(
 _STRING = re.compile(r"""[rR]?('''|\"\"\"|'|")(?:\\.|.)*?\1""", re.DOTALL)
 _SELECTION = re.compile(r"(?<![\w.])(?:self|oldSelf)((?:\.\w+\b(?!\s*\())+)")
 # Errors that a real server would not have had. Any other is the fault of the object.
-_LIMITS_OF_THE_LIBRARY = re.compile("No matching overloads|budget exceeded|Non-CEL value")
+_LIMITS_OF_THE_LIBRARY = re.compile("No matching overloads|Non-CEL value")
 _REASON_WORDS = {
     "FieldValueForbidden": "Forbidden",
     "FieldValueRequired": "Required value",
@@ -69,7 +69,11 @@ def _run(rule: Document, variables: Document, path: str, kind: str) -> Causes:
     program = _compile(text, _is_optional(rule))
     if isinstance(program, str):
         return  # It was reported when its definition was stored.
-    result = program.eval(data=variables).value()
+    try:
+        result = program.eval(data=variables).value()
+    except RuntimeError as error:  # The library stops after 10,000 iterations.
+        yield _beyond_reach(text, str(error))
+        return
     if result is True:
         return
     if result is not False:
@@ -81,8 +85,9 @@ def _run(rule: Document, variables: Document, path: str, kind: str) -> Causes:
         return
     message = rule.get("message") or f"failed rule: {text}"
     if not isinstance(wording := _compile(rule.get("messageExpression", ""), False), str):
-        worded = wording.eval(data=variables)
-        message = worded.value() if worded.type().name() == "STRING" else message
+        with contextlib.suppress(RuntimeError):
+            worded = wording.eval(data=variables)
+            message = worded.value() if worded.type().name() == "STRING" else message
     field = join(path, rule["fieldPath"].lstrip(".")) if rule.get("fieldPath") else path
     if words := _REASON_WORDS.get(rule.get("reason", "")):
         yield Cause(field, f"{words}: {message}", rule["reason"])
