@@ -3,10 +3,10 @@
 # With KCACHE set, every Python process imports this module at its start, so it imports nothing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kcache.adapters.aio.shared import shared
     from kcache.adapters.install.installation import install, statistics, uninstall
     from kcache.adapters.kubernetes_asyncio.api_client import ApiClient
     from kcache.adapters.kubernetes_asyncio.loading import load_configuration
-    from kcache.adapters.kubernetes_asyncio.shared import shared
     from kcache.adapters.kubernetes_asyncio.ws_client import WsApiClient
     from kcache.discovery.discovery import Discovery
     from kcache.discovery.errors import UnavailableResourceError
@@ -73,7 +73,7 @@ _MODULES = {
     "adapters.install.installation": ["install", "statistics", "uninstall"],
     "adapters.kubernetes_asyncio.api_client": ["ApiClient"],
     "adapters.kubernetes_asyncio.loading": ["load_configuration"],
-    "adapters.kubernetes_asyncio.shared": ["shared"],
+    "adapters.aio.shared": ["shared"],
     "adapters.kubernetes_asyncio.ws_client": ["WsApiClient"],
     "discovery.discovery": ["Discovery"],
     "discovery.errors": ["UnavailableResourceError"],

@@ -57,11 +57,13 @@ class Library:
 
     async def raw(self, method, *arguments, **options):
         """The status and JSON of a call of a `Face` that leaves its body to the program."""
-        owner, name = method.generated.__self__, method.generated.__name__
-        function = getattr(owner, f"{name}_without_preload_content", None)
-        function = function or functools.partial(method.generated, _preload_content=False)
-        response = await self.run(function, *arguments, **options)
+        response = await self._unread(method, *arguments, **options)
         return response.status, json.loads(await self.run(response.read))
+
+    async def open_watch(self, api, **options):
+        """The unread response of a watch of the ConfigMaps in the namespace `default`."""
+        method = self.face(api).list_namespaced_config_map
+        return await self._unread(method, "default", watch=True, resource_version="0", **options)
 
     @contextlib.asynccontextmanager
     async def watch(self, method, *arguments, **options):
@@ -73,8 +75,16 @@ class Library:
         finally:
             await self.run(stream.close)
 
+    async def _unread(self, method, *arguments, **options):
+        owner, name = method.generated.__self__, method.generated.__name__
+        function = getattr(owner, f"{name}_without_preload_content", None)
+        function = function or functools.partial(method.generated, _preload_content=False)
+        return await self.run(function, *arguments, **options)
+
 
 class Face:
+    """A generated API object whose methods are awaited. Each has the original as `generated`."""
+
     def __init__(self, library, group):
         self._library = library
         self._group = group

@@ -10,13 +10,13 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from kcache.adapters.aio.certificates import Certificates, trust_intermediates
+from kcache.adapters.aio.certificates import Certificates, verify_as_kubectl
 from kcache.adapters.aio.connections import AiohttpBackend, route_of
 from kcache.adapters.aio.credentials import Credentials, credentials_of
 from kcache.adapters.aio.library import Library
 from kcache.adapters.aio.sessions import session_identity
 from kcache.adapters.aio.sockets import Sockets
-from kcache.adapters.aio.tls_contents import stock_context
+from kcache.adapters.aio.tls_contents import session_context, stock_context
 from kcache.errors import UsageError
 from kcache.transport.backend import Route
 from kcache.transport.messages import Request, Response
@@ -40,7 +40,7 @@ class ClientBackend(AiohttpBackend):
         self._sockets = Sockets()
         self._refused: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
         """The credentials and certificates that each reply with status 401 was given."""
-        trust_intermediates(stock_context(client.rest_client))
+        verify_as_kubectl(stock_context(client.rest_client), client.configuration)
 
     @property
     def host(self) -> str:
@@ -61,13 +61,14 @@ class ClientBackend(AiohttpBackend):
 
     @property
     def identity(self) -> Hashable:
-        client = self._client
+        client, session = self._client, self._session
         return (
             client.configuration.host,
             self._credentials.identity,
             _identifying(tuple(client.default_headers.items())),
             client.cookie,
-            session_identity(self._session),
+            session_identity(session),
+            session_context(session),  # Another may hold another client certificate.
         )
 
     @property

@@ -43,10 +43,13 @@ def certificates_version(configuration: Any) -> Hashable:
     return tuple(map(_version_of, paths))
 
 
-def trust_intermediates(context: ssl.SSLContext | None) -> None:
-    """As kubectl and Python 3.13 do, accept a chain that ends at any trusted certificate."""
+def verify_as_kubectl(context: ssl.SSLContext | None, configuration: Any) -> None:
+    """Accept a chain that ends at any trusted certificate, as Python itself does from 3.13 on."""
     if context is not None:
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        # kubernetes-asyncio 32 does not know this setting.
+        if getattr(configuration, "disable_strict_ssl_verification", False):
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
 
 def _version_of(path: str | None) -> Hashable:
@@ -73,7 +76,5 @@ def _load(configuration: Any) -> ssl.SSLContext:
         context.load_cert_chain(certificate, configuration.key_file)
     if not configuration.verify_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if getattr(configuration, "disable_strict_ssl_verification", False):
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    trust_intermediates(context)
+    verify_as_kubectl(context, configuration)
     return context

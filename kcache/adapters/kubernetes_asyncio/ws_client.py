@@ -6,7 +6,7 @@ from typing import Any
 
 from kubernetes_asyncio import stream
 
-from kcache.adapters.aio.certificates import trust_intermediates
+from kcache.adapters.aio.certificates import verify_as_kubectl
 from kcache.adapters.aio.tls_contents import stock_context
 from kcache.adapters.aio.websockets import routed
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
@@ -19,5 +19,5 @@ class WsApiClient(stream.WsApiClient):
     """
 
     async def request(self, *arguments: Any, **options: Any) -> Any:
-        trust_intermediates(stock_context(self.rest_client))
+        verify_as_kubectl(stock_context(self.rest_client), self.configuration)
         return await stream.WsApiClient.request(routed(LIBRARY, self), *arguments, **options)

@@ -11,7 +11,6 @@ import pytest
 
 import kcache
 from kcache.adapters.aio.stock import CallingClient
-from tests.adapters.aio.test_sessions import WATCH, open_watch
 from tests.config.support import Authority
 from tests.support import config_map, names
 
@@ -61,7 +60,7 @@ async def test_a_mocked_session_gets_the_call(library, warm):
 
 async def test_a_closed_client_fails_as_in_stock_and_disturbs_no_other(library, warm, other):
     closed, kept = warm(), warm()
-    watches = [await open_watch(library, each, **WATCH) for each in (closed, kept)]
+    watches = [await library.open_watch(each) for each in (closed, kept)]
     for each in watches:
         await each.content.readline()
     waiting = asyncio.ensure_future(watches[0].content.readline())

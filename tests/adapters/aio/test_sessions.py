@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import json
+import ssl
 
 import aiohttp
 import pytest
@@ -12,15 +13,6 @@ from aiohttp.test_utils import TestServer
 
 import kcache
 from tests.support import config_map, is_watch, until
-
-WATCH = {"watch": True, "resource_version": "0"}
-
-
-async def open_watch(library, api, **options):
-    v1 = library.client.CoreV1Api(api)
-    if hasattr(v1, "list_namespaced_config_map_without_preload_content"):
-        return await v1.list_namespaced_config_map_without_preload_content("default", **options)
-    return await v1.list_namespaced_config_map("default", _preload_content=False, **options)
 
 
 def hooked_session(hook, seen):
@@ -76,9 +68,9 @@ CLOSERS = {
 async def test_watches_end_however_the_program_closes_its_client(library, connect, proxy, what):
     api = connect(cache=["configmaps"])
     await api.wait_synced()
-    served = await open_watch(library, api, **WATCH)
+    served = await library.open_watch(api)
     with kcache.live():
-        live = await open_watch(library, api, **WATCH)
+        live = await library.open_watch(api)
     readers = [asyncio.create_task(each.content.readline()) for each in (served, live)]
     await until(lambda: proxy.open_watches == 2)
     await CLOSERS[what](api)
@@ -94,7 +86,7 @@ async def test_watches_starve_no_request(library, start, proxy):
     configuration = library.configuration(proxy.configuration)
     configuration.connection_pool_maxsize = 2
     api, _ = start(configuration, cache=None)
-    watches = [await open_watch(library, api, **WATCH) for _ in range(5)]
+    watches = [await library.open_watch(api) for _ in range(5)]
     await library.face(api).create_namespaced_config_map("default", config_map("a"))
     for each in watches:
         async with each:
@@ -125,7 +117,7 @@ async def test_a_watch_of_several_gzip_members_loses_nothing(library, connect):
     app.router.add_get("/{path:.*}", watch)
     async with TestServer(app, host="127.0.0.1") as server:
         api = connect(library.client.Configuration(f"http://127.0.0.1:{server.port}"), cache=None)
-        response = await open_watch(library, api, **WATCH)
+        response = await library.open_watch(api)
         assert [line async for line in response.content] == lines
 
 
@@ -146,7 +138,7 @@ async def test_a_served_watch_can_be_read_in_any_way(library, start, other, prox
         return b"".join([chunk async for chunk, _ in response.content.iter_chunks()])
 
     async def read(how):
-        async with await open_watch(library, api, timeout_seconds=1, **WATCH) as response:
+        async with await library.open_watch(api, timeout_seconds=1) as response:
             return json.loads(await how(response))["object"]["metadata"]["name"]
 
     ways = [by_lines, by_chunks, by_http_chunks, lambda response: response.read()]
@@ -157,7 +149,7 @@ async def test_a_served_watch_can_be_read_in_any_way(library, start, other, prox
 async def test_a_cancelled_read_of_a_served_watch_loses_no_event(library, start, other):
     api, _ = start(cache=["configmaps"])
     await library.face(api).list_namespaced_config_map("default")
-    async with await open_watch(library, api, **WATCH) as response:
+    async with await library.open_watch(api) as response:
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(response.content.readline(), 0.01)
         await other.create_namespaced_config_map("default", config_map("a"))
@@ -168,7 +160,7 @@ async def test_a_cancelled_read_of_a_served_watch_loses_no_event(library, start,
 async def test_a_served_watch_heeds_the_request_timeout(library, start, timeout):
     api, _ = start(cache=["configmaps"])
     await library.face(api).list_namespaced_config_map("default")
-    async with await open_watch(library, api, _request_timeout=timeout, **WATCH) as response:
+    async with await library.open_watch(api, _request_timeout=timeout) as response:
         with pytest.raises(TimeoutError):
             await response.content.readline()
 
@@ -182,7 +174,19 @@ async def test_a_dropped_served_watch_lets_its_cache_go_idle(library, connect, p
 
 
 async def is_served(library, api):
-    response = await open_watch(library, api, **WATCH)
+    response = await library.open_watch(api)
     if isinstance(response, aiohttp.ClientResponse):
         return response.close()
     return True
+
+
+async def test_a_cache_lists_again_when_the_session_gets_other_tls_settings(library, connect):
+    """They may hold another user's certificate."""
+    api = connect(cache=["configmaps"])
+    await api.wait_synced()
+    old, tls = api.rest_client.pool_manager, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    api.rest_client.pool_manager = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls))
+    async with old:
+        await library.face(api).list_namespaced_config_map("default")
+        assert api.statistics().hits == 0
+        await until(lambda: api.statistics().informers[0].lists == 2)

@@ -7,16 +7,21 @@ import inspect
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, TypeVar, cast
-
-from kubernetes_asyncio.client import ApiClient
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from kcache.errors import UsageError
 from kcache.util.checks import check_function, check_seconds
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
 
-Client = TypeVar("Client", bound=ApiClient)
+
+class _ApiClient(Protocol):
+    """The client of either async library, stock or kcache's."""
+
+    async def close(self) -> None: ...
+
+
+Client = TypeVar("Client", bound=_ApiClient)
 
 _log = get_logger(__name__)
 
@@ -99,7 +104,7 @@ class _Share:
         self._borrowers = 0
         self._retired = False
         self._timer: asyncio.TimerHandle | None = None
-        self._client: ApiClient | None = None
+        self._client: _ApiClient | None = None
         self._guard: AsyncGenerator[None, None] | None = None
         self._closing: asyncio.Task[None] | None = None
         # A task of its own, so that it outlives a first borrower who is cancelled.
@@ -130,12 +135,15 @@ class _Share:
         self._closing = start(self._finish(), "shared close")
         return self._closing
 
-    async def _open(self, factory: Callable[[], Any]) -> ApiClient:
+    async def _open(self, factory: Callable[[], Any]) -> _ApiClient:
         client = factory()
         if inspect.isawaitable(client):
             client = await client
-        if not isinstance(client, ApiClient):
-            raise TypeError(f"factory must return an ApiClient, not {type(client).__name__}")
+        if not (hasattr(client, "rest_client") and hasattr(client, "__aenter__")):
+            kind = type(client).__name__
+            raise TypeError(
+                f"factory must return an ApiClient, not {kind}; it must be an async one"
+            )
         if vars(client).get("close") is _stay_open:
             raise UsageError("factory returned a client that is already shared; make a new one")
         # On the instance, so that it keeps its class and identity. `async with` calls this too.
@@ -143,7 +151,7 @@ class _Share:
         self._client = client
         self._guard = self._close_at_shutdown()
         await anext(self._guard)
-        return client
+        return self._client
 
     async def _close_at_shutdown(self) -> AsyncGenerator[None, None]:
         # `asyncio.run` closes suspended generators last of all, after every task has ended. A task
@@ -170,7 +178,7 @@ class _Share:
                 _log.warning("cannot close a shared client", error=type(error).__name__)
             self._client = None
 
-    def _forget_failure(self, opening: asyncio.Task[ApiClient]) -> None:
+    def _forget_failure(self, opening: asyncio.Task[_ApiClient]) -> None:
         if opening.cancelled() or opening.exception() is not None:
             self._withdraw()
 
