@@ -11,7 +11,7 @@ from kcache.consistency.replies import record_own_list
 from kcache.errors import Error
 from kcache.informers.cache import Cache
 from kcache.informers.listwatch import QUEUE_TIMEOUT, ListWatch
-from kcache.informers.watch import Watch
+from kcache.informers.watch import LATENESS, Watch
 from kcache.objects.queries import Query
 from kcache.objects.versions import ordinal
 from kcache.util import clock
@@ -54,7 +54,9 @@ class Checkpoints:
             left = freshness.current_as_of + freshness.max_staleness - clock.now()
             # A stale cache tries short watches first, and longer ones as that fails to help.
             allowed = 0 if freshness.is_revoked else min(abs(left), allowed)
-        return max(1, int(allowed * random.uniform(0.5, 0.7)))
+        # Each watch costs two requests, so it uses nearly all the time, where that leaves a margin.
+        nearly_all = (allowed - LATENESS) * random.uniform(0.9, 1)
+        return max(1, int(allowed * 0.6), int(nearly_all))
 
     def watch_began(self, watch: Watch, *, after_failure: bool) -> None:
         # If etcd was restored during an outage, the new watch is accepted and stays silent.
