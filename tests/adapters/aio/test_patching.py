@@ -30,13 +30,13 @@ async def warm(library, installed, connect, other):
 
 async def test_uninstall_restores_every_method(library, installed, connect):
     owners = [library.client.ApiClient, library.client.rest.RESTClientObject]
-    before = [dict(vars(owner)) for owner in owners]
+    before = [inspect.getmembers(owner, inspect.isfunction) for owner in owners]
     installed(cache=None)
     await library.face(connect(kind=library.client.ApiClient)).list_node()
-    assert [dict(vars(owner)) for owner in owners] != before
+    assert [inspect.getmembers(owner, inspect.isfunction) for owner in owners] != before
     assert inspect.iscoroutinefunction(owners[1].close)
     kcache.uninstall()
-    assert [dict(vars(owner)) for owner in owners] == before
+    assert [inspect.getmembers(owner, inspect.isfunction) for owner in owners] == before
 
 
 async def test_a_subclass_keeps_its_own_decoding(library, warm):
