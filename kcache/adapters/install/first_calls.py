@@ -18,8 +18,9 @@ from urllib.parse import urlsplit
 from kcache.adapters.wrapping import wrap
 from kcache.objects.paths import parse_path
 
-# Automatic caching would do nothing yet for so few reads of one resource.
-_READS_LEFT_TO_STOCK = 3
+# Automatic caching would do nothing yet for one read made so often, or so many of one resource.
+_MOST_REPEATS = 3
+_MOST_READS = 12
 # With more tasks or threads a burst may follow, and no cache can answer during a stock call.
 _MOST_CALLERS = 4
 # A watch goes on showing the program new states, which later reads must not fall behind. The others
@@ -84,7 +85,7 @@ class FirstCalls:
     def _is_for_stock(self, call: dict[str, Any]) -> bool:
         # Newer clients pass a whole URL, older ones a path's template and a query.
         url = str(call.get("url") or call.get("resource_path"))
-        address = f"{url} {call.get('query_params')}"
+        address = f"{url} {call.get('path_params')} {call.get('query_params')}"
         if call.get("async_req") or any(sign in address for sign in _SIGNS_OF_A_STREAM):
             return False
         if _callers() > _MOST_CALLERS:
@@ -93,8 +94,8 @@ class FirstCalls:
             return True
         target = parse_path(urlsplit(url).path)
         resource = target and (target.group, target.plural)
-        self._reads[resource] += 1
-        return self._reads[resource] <= _READS_LEFT_TO_STOCK
+        self._reads.update([address, resource])
+        return self._reads[address] <= _MOST_REPEATS and self._reads[resource] <= _MOST_READS
 
     @contextlib.contextmanager
     def _unobserved(self, stock: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Stock clients of each library, behind one asynchronous face."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -14,6 +15,7 @@ class Library:
     """Makes a new `Configuration` and `ApiClient` for each call, as many programs do."""
 
     def __init__(self, package, cluster):
+        self.package = package
         self.client = pytest.importorskip(f"{package}.client")
         self._is_async = package != "kubernetes"
         self._cluster = cluster
@@ -31,17 +33,24 @@ class Library:
             )
         return configuration
 
-    async def call(self, method, *arguments, token=..., headers=(), kind=None, **options):
-        """A method of CoreV1Api, by default as the administrator."""
+    @contextlib.asynccontextmanager
+    async def connect(self, *, token=..., headers=(), kind=None):
+        """A client, by default the administrator's."""
         token = self.token_of("admin") if token is ... else token
         api = (kind or self.client.ApiClient)(self.configuration(token))
         api.default_headers.update(headers)
-        function = getattr(self.client.CoreV1Api(api), method)
-        if self._is_async:
-            async with api:
-                return await function(*arguments, **options)
-        with api:
-            return await asyncio.to_thread(function, *arguments, **options)
+        async with contextlib.AsyncExitStack() as stack:
+            yield (
+                await stack.enter_async_context(api) if self._is_async else stack.enter_context(api)
+            )
+
+    async def call(self, method, *arguments, api=None, **options):
+        """A method of CoreV1Api, on `api` or on a client of its own with these options."""
+        async with contextlib.nullcontext(api) if api else self.connect(**options) as api:
+            function = getattr(self.client.CoreV1Api(api), method)
+            if self._is_async:
+                return await function(*arguments)
+            return await asyncio.to_thread(function, *arguments)
 
     async def read(self, namespace, name="a", **options):
         return await self.call("read_namespaced_config_map", name, namespace, **options)

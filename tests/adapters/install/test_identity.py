@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from kubernetes_asyncio import client
 
 import kcache
 from kcache.adapters.install import backends, users
@@ -62,8 +63,6 @@ async def test_a_client_without_credentials_is_never_answered(install, on_fake, 
 
 
 async def test_a_service_accounts_new_token_costs_no_list(install, library, cluster, namespace):
-    from kubernetes_asyncio import client
-
     await library.write(namespace)
     async with client.ApiClient(cluster.configuration_for("admin")) as api:
         core, rbac = client.CoreV1Api(api), client.RbacAuthorizationV1Api(api)

@@ -104,12 +104,24 @@ def test_an_unsupported_release_gives_one_line_and_is_left_alone(python, tmp_pat
     )
 
 
+_DIFFERENT_READS = """
+    for number in range(10):
+        client.CoreV1Api(connect()).list_namespace(label_selector=f"a={number}")
+"""
+_CONCURRENT_READS = """
+    async def main():
+        await asyncio.gather(read(), read())
+
+    asyncio.run(main())
+"""
+
+
 @pytest.mark.parametrize(
-    "script", [(SYNC, "read(), read()"), (ASYNC, "asyncio.run(read())")], ids=["sync", "async"]
+    "script", [(SYNC, _DIFFERENT_READS), (ASYNC, _CONCURRENT_READS)], ids=["sync", "async"]
 )
 def test_a_short_script_never_loads_the_engine(python, fake_apiserver, script):
     assert python(*script, "print('kcache.engine' in sys.modules)") == ("False", "")
-    assert {each.verb for each in fake_apiserver.requests} == {"get"}
+    assert {each.verb for each in fake_apiserver.requests} in ({"get"}, {"list"})
 
 
 def test_a_synchronous_program_is_cached_without_asyncio_libraries(python):
@@ -122,7 +134,8 @@ def test_a_synchronous_program_is_cached_without_asyncio_libraries(python):
     [
         "asyncio.run(main())",
         "loop = asyncio.new_event_loop(); loop.run_until_complete(main()); loop.close()",
-        "import warnings; warnings.filterwarnings('ignore', 'unclosed (event loop|<socket.*AF_UNIX)')\n"
+        "import warnings\n"
+        "warnings.filterwarnings('ignore', 'unclosed (event loop|<socket.*AF_UNIX)')\n"
         "asyncio.new_event_loop().run_until_complete(main())",
     ],
     ids=["run", "closed by hand", "never closed"],

@@ -1,12 +1,15 @@
 """Stock clients share caches after `install()`, and are never the worse for it."""
 
 import asyncio
+import contextlib
 import logging
+import threading
 
 import pytest
+from kubernetes_asyncio import client, watch
 
 import kcache
-from kcache.adapters.install import groups, users
+from kcache.adapters.install import groups, installation, users
 from kcache.engine.engine import Engine
 from tests.adapters.install.support import PACKAGES, Library, lists
 from tests.support import until
@@ -143,3 +146,70 @@ async def test_bad_options_leave_the_installation_as_it_was(install, on_fake):
     with pytest.raises(TypeError, match="cach"):
         install(cach="auto")
     assert await on_fake.is_hit("default")
+
+
+async def test_a_client_made_before_install_is_served(install, on_fake):
+    await on_fake.write("default")
+    async with on_fake.connect() as api:
+        await on_fake.read("default", api=api)
+        install(cache=["configmaps"])
+        await on_fake.warm("default", api=api)
+        assert await on_fake.is_hit("default")
+    assert lists() == 1
+
+
+async def test_a_subclass_keeps_its_own_decoding(install, on_fake):
+    class Raw(on_fake.client.ApiClient):
+        def _ApiClient__deserialize(self, data, kind):
+            return data
+
+    await on_fake.write("default")
+    expected = await on_fake.read("default", kind=Raw)
+    install(cache=["configmaps"])
+    await on_fake.warm("default", kind=Raw)
+    assert await on_fake.read("default", kind=Raw) == expected
+    assert expected["data"] == {"value": "1"}
+
+
+async def test_a_kcache_client_keeps_its_own_options(install, fake_apiserver):
+    install(cache=["namespaces"])
+    async with kcache.ApiClient(fake_apiserver.configuration, cache=None) as api:
+        await client.CoreV1Api(api).read_namespace("default")
+    assert [each.verb for each in fake_apiserver.requests] == ["get"]
+    assert kcache.statistics().requests.total == 0
+
+
+async def test_calls_that_arrive_while_the_patch_loads_are_not_missed(
+    install, on_fake, monkeypatch
+):
+    patch, together = installation._Installation._patch, threading.Barrier(3)
+
+    def patch_slowly(*arguments):
+        if on_fake.package == "kubernetes":
+            together.wait(30)
+        patch(*arguments)
+
+    monkeypatch.setattr(installation._Installation, "_patch", patch_slowly)
+    install()
+    await asyncio.gather(*(on_fake.write("default", name) for name in "abc"))
+    assert kcache.statistics().requests.total == 3
+
+
+async def test_closing_one_client_ends_no_watch_of_another(install, fake_apiserver):
+    library = Library("kubernetes_asyncio", fake_apiserver)
+    install(cache=["configmaps"])
+    await library.write("default")
+
+    def follow(api):
+        return watch.Watch().stream(client.CoreV1Api(api).list_namespaced_config_map, "default")
+
+    async with library.connect() as staying, contextlib.AsyncExitStack() as leaving:
+        async with follow(await leaving.enter_async_context(library.connect())) as events:
+            await anext(events)
+        async with follow(staying) as events:
+            await anext(events)
+            await leaving.aclose()
+            await library.write("default", "b")
+            assert (await anext(events))["object"].metadata.name == "b"
+    assert kcache.statistics().watch_hits == 2
+    assert len(fake_apiserver.watches) == 1
