@@ -53,6 +53,8 @@ class Run(NamedTuple):
     writes: int
     seconds: float
     stderr: str
+    cpu_seconds: float
+    """With its children's, and without its imports."""
 
 
 def environment(plane, home):
@@ -73,9 +75,10 @@ def environment(plane, home):
 
 
 async def next_message(process, errors):
+    """The outcomes so far, and the seconds of CPU."""
     async for line in process.stdout:
         if line.startswith(b"BENCHMARK "):
-            return line.removeprefix(b"BENCHMARK ")
+            return json.loads(line.removeprefix(b"BENCHMARK "))
     await process.wait()
     raise RuntimeError(f"the program ended early:\n{errors.read_text()[-3000:]}")
 
@@ -101,13 +104,13 @@ async def run(plane, folder, name, tasks, python, settings):
             )
         try:
             async with asyncio.timeout(LONGEST_RUN):
-                await next_message(process, errors)
+                _, cpu_before = await next_message(process, errors)
                 for number in () if PROGRAMS[name].makes_its_own else range(tasks):
                     await simulation.create_pod(f"task-{number}")
                 began = time.monotonic()
                 simulation.start.set()
                 process.stdin.write(b"\n")
-                outcomes = json.loads(await next_message(process, errors))
+                outcomes, cpu = await next_message(process, errors)
                 await process.communicate()
         finally:
             simulating.cancel()
@@ -115,7 +118,8 @@ async def run(plane, folder, name, tasks, python, settings):
                 process.kill()
                 await process.wait()
     seconds = time.monotonic() - began
-    return Run(outcomes, *count_requests(audit_log, offset), seconds, errors.read_text())
+    reads, writes = count_requests(audit_log, offset)
+    return Run(outcomes, reads, writes, seconds, errors.read_text(), cpu - cpu_before)
 
 
 def count_requests(audit_log, offset):
@@ -139,7 +143,7 @@ def compare(title, stock, cached, explain):
     print(f"\n{title}: {ratio:.1f} times fewer reads and watches, {verdict}")
     for label, each in (("stock", stock), ("KCACHE=auto", cached)):
         kinds = ", ".join(f"{count} {kind}" for kind, count in each.reads.most_common())
-        rest = f"{each.writes} writes; {each.seconds:.0f} s"
+        rest = f"{each.writes} writes; {each.seconds:.0f} s, {each.cpu_seconds:.1f} s of CPU"
         print(f"  {label:<12}{each.reads.total():>6} ({kinds}); {rest}")
     for task in different[:3] or list(stock.outcomes)[-1:]:
         print(

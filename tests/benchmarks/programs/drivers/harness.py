@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections import defaultdict
 
@@ -17,13 +18,17 @@ def job(name):
 
 def begin():
     """Say that the imports are done, and wait until the cluster is ready."""
-    print("BENCHMARK ready", flush=True)
+    _report(None)
     sys.stdin.readline()
 
 
 def finish(outcomes):
     """The benchmark requires these to be the same with and without kcache."""
-    print("BENCHMARK", json.dumps(outcomes), flush=True)
+    _report(outcomes)
+
+
+def _report(outcomes):
+    print("BENCHMARK", json.dumps([outcomes, sum(os.times()[:4])]), flush=True)
 
 
 class LoggedEvents(logging.Handler):

@@ -19,4 +19,5 @@ def run(name):
 client = KubernetesClient()
 begin()
 with multiprocessing.get_context("fork").Pool(len(NAMES), maxtasksperchild=1) as pool:
-    finish(dict(pool.map(run, NAMES, chunksize=1)))
+    outcomes = dict(pool.map(run, NAMES, chunksize=1))
+finish(outcomes)
