@@ -75,6 +75,7 @@ nav:
       - docs/guarantees.md
       - docs/differences.md
       - docs/performance.md
+      - docs/alternatives.md
       - docs/reference.md
       - examples/README.md
       - CHANGELOG.md

@@ -215,7 +215,8 @@ async def test_reads_before_the_first_sync_share_it(library, connect, proxy, nam
     calls = [asyncio.ensure_future(read("a", namespace)) for _ in range(count)]
     await until(lambda: held)
     with pytest.raises(Exception, match="configmaps in all namespaces did not sync") as caught:
-        await read("a", namespace, _request_timeout=0.01)
+        # A pair, since `kubernetes` before 36 ignores a single number that is no integer.
+        await read("a", namespace, _request_timeout=(0.005, 0.005))
     assert "Timeout" in type(caught.value).__name__
     calls.pop(0).cancel()
     release.set()
@@ -298,6 +299,8 @@ async def test_a_refusal_for_overload_is_retried(library, start, proxy, namespac
 
 
 async def test_secrets_and_tokens_stay_out_of_logs(library, connect, namespace, caplog):
+    # Before 37, the official client itself logs the body of each live reply.
+    caplog.set_level(logging.INFO, "kubernetes.client.rest")
     caplog.set_level(logging.DEBUG)
     api = connect(cache=[kcache.Cached("secrets", namespace=namespace)])
     v1 = library.face(api)

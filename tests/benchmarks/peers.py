@@ -1,6 +1,7 @@
 """kcache beside its peers, on one real apiserver in one run. Prints the tables of the docs.
 
 python -m tests.benchmarks.peers [--pods 10000] [--without-kopf] [--chart docs/performance.svg]
+python -m tests.benchmarks.peers --streaming-lists
 """
 
 import argparse
@@ -15,9 +16,9 @@ from pathlib import Path
 from kubernetes_asyncio import client
 
 from kcache.testing import ControlPlane
-from tests.benchmarks import population, replay
+from tests.benchmarks import population, replay, scaling
 from tests.benchmarks.meters import in_own_process, memory
-from tests.benchmarks.peers_report import draw, report
+from tests.benchmarks.peers_report import draw, report, report_holding
 from tests.support import create_crd
 
 NAMESPACES = 20
@@ -63,21 +64,27 @@ def hold(plane, contestant, count, *resource):
     return in_own_process("contestants", contestant, plane.kubeconfig, count, *resource)
 
 
+def first_syncs(plane, pods, peers):
+    """Fill an empty server, and have each contestant come to hold its pods."""
+    empty = client_go(plane)
+    sizes = {"nodes": pods // replay.PODS_PER_NODE, "pods": pods, "namespaces": NAMESPACES}
+    asyncio.run(population.populate(plane.configuration, **sizes))
+    time.sleep(5)  # The server is still collecting its garbage.
+    rounds = [
+        {"kcache": hold(plane, "kcache_lister", pods), "floor": hold(plane, "floor", pods)}
+        for _ in range(ROUNDS)
+    ]
+    holding = median(rounds)
+    holding |= {name: hold(plane, function, pods) for name, function in peers.items()}
+    holding["client-go"] = {key: value - empty[key] for key, value in client_go(plane).items()}
+    return holding
+
+
 def uniform(pods, recording, peers):
     with ControlPlane() as plane:
-        empty = client_go(plane)
-        sizes = {"nodes": pods // replay.PODS_PER_NODE, "pods": pods, "namespaces": NAMESPACES}
-        asyncio.run(population.populate(plane.configuration, **sizes))
+        holding = first_syncs(plane, pods, peers)
         kubectl = [plane.kubectl, f"--kubeconfig={plane.kubeconfig}", "get", "--raw"]
         recording.write_bytes(subprocess.check_output([*kubectl, "/api/v1/pods?limit=2000"]))
-        time.sleep(5)  # The server is still collecting its garbage.
-        rounds = [
-            {"kcache": hold(plane, "kcache_lister", pods), "floor": hold(plane, "floor", pods)}
-            for _ in range(ROUNDS)
-        ]
-        holding = median(rounds)
-        holding |= {name: hold(plane, function, pods) for name, function in peers.items()}
-        holding["client-go"] = {key: value - empty[key] for key, value in client_go(plane).items()}
         reads = in_own_process("reads", "compare", plane.kubeconfig)
         reads["official"] = in_own_process("official_reads", "compare", plane.kubeconfig)
         return holding, reads
@@ -130,13 +137,24 @@ def main():
     parser.add_argument("--pods", type=int, default=10_000, help="at least 5000")
     parser.add_argument("--chart", type=Path, help="where to draw the first table")
     parser.add_argument("--without-kopf", action="store_true", help="which takes the longest")
+    parser.add_argument(
+        "--streaming-lists",
+        action="store_true",
+        help="only kcache's and client-go's first syncs, on a server that streams lists",
+    )
     arguments = parser.parse_args()
+    if arguments.streaming_lists:
+        with ControlPlane(streaming_lists=True) as plane:
+            peers = {name: function for name, function in PEERS.items() if "kcache" in name}
+            report_holding(arguments.pods, first_syncs(plane, arguments.pods, peers))
+        return
     peers = {n: f for n, f in PEERS.items() if not (arguments.without_kopf and "kopf" in n)}
     with tempfile.TemporaryDirectory() as folder:
         recording = Path(folder, "pods.json")
         holding, reads = uniform(arguments.pods, recording, peers)
         events, growth = replayed(arguments.pods, recording)
     report(arguments.pods, holding, reads, events, growth, mixed(arguments.pods // 2))
+    scaling.run()
     if arguments.chart:
         draw(arguments.pods, holding, arguments.chart)
 

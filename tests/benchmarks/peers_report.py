@@ -1,5 +1,6 @@
 """The tables and the chart of the benchmark beside peers."""
 
+COSTS = ["CPU", "Memory held", "At peak", "Longest stall"]
 NAMES = {"floor": "Floor: download and skip the JSON"}
 
 
@@ -82,13 +83,16 @@ def official_targets(holding, reads):
         )
 
 
-def report(pods, holding, reads, events, growth, mixed):
-    columns = ["CPU", "Memory held", "At peak", "Longest stall"]
+def report_holding(pods, holding):
     by_cpu = sorted(holding.items(), key=lambda each: each[1]["cpu"])
     table(
-        [f"Holding {pods:,} pods", *columns],
+        [f"Holding {pods:,} pods", *COSTS],
         [[NAMES.get(name, name), *costs(run)] for name, run in by_cpu],
     )
+
+
+def report(pods, holding, reads, events, growth, mixed):
+    report_holding(pods, holding)
     table(
         ["Measure", "Target", "Measured", ""],
         [[*row, "met" if met else "**missed**"] for *row, met in targets(holding, reads, events)],
@@ -96,7 +100,7 @@ def report(pods, holding, reads, events, growth, mixed):
     print("\nThe list with no cache, for the models alone:", ratio(reads["list"], "uncached")[1])
     print("The list, reading a label and an image:", ratio(reads["deep_list"])[1])
     table(
-        ["Pods", *columns, "One node's pods"],
+        ["Pods", *COSTS, "One node's pods"],
         [[f"{size:,}", *costs(run), duration(run["read"])] for size, run in growth.items()],
     )
     held = ", ".join(map(mib, events["kcache"]["held"]))

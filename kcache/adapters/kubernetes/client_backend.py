@@ -77,6 +77,7 @@ class ClientBackend(PoolBackend):
     async def close(self) -> None:
         if self._twin is not None:
             close_pools(self._twin)
+        self._manager.clear()  # As the stock client does from 37 on.
 
     @property
     def _manager(self) -> PoolManager:
