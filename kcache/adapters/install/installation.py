@@ -36,7 +36,15 @@ _current: _Installation | None = None
 def install(**options: Any) -> None:
     """Make every stock `ApiClient` of the process share caches, whenever it was or will be made.
 
-    Takes the options of `kcache.ApiClient`, and replaces any earlier installation.
+    Clients share only if their server and their user are the same. `KCACHE=auto` in the
+    environment has the same effect. A second call replaces the first.
+
+    Args:
+        **options: Those of `kcache.ApiClient`, such as `cache` and `max_staleness`.
+
+    Raises:
+        TypeError: An option is unknown, or of the wrong type.
+        ValueError: An option is out of range. Either error leaves an earlier installation as it is.
     """
     global _current
     installation = _Installation(options, patient=False)
@@ -67,7 +75,10 @@ def uninstall() -> None:
 
 
 def statistics() -> Statistics:
-    """The totals of every installed engine, in all threads and event loops."""
+    """The totals of every installed engine, in all threads and event loops.
+
+    All are zero without an installation. A `kcache.ApiClient` has a `statistics()` of its own.
+    """
     from kcache.adapters.install.totals import add_up
 
     installation = _current

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from kcache.util.asyncio_runtime import AsyncioRuntime
 
 T = TypeVar("T")
+Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 class GuestRuntime(AsyncioRuntime):
@@ -39,10 +41,26 @@ def before_close(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) 
     loop.close = close_after_callback  # type: ignore[method-assign]
 
 
-def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Run to the end on a stopped loop. On a running one, only start. Any thread may call this."""
-    if loop.is_running():
-        loop.call_soon_threadsafe(lambda: GuestRuntime().spawn(work(), "close the engines"))
-    elif not loop.is_closed():
-        with contextlib.closing(work()) as coroutine, contextlib.suppress(RuntimeError):
-            loop.run_until_complete(coroutine)  # Refused while this thread runs another loop.
+def run_on(loop: asyncio.AbstractEventLoop, work: Work) -> None:
+    """Run to the end: at once on a stopped loop, and before its close on a running one.
+
+    Any thread may call this.
+    """
+    if not loop.is_running():
+        _run_now(loop, work)
+        return
+    # Whichever comes first starts it: the loop's next turn, or its close.
+    task = functools.cache(lambda: GuestRuntime().spawn(work(), "close the engines"))
+
+    async def finish() -> None:
+        await asyncio.wait([task()])
+
+    before_close(loop, lambda: _run_now(loop, finish))
+    loop.call_soon_threadsafe(task)
+
+
+def _run_now(loop: asyncio.AbstractEventLoop, work: Work) -> None:
+    if not loop.is_closed():
+        # It is refused while this thread runs another loop. No failure may reach the program.
+        with contextlib.closing(work()) as coroutine, contextlib.suppress(Exception):
+            loop.run_until_complete(coroutine)

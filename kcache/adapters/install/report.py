@@ -9,7 +9,7 @@ from kcache.adapters.install.totals import Usage
 _MOST_ROWS = 20
 _ADVICE = {
     "bypassed": "made inside kcache.live()",
-    "credentials": "no credentials, impersonation, or a token not known to be the same user's",
+    "credentials": "none, impersonation, an unconfirmed token, or no rights for a named cache",
     "header": "a header that might change the answer",
     "parameter": "a query parameter that the cache does not model",
     "subresource": "only the server has logs, scales and the like",

@@ -17,10 +17,11 @@ from kcache.adapters.install.contract import StockBackend
 from kcache.adapters.install.groups import EngineGroup
 from kcache.adapters.install.hook import complain
 from kcache.adapters.install.totals import Usage
+from kcache.adapters.install.users import User
 from kcache.consistency import Observations
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options, live
-from kcache.errors import AmbiguousResourceError, Error, UnknownResourceError, UsageError
+from kcache.errors import AmbiguousResourceError, ApiError, Error, UnknownResourceError, UsageError
 from kcache.transport.messages import Request, Response
 from kcache.util.log import get_logger
 from kcache.util.thread_runtime import ThreadRuntime
@@ -43,6 +44,7 @@ class ProcessRouter:
         self._unobserved_calls = unobserved_calls
         self._unchecked_names = _resource_names(options)
         self._logged: set[type] = set()
+        self._has_told_of_refusal = False
         self._closed = False
         self._inherited: list[EngineGroup] = []
         self._start_afresh()
@@ -109,17 +111,28 @@ class ProcessRouter:
         group = self._synchronous if client.synchronous else self._group_of_this_loop()
         users = group.users_of(client)
         user = await users.identify(request, client, credentials)
-        if user is None:
-            headers = request.headers | dict(credentials)
-            request = dataclasses.replace(request, headers=headers, own_credentials=False)
-            return await users.uncached(client, credentials).handle(request, call)
+        if user is not None and (response := await self._ask(user, request, call)) is not None:
+            if response.status == 401 and not request.is_relayed:
+                user.backend.distrust(credentials)
+            return response
+        headers = request.headers | dict(credentials)
+        request = dataclasses.replace(request, headers=headers, own_credentials=False)
+        return await users.uncached(client, credentials).handle(request, call)
+
+    async def _ask(self, user: User, request: Request, call: CallBackend) -> Response | None:
+        """None if the user lacks the rights for a named cache. The read itself may need fewer."""
         if self._unchecked_names:
             await self._check_names(user.engine)
-        with live() if self._unobserved_calls() else contextlib.nullcontext():
-            response = await user.engine.handle(request, call)
-        if response.status == 401 and not request.is_relayed:
-            user.backend.distrust(credentials)
-        return response
+        try:
+            with live() if self._unobserved_calls() else contextlib.nullcontext():
+                return await user.engine.handle(request, call)
+        except ApiError as error:
+            if error.status != 403 or not request.is_read:
+                raise
+            if not self._has_told_of_refusal:
+                self._has_told_of_refusal = True
+                complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
+            return None
 
     def _observations(self, server: Hashable) -> Observations:
         with self._lock:

@@ -133,12 +133,13 @@ def test_a_synchronous_program_is_cached_without_asyncio_libraries(python):
     "ending",
     [
         "asyncio.run(main())",
+        "import kcache\nasync def brief(): await main(); kcache.uninstall()\nasyncio.run(brief())",
         "loop = asyncio.new_event_loop(); loop.run_until_complete(main()); loop.close()",
         "import warnings\n"
         "warnings.filterwarnings('ignore', 'unclosed (event loop|<socket.*AF_UNIX)')\n"
         "asyncio.new_event_loop().run_until_complete(main())",
     ],
-    ids=["run", "closed by hand", "never closed"],
+    ids=["run", "uninstalled last", "closed by hand", "never closed"],
 )
 def test_an_asyncio_program_exits_quietly(python, ending):
     main = """

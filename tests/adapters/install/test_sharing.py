@@ -98,11 +98,17 @@ async def test_an_unused_engine_is_closed_and_its_totals_kept(
     assert kcache.statistics().hits == hits > 0
 
 
-async def test_a_cache_that_is_refused_does_not_fail_a_read(install, on_fake, fake_apiserver):
+async def test_a_cache_that_is_refused_does_not_fail_a_read(
+    install, on_fake, fake_apiserver, capsys
+):
     await on_fake.write("default")
     fake_apiserver.faults.respond(403, verb=["list", "watch"], times=None)
     install(cache=["configmaps"])
-    assert (await on_fake.read("default")).data == {"value": "1"}
+    for _ in range(2):
+        assert (await on_fake.read("default")).data == {"value": "1"}
+    assert kcache.statistics().live_reads == {"credentials": 2}
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("kcache: cannot list and watch configmaps in all namespaces")
 
 
 @pytest.mark.parametrize("sent", [False, True])
