@@ -104,7 +104,7 @@ class ReadBarrier:
             unmet = self._unmet.get(expectation.namespace, {}).get(key, ())
             is_unmet = any(each.expectation.sequence == expectation.sequence for each in unmet)
             has_replaced_others = expectation.holds_from < expectation.sequence
-            if expectation.sequence <= self._sequence and (has_replaced_others or not is_unmet):
+            if has_replaced_others or (expectation.sequence <= self._sequence and not is_unmet):
                 # What was met may have answered a question for which earlier reads were waiting.
                 self._take(expectation, holds_from=0)
 

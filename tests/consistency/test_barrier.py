@@ -86,6 +86,15 @@ def test_a_read_waits_for_the_answer_to_a_doubt_across_an_older_relist(cache):
     assert not cache.barrier.is_open(EVERYTHING, began)
 
 
+def test_a_read_waits_for_what_has_replaced_a_delete_in_the_log(cache):
+    cache.log.add(Deleted(key="n/a", namespace="n", uid="old", learned=tick()))
+    began = cache.log.sequence
+    assert cache.blocked(began) == []
+    cache.saw(at(14, uid="new"), sent=tick())
+    cache.arrive(at(12, uid="old"))
+    assert cache.blocked(began) == ["n/a"]
+
+
 def test_a_read_waits_for_the_writes_before_it_and_no_later_one(cache):
     for version in range(11, 31):
         cache.saw(at(version))
