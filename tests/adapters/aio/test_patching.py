@@ -11,7 +11,6 @@ import pytest
 
 import kcache
 from kcache.adapters.aio.stock import CallingClient
-from tests.adapters.aio.test_sessions import WATCH, open_watch
 from tests.config.support import Authority
 from tests.support import config_map, names
 
@@ -31,13 +30,13 @@ async def warm(library, installed, connect, other):
 
 async def test_uninstall_restores_every_method(library, installed, connect):
     owners = [library.client.ApiClient, library.client.rest.RESTClientObject]
-    before = [dict(vars(owner)) for owner in owners]
+    before = [inspect.getmembers(owner, inspect.isfunction) for owner in owners]
     installed(cache=None)
     await library.face(connect(kind=library.client.ApiClient)).list_node()
-    assert [dict(vars(owner)) for owner in owners] != before
+    assert [inspect.getmembers(owner, inspect.isfunction) for owner in owners] != before
     assert inspect.iscoroutinefunction(owners[1].close)
     kcache.uninstall()
-    assert [dict(vars(owner)) for owner in owners] == before
+    assert [inspect.getmembers(owner, inspect.isfunction) for owner in owners] == before
 
 
 async def test_a_subclass_keeps_its_own_decoding(library, warm):
@@ -61,7 +60,7 @@ async def test_a_mocked_session_gets_the_call(library, warm):
 
 async def test_a_closed_client_fails_as_in_stock_and_disturbs_no_other(library, warm, other):
     closed, kept = warm(), warm()
-    watches = [await open_watch(library, each, **WATCH) for each in (closed, kept)]
+    watches = [await library.open_watch(each) for each in (closed, kept)]
     for each in watches:
         await each.content.readline()
     waiting = asyncio.ensure_future(watches[0].content.readline())
