@@ -81,6 +81,7 @@ MISTAKES = [
     (stateful_set(claim("other")), "Not found"),
     (stateful_set(claim("data", accessModes=[])), "accessModes"),
     (job(backoffLimit=-1), "backoffLimit"),
+    (job(selector={"matchLabels": {"controller-uid": "old"}}), "not auto-generated"),
     (cron_job(), "restartPolicy"),
     (cron_job("0 0 * * * *", restartPolicy="Never"), "schedule"),
     (autoscaler(minReplicas=3, maxReplicas=2), "maxReplicas"),

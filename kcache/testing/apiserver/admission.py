@@ -193,9 +193,10 @@ def _label_job(job: Document) -> None:
         return
     labels = spec["template"]["metadata"].setdefault("labels", {})
     for prefix in ("", "batch.kubernetes.io/"):
-        labels[f"{prefix}controller-uid"] = metadata["uid"]
-        labels[f"{prefix}job-name"] = metadata.get("name", "")
-    spec["selector"] = {"matchLabels": {"batch.kubernetes.io/controller-uid": metadata["uid"]}}
+        labels.setdefault(f"{prefix}controller-uid", metadata["uid"])
+        labels.setdefault(f"{prefix}job-name", metadata.get("name", ""))
+    matched = spec.setdefault("selector", {}).setdefault("matchLabels", {})
+    matched.setdefault("batch.kubernetes.io/controller-uid", metadata["uid"])
     metadata.setdefault("labels", dict(labels))
 
 

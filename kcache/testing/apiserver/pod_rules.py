@@ -144,7 +144,13 @@ def check_workload(new: Document, old: Document | None) -> Causes:
 
 
 def check_job(new: Document, _: Document | None) -> Causes:
-    yield from _template(new["spec"], "spec.template", _JOB_POLICIES)
+    spec = new["spec"]
+    yield from _template(spec, "spec.template", _JOB_POLICIES)
+    # A Job that is copied from a cluster brings the selector that was made for its old UID.
+    chosen = (dig(spec, "selector", "matchLabels") or {}).values()
+    generated = {new["metadata"].get(key) for key in ("uid", "name")}
+    if not spec["manualSelector"] and not generated.issuperset(chosen):
+        yield bad_value("spec.selector", spec["selector"], "`selector` not auto-generated")
 
 
 def check_cron_job(new: Document, _: Document | None) -> Causes:
