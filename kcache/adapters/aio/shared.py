@@ -141,7 +141,7 @@ class _Share:
             client = await client
         if not (hasattr(client, "rest_client") and hasattr(client, "__aenter__")):
             kind = type(client).__name__
-            raise TypeError(f"factory must return an ApiClient, not {kind} (nor a blocking one)")
+            raise TypeError(f"factory must return an ApiClient, not {kind}; it must be async")
         if vars(client).get("close") is _stay_open:
             raise UsageError("factory returned a client that is already shared; make a new one")
         # On the instance, so that it keeps its class and identity. `async with` calls this too.
