@@ -149,7 +149,7 @@ class _Share:
         self._client = client
         self._guard = self._close_at_shutdown()
         await anext(self._guard)
-        return self._client
+        return cast(_ApiClient, client)
 
     async def _close_at_shutdown(self) -> AsyncGenerator[None, None]:
         # `asyncio.run` closes suspended generators last of all, after every task has ended. A task

@@ -32,15 +32,13 @@ class ApiClient(CachingClient, client.ApiClient):
         super().__init__(LIBRARY, Options(**options), *stock_arguments, *only_in_36)
 
     async def update_params_for_auth(
-        self, headers: Any, queries: Any, auth_settings: Any, *call: Any, request_auth: Any = None
+        self, headers: Any, queries: Any, auth_settings: Any, *call: Any, **options: Any
     ) -> None:
         # The backend also knows the Configuration that `kcache.load_configuration` returns.
-        if auth_settings == ["BearerToken"] and not request_auth:
+        if auth_settings == ["BearerToken"] and not options.get("request_auth"):
             headers.update(await self._backend.credentials())
         else:
-            await super().update_params_for_auth(
-                headers, queries, auth_settings, *call, request_auth=request_auth
-            )
+            await super().update_params_for_auth(headers, queries, auth_settings, *call, **options)
 
     async def _send(self, *arguments: Any, **options: Any) -> Any:
         request = LIBRARY.read_call(self, *arguments, **options)
