@@ -69,7 +69,7 @@ def is_streaming_list(request):
 
 
 def is_list(plural):
-    return lambda request: request.verb == "get" and request.path.endswith(f"/{plural}")
+    return lambda request: request.verb == "list" and request.path.endswith(f"/{plural}")
 
 
 def new_group():

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kcache.testing.apiserver.store import Snapshot
     from kcache.testing.control_plane import ControlPlane
     from kcache.testing.errors import ControlPlaneError, ManifestError
-    from kcache.testing.faults import Fault, Faults
+    from kcache.testing.faults import Fault, Faults, Hold
     from kcache.testing.manifests import load_manifests
     from kcache.testing.objects import Objects
     from kcache.testing.request_log import RequestLog
@@ -21,6 +21,7 @@ __all__ = [
     "FakeApiServer",
     "Fault",
     "Faults",
+    "Hold",
     "ManifestError",
     "Objects",
     "Request",
@@ -35,6 +36,7 @@ _MODULES = {
     "FakeApiServer": "server",
     "Fault": "faults",
     "Faults": "faults",
+    "Hold": "faults",
     "ManifestError": "errors",
     "Objects": "objects",
     "Request": "apiserver.messages",

@@ -46,6 +46,36 @@ class Fault:
         self.lift()
 
 
+class Hold(Fault):
+    """A fault that holds requests, or the events of watches, until it is lifted."""
+
+    def __init__(self, fault: Fault, rule: FaultRule, http: HttpServer, loop: LoopThread) -> None:
+        super().__init__(fault.lift, rule)
+        self._held_by = rule
+        self._http = http
+        self._loop = loop
+
+    @property
+    def waiting(self) -> int:
+        """How many requests or events it holds now."""
+        rule = self._held_by
+
+        def count() -> int:
+            watches = self._http.watches if rule in self._http.watch_rules else []
+            return rule.held + sum(len(s.lines) for s in watches if rule.matches(s.request))
+
+        return self._loop.call(count)
+
+    def release(self, events: int = 1) -> None:
+        """Let this many events through, whether they wait already or are yet to come."""
+
+        def release() -> None:
+            self._held_by.released += events
+            self._http.wake_streams()
+
+        self._loop.call(release)
+
+
 class Faults:
     """Makes a test server misbehave.
 
@@ -84,7 +114,7 @@ class Faults:
         async def answer(_: Request) -> None:
             raise InjectedReply(reply)
 
-        return self._intercept(answer, False, times, match)
+        return self._add(self._rule_for(answer, False, times, match))
 
     def deny(self, **match: Unpack[Match]) -> Fault:
         """Answer 403 as RBAC does. Discovery and watches that are already open go on."""
@@ -106,18 +136,23 @@ class Faults:
         **match: Unpack[Match],
     ) -> Fault:
         """Hold requests for a while: before serving them or, if `applied`, after."""
-        return self._intercept(lambda _: asyncio.sleep(seconds), applied, times, match)
+        return self._add(self._rule_for(lambda _: asyncio.sleep(seconds), applied, times, match))
 
     def hang(
         self, *, applied: bool = False, times: int | None = None, **match: Unpack[Match]
-    ) -> Fault:
+    ) -> Hold:
         """Hold requests until lifted: before serving them or, if `applied`, after."""
         lifted = asyncio.Event()
 
         async def wait(_: Request) -> None:
-            await lifted.wait()
+            rule.held += 1
+            try:
+                await lifted.wait()
+            finally:
+                rule.held -= 1
 
-        return self._intercept(wait, applied, times, match, lifted.set)
+        rule = self._rule_for(wait, applied, times, match)
+        return Hold(self._add(rule, on_lift=lifted.set), rule, self._http, self._loop)
 
     def disconnect(
         self, *, applied: bool = False, times: int | None = 1, **match: Unpack[Match]
@@ -127,7 +162,7 @@ class Faults:
         async def close(_: Request) -> None:
             raise Disconnect
 
-        return self._intercept(close, applied, times, match)
+        return self._add(self._rule_for(close, applied, times, match))
 
     def limit_concurrency(
         self,
@@ -168,9 +203,14 @@ class Faults:
         """Send each event late, on open and future watches."""
         return self._add(FaultRule(self._compile(match), event_delay=seconds), watches=True)
 
-    def hold_watches(self, **match: Unpack[Match]) -> Fault:
+    def hold_watches(self, **match: Unpack[Match]) -> Hold:
         """Send nothing on open and future watches until lifted, and then all that was held."""
-        return self.delay_watches(math.inf, **match)
+        rule = FaultRule(self._compile(match), event_delay=math.inf)
+        return Hold(self._add(rule, watches=True), rule, self._http, self._loop)
+
+    def drop_events(self, **match: Unpack[Match]) -> Fault:
+        """Lose every event of open and future watches, which still end on time."""
+        return self._add(FaultRule(self._compile(match), drops_events=True), watches=True)
 
     def silence_watches(self, **match: Unpack[Match]) -> Fault:
         """Send nothing more, not even an end, on the watches that are open now. New ones work."""
@@ -261,19 +301,17 @@ class Faults:
     def _compile(self, match: Match) -> Predicate:
         return compile_match(match, self._backend.resolve)
 
-    def _intercept(
+    def _rule_for(
         self,
         step: Callable[[Request], Awaitable[None]],
         applied: bool,
         times: int | None,
         match: Match,
-        on_lift: Callable[[], None] = lambda: None,
-    ) -> Fault:
+    ) -> FaultRule:
         if times is not None and times < 0:
             raise ValueError("times is a count, or None for no limit")
         before, after = (None, step) if applied else (step, None)
-        rule = FaultRule(self._compile(match), times, before=before, after=after)
-        return self._add(rule, on_lift=on_lift)
+        return FaultRule(self._compile(match), times, before=before, after=after)
 
     def _add(
         self, rule: FaultRule, *, watches: bool = False, on_lift: Callable[[], None] = lambda: None

@@ -56,6 +56,11 @@ class FaultRule:
     around: Callable[[], AbstractAsyncContextManager[None]] | None = None
     event_delay: float | None = None
     chunk_size: int | None = None
+    drops_events: bool = False
+    released: int = 0
+    """How many more events may pass without the delay."""
+    held: int = 0
+    """How many requests wait for it to be lifted."""
 
     def take(self, request: Request) -> bool:
         """Whether the fault applies to a request, which is then counted."""
@@ -122,7 +127,9 @@ class HttpServer:
     @property
     def watches(self) -> list[Stream]:
         """The open streams, without those of logs."""
-        return [stream for stream in self._streams if stream.request.verb == "watch"]
+        return [
+            stream for stream in self._streams if stream.request.verb == "watch" and not stream.cut
+        ]
 
     def wake_streams(self) -> None:
         for stream in self._streams:
@@ -240,12 +247,15 @@ class HttpServer:
             stream.changed.clear()
             in_force = self.watch_rules if stream.request.verb == "watch" else []
             rules = [rule for rule in in_force if rule.matches(stream.request)]
-            delay = max((rule.event_delay or 0 for rule in rules), default=0)
+            delay = max((rule.event_delay or 0 for rule in rules if not rule.released), default=0)
             wait = stream.lines[0][0] + delay - clock.now() if stream.lines else None
             if wait is not None and wait <= 0:
                 line = stream.lines.popleft()[1]
                 for rule in rules:
                     rule.hits += 1
+                    rule.released = max(0, rule.released - 1)
+                if any(rule.drops_events for rule in rules):
+                    continue
                 if stream.cut_in_next_event:
                     yield line[: len(line) // 2]
                     break

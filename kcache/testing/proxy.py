@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import aiohttp
+from kubernetes_asyncio.client import Configuration
 from yarl import URL
 
 from kcache import UnknownResourceError
@@ -22,6 +23,7 @@ from kcache.testing.apiserver.settings import Settings
 from kcache.testing.backend import Backend
 from kcache.testing.control_plane import ControlPlane
 from kcache.testing.errors import ControlPlaneError
+from kcache.testing.http_server import Disconnect
 from kcache.testing.loop_thread import LoopThread
 from kcache.testing.programs import find_programs
 from kcache.testing.server import FakeApiServer
@@ -29,6 +31,7 @@ from kcache.testing.simulation.manager import Simulation
 from kcache.util import clock
 
 _REQUEST_HEADERS = ("Accept", "Content-Type", "User-Agent", "If-None-Match")
+_HOP_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 _REPLY_HEADERS = ("content-type", "etag", "retry-after", "warning")
 _DEFINITION_TIMEOUT = 60
 
@@ -58,20 +61,19 @@ class ProxyServer(FakeApiServer):
         return _RealBackend(self._settings, self._loop, self._plane, self._unsupported)
 
 
-class _RealBackend(Backend):
-    """Forwards each request to a real apiserver, impersonating the request's user."""
+class ForwardingBackend(Backend):
+    """Passes each request on to another server, which alone judges its credentials."""
 
     def __init__(
         self,
         settings: Settings,
         loop: LoopThread,
-        plane: ControlPlane,
+        upstream: Configuration,
         unsupported: Callable[[str], NoReturn],
     ) -> None:
         super().__init__(settings, loop)
-        self._plane = plane
+        self.upstream = upstream
         self._unsupported = unsupported
-        self._upstream = plane.configuration_for(ADMIN)
 
     def fake(self) -> ApiServer:
         self._unsupported(
@@ -82,9 +84,10 @@ class _RealBackend(Backend):
         self._unsupported("a real control plane has no simulated controllers")
 
     async def open(self) -> None:
-        context = ssl.create_default_context(cafile=self._upstream.ssl_ca_cert)
+        authority = self.upstream.ssl_ca_cert
+        trust = ssl.create_default_context(cafile=authority) if authority else True
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=context, limit=0),
+            connector=aiohttp.TCPConnector(ssl=trust, limit=0),
             timeout=aiohttp.ClientTimeout(),
             # The apiserver takes a body with no type for JSON, and the official client sends such.
             skip_auto_headers=["Content-Type"],
@@ -94,43 +97,27 @@ class _RealBackend(Backend):
         await self._session.close()
 
     def authenticate(self, request: Request) -> None:
-        # Any other token, such as a service account's, is for the real server to judge.
-        if request.token is None or request.token in self.tokens:
-            super().authenticate(request)
+        pass
+
+    def headers_for(self, request: Request) -> list[tuple[str, str]]:
+        return [each for each in request.headers.items() if each[0].lower() not in _HOP_HEADERS]
 
     async def serve(self, request: Request) -> Reply | Stream:
-        headers = {
-            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
-        }
-        if not request.user:
-            headers["Authorization"] = request.headers["Authorization"]
-        else:
-            headers["Authorization"] = self._upstream.api_key["BearerToken"]
-            if request.user not in (ADMIN, ANONYMOUS):
-                headers["Impersonate-User"] = request.user
-        url = URL(self._plane.url + request.path, encoded=True).with_query(request.query)
-        response = await self._session.request(
-            request.method, url, data=request.body or None, headers=headers
-        )
-        if request.verb == "watch" and response.status == 200:
-            stream = Stream(request)
-            stream.on_close = asyncio.create_task(_forward(response, stream)).cancel
-            return stream
-        async with response:
-            kept = [each for each in response.headers.items() if each[0].lower() in _REPLY_HEADERS]
-            return Reply(response.status, await response.read(), headers=kept)
-
-    def resolve(self, name: str | type) -> Resource:
-        with contextlib.suppress(UnknownResourceError):
-            return super().resolve(name)
-        self._learn_definitions()
-        return super().resolve(name)
-
-    def resource_of(self, document: Document) -> Resource:
-        with contextlib.suppress(UnknownResourceError):
-            return super().resource_of(document)
-        self._learn_definitions()
-        return super().resource_of(document)
+        url = URL(self.upstream.host + request.path, encoded=True).with_query(request.query)
+        try:
+            response = await self._session.request(
+                request.method, url, data=request.body or None, headers=self.headers_for(request)
+            )
+            if request.verb == "watch" and response.status == 200:
+                stream = Stream(request)
+                stream.on_close = asyncio.create_task(_forward(response, stream)).cancel
+                return stream
+            async with response:
+                headers = response.headers.items()
+                kept = [each for each in headers if each[0].lower() in _REPLY_HEADERS]
+                return Reply(response.status, await response.read(), headers=kept)
+        except aiohttp.ClientError:
+            raise Disconnect from None
 
     def seed(self, documents: list[Document]) -> bool:
         return False
@@ -144,6 +131,52 @@ class _RealBackend(Backend):
                         f"{resource} is not served after {_DEFINITION_TIMEOUT} s"
                     )
                 time.sleep(0.02)
+
+    def restart(self) -> None:
+        self._unsupported("the server behind this proxy cannot be restarted")
+
+
+class _RealBackend(ForwardingBackend):
+    """Forwards to a control plane, impersonating the user that the fake takes a request for."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        loop: LoopThread,
+        plane: ControlPlane,
+        unsupported: Callable[[str], NoReturn],
+    ) -> None:
+        super().__init__(settings, loop, plane.configuration_for(ADMIN), unsupported)
+        self._plane = plane
+
+    def authenticate(self, request: Request) -> None:
+        # Any other token, such as a service account's, is for the real server to judge.
+        if request.token is None or request.token in self.tokens:
+            self._access.authenticate(request)
+
+    def headers_for(self, request: Request) -> list[tuple[str, str]]:
+        headers = {
+            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
+        }
+        if not request.user:
+            headers["Authorization"] = request.headers["Authorization"]
+        else:
+            headers["Authorization"] = self.upstream.api_key["BearerToken"]
+            if request.user not in (ADMIN, ANONYMOUS):
+                headers["Impersonate-User"] = request.user
+        return list(headers.items())
+
+    def resolve(self, name: str | type) -> Resource:
+        with contextlib.suppress(UnknownResourceError):
+            return super().resolve(name)
+        self._learn_definitions()
+        return super().resolve(name)
+
+    def resource_of(self, document: Document) -> Resource:
+        with contextlib.suppress(UnknownResourceError):
+            return super().resource_of(document)
+        self._learn_definitions()
+        return super().resource_of(document)
 
     def restart(self) -> None:
         self._plane.restart_apiserver()

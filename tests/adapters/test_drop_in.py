@@ -84,7 +84,9 @@ async def test_what_the_cache_cannot_honour_passes_through(
     }[reason]
     if reason == "header":
         api.set_default_header("Impersonate-User", "admin")
-        proxy.answer(is_list("configmaps"), 200, {"kind": "ConfigMapList", "items": []})
+        proxy.faults.respond(
+            200, body={"kind": "ConfigMapList", "items": []}, where=is_list("configmaps")
+        )
     before = reads(proxy)
     assert (await v1.list_namespaced_config_map(namespace, **options)).kind == "ConfigMapList"
     assert (reads(proxy), api.statistics().hits) == (before + 1, 0)
@@ -135,7 +137,7 @@ async def test_a_filtered_cache_gives_no_short_answer(library, connect, namespac
 
 
 async def test_a_miss_is_confirmed_with_the_server(v1, proxy, other, namespace):
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await other.create_namespaced_config_map(namespace, config_map("new"))
     assert (await v1.read_namespaced_config_map("new", namespace)).metadata.name == "new"
 
@@ -162,7 +164,7 @@ async def test_the_dynamic_client(library, api, proxy, namespace, tmp_path):
     assert names(found.items) == ["a"]
     assert (await library.run(maps.get, name="b", namespace=namespace)).data.v == "1"
     assert reads(proxy) == before
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     body = {"apiVersion": "v1", "kind": "ConfigMap"} | config_map("c")
     assert (await library.run(maps.create, body, namespace=namespace)).metadata.name == "c"
     assert names((await library.run(maps.get, namespace=namespace)).items) == ["a", "b", "c"]
@@ -183,7 +185,7 @@ async def test_a_watch_resumes_from_a_cached_list(library, start, other, proxy, 
     api, _ = start(cache=["configmaps"])
     method = library.face(api).list_namespaced_config_map
     version = (await method(namespace)).metadata.resource_version
-    await until(lambda: proxy.open_watches)
+    await until(lambda: proxy.watches)
     before = len(proxy.seen("watch", "configmaps"))
     await other.create_namespaced_config_map(namespace, config_map("c"))
     async with library.watch(method, namespace, resource_version=version) as next_event:
@@ -197,7 +199,7 @@ async def test_a_watch_resumes_from_a_cached_list(library, start, other, proxy, 
 
 
 async def test_a_served_watch_ends_at_its_timeout(library, v1, proxy, namespace):
-    await until(lambda: proxy.open_watches)
+    await until(lambda: proxy.watches)
     before = len(proxy.requests)
     options = {"label_selector": "on", "timeout_seconds": 1}
     async with library.watch(v1.list_namespaced_config_map, namespace, **options) as next_event:
@@ -207,19 +209,19 @@ async def test_a_served_watch_ends_at_its_timeout(library, v1, proxy, namespace)
 
 @pytest.mark.usefixtures("seeded")
 async def test_reads_before_the_first_sync_share_it(library, connect, proxy, namespace):
-    proxy.answer(is_watch, 422, status(422, "Invalid"))
-    held = proxy.hold_reply(is_list("configmaps"), release := asyncio.Event())
+    proxy.faults.respond(422, body=status(422, "Invalid"), verb="watch")
+    held = proxy.faults.hang(applied=True, times=1, where=is_list("configmaps"))
     read = library.face(connect(cache=["configmaps"], trust_misses=True)).read_namespaced_config_map
     # Each blocking call takes one of the loop's few threads.
     count = 50 if library.is_async else 3
     calls = [asyncio.ensure_future(read("a", namespace)) for _ in range(count)]
-    await until(lambda: held)
+    await until(lambda: held.waiting)
     with pytest.raises(Exception, match="configmaps in all namespaces did not sync") as caught:
         # A pair, since `kubernetes` before 36 ignores a single number that is no integer.
         await read("a", namespace, _request_timeout=(0.005, 0.005))
     assert "Timeout" in type(caught.value).__name__
     calls.pop(0).cancel()
-    release.set()
+    held.lift()
     assert names(await asyncio.gather(*calls)) == ["a"] * (count - 1)
     assert reads(proxy) == 1
 
@@ -228,7 +230,7 @@ async def test_reads_before_the_first_sync_share_it(library, connect, proxy, nam
 async def test_a_forbidden_resource_is_an_error_until_it_is_allowed(
     library, connect, proxy, namespace
 ):
-    rule = proxy.answer(is_watch, 403, status(403, "Forbidden"), times=9999)
+    fault = proxy.faults.respond(403, body=status(403, "Forbidden"), times=None, verb="watch")
     v1 = library.face(connect(cache=["configmaps"]))
     for _ in range(2):
         with pytest.raises(library.ApiException, match="watch configmaps in all nam") as caught:
@@ -236,8 +238,8 @@ async def test_a_forbidden_resource_is_an_error_until_it_is_allowed(
         assert isinstance(caught.value, kcache.Error)
         assert (caught.value.status, json.loads(caught.value.body)["code"]) == (403, 403)
     assert (await v1.read_namespace(namespace)).metadata.name == namespace
-    rule.times = 0
-    await until(lambda: proxy.open_watches)
+    fault.lift()
+    await until(lambda: proxy.watches)
     assert names(await v1.list_namespaced_config_map(namespace)) == []
 
 
@@ -285,7 +287,7 @@ async def test_read_then_replace_loses_nothing(v1, stock, namespace):
 async def test_a_write_is_read_back_while_the_watch_lags(library, start, proxy, namespace):
     v1 = library.face(start(cache=["configmaps"], trust_misses=True)[0])
     await v1.list_namespaced_config_map(namespace)
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await v1.create_namespaced_config_map(namespace, config_map("a", v="1"))
     await library.raw(v1.patch_namespaced_config_map, "a", namespace, {"data": {"v": "2"}})
     assert (await v1.read_namespaced_config_map("a", namespace)).data == {"v": "2"}
@@ -293,7 +295,9 @@ async def test_a_write_is_read_back_while_the_watch_lags(library, start, proxy, 
 
 async def test_a_refusal_for_overload_is_retried(library, start, proxy, namespace):
     v1 = library.face(start(cache=None)[0])
-    proxy.answer(is_list("configmaps"), 429, b"Too many requests", headers={"Retry-After": "0"})
+    proxy.faults.respond(
+        429, body=b"Too many requests", headers={"Retry-After": "0"}, where=is_list("configmaps")
+    )
     assert names(await v1.list_namespaced_config_map(namespace)) == []
     assert reads(proxy) == 2
 

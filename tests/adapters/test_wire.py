@@ -29,14 +29,18 @@ async def test_a_log_comes_back_as_written(library, connect, proxy):
     logs = ['{"done": true, "error": null}\n', "null", "1.50\n", '"quoted"', "", "é 🙂\r\n"]
     for sent, expected in [*((log.encode(), log) for log in logs), (b"cut \xe2\x82", "cut \ufffd")]:
         headers = {"Content-Type": "text/plain"}
-        proxy.answer(lambda seen: seen.path.endswith("/log"), 200, sent, headers=headers)
+        proxy.faults.respond(
+            200, body=sent, headers=headers, where=lambda seen: seen.path.endswith("/log")
+        )
         assert await library.face(api).read_namespaced_pod_log("job", "default") == expected
 
 
 async def test_install_leaves_a_log_as_stock_gives_it(library, connect, installed, proxy):
     """An unchanged program may undo the stock client's parsing."""
     headers = {"Content-Type": "text/plain"}
-    proxy.answer(lambda seen: seen.path.endswith("/log"), 200, b"[true]", headers=headers, times=2)
+    proxy.faults.respond(
+        200, body=b"[true]", headers=headers, times=2, where=lambda seen: seen.path.endswith("/log")
+    )
     read = library.face(connect(kind=library.client.ApiClient)).read_namespaced_pod_log
     expected = await read("job", "default")
     installed()

@@ -255,10 +255,10 @@ async def test_a_version_that_shows_only_some_evictions_frees_no_slot(scene, clu
             with cluster.faults.hold_watches(resource="pdb"):
                 drain = scene.start(api=api)
                 await drain.seen("evicted", "a", "b")
-                proxy.hold_watches()
-            proxy.release_watches(1)
+                hold = proxy.faults.hold_watches()
+            hold.release()
             await until(lambda: budgets.list()[0]["status"]["disruptionsAllowed"] == 1)
-            proxy.release_watches()
+            hold.lift()
         await drain.seen("gone", "a", "b")
         assert api.statistics().requests.by_method["POST"] == {201: 2}
         await drain.cancel()

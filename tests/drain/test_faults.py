@@ -128,7 +128,7 @@ async def test_a_new_pod_under_an_old_name_survives_a_stale_cache(scene, cluster
         kcache.ApiClient(proxy.configuration, discovery_cache=None) as api,
         Drainer(api) as drainer,
     ):
-        proxy.hold_watches()
+        proxy.faults.hold_watches()
         await scene.delete(f"{scene.pods}/db-0")
         await scene.pod("db-0", nodeName=scene.other_node)
         assert (await drainer.drain(scene.node)).evicted == ()

@@ -9,7 +9,7 @@ from kubernetes_asyncio import client
 
 import kcache
 from kcache.util import clock
-from tests.support import config_map, create_crd, is_list, is_watch, names, new_group, status, until
+from tests.support import config_map, create_crd, is_list, names, new_group, status, until
 
 
 def scopes(api):
@@ -65,7 +65,7 @@ async def test_many_hot_objects_end_up_on_one_watch(connect, proxy, namespace, f
     v1 = client.CoreV1Api(api := connect())
     for n in range(12):
         await read_until_hit(api, lambda: v1.read_namespaced_config_map(f"m{n}", namespace))  # noqa: B023
-    await until(lambda: scopes(api) == [f"in namespace {namespace}"] and proxy.open_watches == 1)
+    await until(lambda: scopes(api) == [f"in namespace {namespace}"] and len(proxy.watches) == 1)
 
 
 async def test_a_huge_collection_is_not_pulled(connect, namespace, filled, monkeypatch):
@@ -95,14 +95,14 @@ async def test_secrets_and_leases_are_never_cached(connect, proxy, namespace):
 async def test_an_idle_watch_stops(connect, proxy, namespace):
     v1 = client.CoreV1Api(api := connect(cache=kcache.Auto(after_reads=1, idle_timeout=0.5)))
     await read_until_hit(api, lambda: v1.list_namespaced_config_map(namespace))
-    await until(lambda: not scopes(api) and not proxy.open_watches)
+    await until(lambda: not scopes(api) and not proxy.watches)
     await read_until_hit(api, lambda: v1.list_namespaced_config_map(namespace))
 
 
 async def test_without_the_right_to_watch_reads_stay_live(
     connect, proxy, namespace, filled, caplog
 ):
-    proxy.answer(is_watch, 403, status(403, "Forbidden"), times=999)
+    proxy.faults.respond(403, body=status(403, "Forbidden"), times=None, verb="watch")
     v1 = client.CoreV1Api(api := connect())
 
     async def is_refused():
@@ -120,11 +120,11 @@ async def test_without_the_right_to_watch_reads_stay_live(
 
 
 async def test_an_unwatchable_resource_stays_live(connect, proxy):
-    proxy.answer(
-        lambda each: "componentstatuses" in each.path,
+    proxy.faults.respond(
         200,
-        {"metadata": {}, "items": []},
-        times=9999,
+        body={"metadata": {}, "items": []},
+        times=None,
+        where=lambda each: "componentstatuses" in each.path,
     )
     v1 = client.CoreV1Api(api := connect())
 
@@ -253,10 +253,17 @@ async def test_a_scope_that_hangs_holds_up_no_other(
 async def test_an_aggregated_api_stays_live(connect, proxy, stock, may_read_api_services):
     group = new_group()
     await create_crd(stock, group)
-    service = (200, {"spec": {"service": {"name": "absent"}}}) if may_read_api_services else (403,)
-    proxy.answer(lambda each: "/apiservices/" in each.path, *service, times=99)
-    proxy.answer(
-        is_list("widgets"), 200, {"metadata": {"resourceVersion": "1"}, "items": []}, times=9999
+    service = (
+        (200, {"spec": {"service": {"name": "absent"}}}) if may_read_api_services else (403, b"")
+    )
+    proxy.faults.respond(
+        service[0], body=service[1], times=None, where=lambda each: "/apiservices/" in each.path
+    )
+    proxy.faults.respond(
+        200,
+        body={"metadata": {"resourceVersion": "1"}, "items": []},
+        times=None,
+        where=is_list("widgets"),
     )
     custom = client.CustomObjectsApi(api := connect())
 
@@ -273,7 +280,7 @@ async def test_a_custom_resource_is_cached_without_the_right_to_read_api_service
 ):
     group = new_group()
     await create_crd(stock, group)
-    proxy.answer(lambda each: "/apiservices/" in each.path, 403, times=99)
+    proxy.faults.respond(403, body=b"", times=None, where=lambda each: "/apiservices/" in each.path)
     custom = client.CustomObjectsApi(api := connect())
     await read_until_hit(api, lambda: custom.list_cluster_custom_object(group, "v1", "widgets"))
     assert scopes(api) == ["in all namespaces"]

@@ -23,7 +23,7 @@ from kcache.engine.options import bypassing
 from kcache.informers.lists import PAGE_SIZE
 from kcache.testing import FakeApiServer
 from tests.proxy import Proxy
-from tests.support import Replay, config_map, identities, is_watch, until
+from tests.support import Replay, config_map, identities, until
 
 SPACE = "default"
 NAMES = st.sampled_from("ab")
@@ -89,8 +89,8 @@ class Cluster(RuleBasedStateMachine):
         self.replay = Replay(self.informer)
         self.informer.add_handler(on_add=lambda each: asyncio.Event().wait())
         await self.api.wait_synced()
-        await until(lambda: self.proxy.open_watches == len(LAYOUTS[layout]))
-        self.proxy.hold_watches()
+        await until(lambda: len(self.proxy.watches) == len(LAYOUTS[layout]))
+        self.hold = self.proxy.faults.hold_watches()
 
     def teardown(self):
         try:
@@ -132,7 +132,7 @@ class Cluster(RuleBasedStateMachine):
     @on_loop
     async def own_write(self, name, action, lost):
         if lost:
-            self.proxy.lose_reply(lambda each: each.method != "GET")
+            self.proxy.faults.disconnect(applied=True, where=lambda each: each.method != "GET")
         with contextlib.suppress(ApiException, aiohttp.ClientError):
             await self.write(self.own, name, action)
         if self.record(name):  # Guarantee 2.
@@ -181,12 +181,10 @@ class Cluster(RuleBasedStateMachine):
     async def deliver(self, events):
         """The states in between must not show either, so look after each event."""
         for _ in range(events):
-            if not self.proxy.waiting_watches:
+            if not self.hold.waiting:
                 return
-            self.proxy.release_watches(1)
-            for _ in range(20):
-                await asyncio.sleep(0)
-            self.proxy.hold_watches()
+            self.hold.release()
+            await asyncio.sleep(0.001)  # For the event to arrive, unless its watch is silenced.
             await self.look("on", everywhere=True)
             await self.look(None if self.whole else "on")
 
@@ -232,12 +230,13 @@ class Cluster(RuleBasedStateMachine):
     async def relist_begins(self):
         """Its content is fixed now, and arrives at `relist_ends` or `settle`."""
         await self.release_relist()
-        release = asyncio.Event()
-        held = self.proxy.hold_reply(lambda each: is_relist(each) and not release.is_set(), release)
-        self.proxy.answer(lambda each: "sendInitialEvents" in each.query, 503, b"no")
+        held = self.proxy.faults.hang(applied=True, times=1, where=is_relist)
+        self.proxy.faults.respond(
+            503, body=b"no", where=lambda each: "sendInitialEvents" in each.query
+        )
         relisting = asyncio.ensure_future(self.informer.relist())
-        self.held_relist = release, relisting
-        await until(lambda: held or relisting.done())
+        self.held_relist = held, relisting
+        await until(lambda: held.waiting or relisting.done())
 
     @rule()
     @on_loop
@@ -247,8 +246,8 @@ class Cluster(RuleBasedStateMachine):
 
     async def release_relist(self):
         if self.held_relist is not None:
-            (release, relisting), self.held_relist = self.held_relist, None
-            release.set()
+            (held, relisting), self.held_relist = self.held_relist, None
+            held.lift()
             await relisting
 
     @rule(name=NAMES)
@@ -264,18 +263,20 @@ class Cluster(RuleBasedStateMachine):
     @on_loop
     async def break_watches(self, fault):
         if fault == "silence":
-            return self.proxy.silence_watches(1)
+            oldest = self.proxy.watches[:1]
+            self.proxy.faults.silence_watches(where=oldest.__contains__)
+            return
         if fault == "compact":
             self.server.faults.compact()
         elif fault != "cut":
-            self.proxy.answer(is_watch, int(fault), b"no")
-        return self.proxy.cut_watches()
+            self.proxy.faults.respond(int(fault), body=b"no", verb="watch")
+        self.proxy.faults.cut_watches()
 
     @rule()
     @on_loop
     async def settle(self):
-        self.proxy.cut_watches()
-        self.proxy.release_watches()
+        self.proxy.faults.cut_watches()
+        self.hold.lift()
         await self.release_relist()
         expected = await self.other.list_namespaced_config_map(SPACE, label_selector="on")
 
@@ -289,8 +290,8 @@ class Cluster(RuleBasedStateMachine):
         await until(lambda: identities(self.informer.list(label_selector="on")) == wanted)
         await until(lambda: self.replay.objects == identities(self.informer.list()))
         assert not self.replay.faults
-        await until(lambda: self.proxy.open_watches == len(self.api.statistics().informers))
-        self.proxy.hold_watches()
+        await until(lambda: len(self.proxy.watches) == len(self.api.statistics().informers))
+        self.hold = self.proxy.faults.hold_watches()
 
     @rule()
     @on_loop

@@ -84,7 +84,7 @@ async def test_the_servers_own_pages_stay_with_the_server(api, v1, namespace):
 async def test_a_version_is_honoured_once_the_cache_has_reached_it(
     api, v1, proxy, other, namespace
 ):
-    proxy.hold_watches()
+    hold = proxy.faults.hold_watches()
     made = await other.create_namespaced_config_map(namespace, config_map("f"))
     version = {"resource_version": made.metadata.resource_version}
 
@@ -95,7 +95,7 @@ async def test_a_version_is_honoured_once_the_cache_has_reached_it(
         return api.statistics().hits > hits
 
     assert not await is_hit(resource_version_match="NotOlderThan")
-    proxy.release_watches()
+    hold.lift()
     await api.wait_caught_up()
     assert await is_hit(resource_version_match="NotOlderThan")
     assert await is_hit()
@@ -166,10 +166,10 @@ async def test_a_loop_of_hits_lets_the_event_loop_run(v1, namespace):
 async def test_a_hung_shared_read_hangs_no_other(api, v1, proxy, namespace, monkeypatch):
     monkeypatch.setattr("kcache.engine.single_flight.PATIENCE", 0.02)
     monkeypatch.setattr("kcache.engine.single_flight.JOIN_WITHIN", 0.1)
-    proxy.answer(lambda each: each.verb == "watch", 403, b"no", times=9999)
-    await until(lambda: proxy.cut_watches() or not api.statistics().ready)
-    rule = proxy.hang(lambda each: each.path.endswith("/a"))
+    proxy.faults.respond(403, body=b"no", times=None, verb="watch")
+    await until(lambda: not proxy.faults.cut_watches() and not api.statistics().ready)
+    fault = proxy.faults.hang(times=1, where=lambda each: each.path.endswith("/a"))
     hung = asyncio.ensure_future(v1.read_namespaced_config_map("a", namespace))
-    await until(lambda: not rule.times)
+    await until(lambda: fault.hits)
     assert (await v1.read_namespaced_config_map("a", namespace)).metadata.name == "a"
     hung.cancel()

@@ -97,7 +97,7 @@ async def test_every_write_is_read_back(connect, proxy, stock, namespace, write,
     await send(stock, "POST", base, existing)
     api = connect(cache=[kcache.Cached(plural, namespace=namespace, label_selector=selector)])
     before = await items(api, path)
-    proxy.hold_watches()
+    hold = proxy.faults.hold_watches()
     for method, suffix, *body in requests:
         await send(api, method, base + suffix, *body)
     expected = await items(stock, path)
@@ -107,9 +107,9 @@ async def test_every_write_is_read_back(connect, proxy, stock, namespace, write,
         events = api.statistics().informers[0].events
         if await is_hit(api, path, expected):
             break
-        proxy.release_watches(1)
+        hold.release()
         await until(lambda: api.statistics().informers[0].events > events)  # noqa: B023
-    proxy.release_watches()
+    hold.lift()
     await until(lambda: is_hit(api, path, expected))
 
 
@@ -143,7 +143,7 @@ def v1(api):
 
 
 async def test_writes_that_change_nothing_hold_no_read(api, v1, proxy, namespace):
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await v1.patch_namespaced_config_map("a", namespace, {"data": {"v": "1"}})
     await v1.patch_namespaced_config_map("a", namespace, {"data": {"v": "2"}}, dry_run="All")
     await v1.create_namespaced_config_map(namespace, config_map("b"), dry_run="All")
@@ -156,7 +156,7 @@ async def test_writes_that_change_nothing_hold_no_read(api, v1, proxy, namespace
 
 
 async def test_a_write_holds_back_only_the_reads_that_it_concerns(api, v1, proxy, namespace):
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await v1.create_namespaced_config_map(namespace, config_map("b"))
     await v1.read_namespaced_config_map("a", namespace)
     assert api.statistics().hits == 1
@@ -166,9 +166,11 @@ async def test_a_write_holds_back_only_the_reads_that_it_concerns(api, v1, proxy
 @pytest.mark.parametrize("name", [{"name": "b"}, {"generateName": "b"}])
 @pytest.mark.parametrize("how", ["lost", "cancelled"])
 async def test_a_write_with_no_reply(api, v1, proxy, other, namespace, how, name):
-    proxy.hold_watches()
+    hold = proxy.faults.hold_watches()
     is_write = lambda each: each.method == "POST"  # noqa: E731
-    proxy.lose_reply(is_write) if how == "lost" else proxy.hang(is_write, forward=True)
+    proxy.faults.disconnect(applied=True, where=is_write) if how == "lost" else proxy.faults.hang(
+        applied=True, times=1, where=is_write
+    )
     write = asyncio.ensure_future(v1.create_namespaced_config_map(namespace, {"metadata": name}))
 
     async def is_applied():
@@ -180,8 +182,8 @@ async def test_a_write_with_no_reply(api, v1, proxy, other, namespace, how, name
     with pytest.raises((aiohttp.ClientError, asyncio.CancelledError)):
         await write
     assert len((await v1.list_namespaced_config_map(namespace)).items) == 2
-    assert len(proxy.seen("post", "configmaps")) == 1
-    proxy.release_watches()
+    assert len(proxy.seen("create", "configmaps")) == 1
+    hold.lift()
     path = collection("configmaps", namespace)
     expected = await items(other.api_client, path)
     await until(lambda: is_hit(api, path, expected))
@@ -189,7 +191,7 @@ async def test_a_write_with_no_reply(api, v1, proxy, other, namespace, how, name
 
 @pytest.mark.usefixtures("patient")
 async def test_a_write_that_never_arrived_is_settled_by_one_small_list(api, v1, proxy, namespace):
-    proxy.answer(lambda each: each.method == "PUT", 502, b"Bad gateway")
+    proxy.faults.respond(502, body=b"Bad gateway", where=lambda each: each.method == "PUT")
     with pytest.raises(ApiException, match="502"):
         await v1.replace_namespaced_config_map("a", namespace, config_map("a", v="2"))
     assert (await v1.list_namespaced_config_map(namespace)).items[0].data == {"v": "1"}
@@ -199,7 +201,7 @@ async def test_a_write_that_never_arrived_is_settled_by_one_small_list(api, v1, 
 
 @pytest.mark.usefixtures("quick")
 async def test_deleting_a_collection_shows_what_had_already_left_it(v1, proxy, other, namespace):
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await other.delete_namespaced_config_map("a", namespace)
     await v1.delete_collection_namespaced_config_map(namespace, field_selector="metadata.name=a")
     assert not (await v1.list_namespaced_config_map(namespace)).items
@@ -207,7 +209,7 @@ async def test_deleting_a_collection_shows_what_had_already_left_it(v1, proxy, o
 
 @pytest.mark.usefixtures("quick")
 async def test_retrying_a_conflict_reads_the_new_state(v1, proxy, other, namespace):
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await other.patch_namespaced_config_map("a", namespace, {"data": {"v": "2"}})
     old = await v1.read_namespaced_config_map("a", namespace)
     with pytest.raises(ApiException, match="409"):
@@ -233,8 +235,8 @@ async def test_steady_writing_leaves_reads_on_the_cache(api, v1, namespace):
 @pytest.mark.usefixtures("quick")
 async def test_a_stuck_watch_is_replaced_by_a_relist(api, v1, proxy, namespace, monkeypatch):
     monkeypatch.setattr("kcache.informers.catch_up.STUCK_AFTER", 0.05)
-    await until(lambda: proxy.open_watches)
-    proxy.silence_watches()
+    await until(lambda: proxy.watches)
+    proxy.faults.silence_watches()
     await v1.create_namespaced_config_map(namespace, config_map("b"))
     path = collection("configmaps", namespace)
     expected = await items(api, path)
@@ -257,7 +259,7 @@ async def test_a_live_read_is_not_followed_by_an_older_one(api, v1, proxy, other
                 found[name] = (await v1.read_namespaced_config_map(name, namespace)).data
         return found
 
-    proxy.hold_watches()
+    hold = proxy.faults.hold_watches()
     await other.patch_namespaced_config_map("a", namespace, {"data": {"v": "2"}})
     await other.create_namespaced_config_map(namespace, config_map("b"))
     await other.delete_namespaced_config_map("b", namespace)
@@ -265,7 +267,7 @@ async def test_a_live_read_is_not_followed_by_an_older_one(api, v1, proxy, other
         assert await look() == {"a": {"v": "2"}}
     for events in range(1, 4):
         assert await look() == {"a": {"v": "2"}}
-        proxy.release_watches(1)
+        hold.release()
         await until(lambda: api.statistics().informers[0].events >= events)  # noqa: B023
     assert await look() == {"a": {"v": "2"}}
     assert api.statistics().hits
@@ -276,8 +278,8 @@ async def test_one_cache_is_not_followed_by_a_slower_one(connect, proxy, other, 
     await other.create_namespaced_config_map(namespace, config_map("a", ON, v="1"))
     api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace), "auto"])
     await api.wait_synced()
-    await until(lambda: proxy.open_watches)
-    proxy.silence_watches()
+    await until(lambda: proxy.watches)
+    proxy.faults.silence_watches()
     await other.patch_namespaced_config_map("a", namespace, {"data": {"v": "2"}})
     await api.lister(V1ConfigMap, label_selector="on")
     v1 = client.CoreV1Api(api)
@@ -292,7 +294,7 @@ async def test_past_max_staleness_reads_go_live_and_share_a_request(
 ):
     api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace)], max_staleness=1)
     v1, lister = client.CoreV1Api(api), await api.lister(V1ConfigMap, namespace=namespace)
-    proxy.hold_watches()
+    proxy.faults.hold_watches()
     await other.create_namespaced_config_map(namespace, config_map("a"))
     await until(lambda: not lister.fresh)
     assert (lister.list(), api.statistics().ready) == ([], False)
@@ -300,14 +302,14 @@ async def test_past_max_staleness_reads_go_live_and_share_a_request(
     def is_ours(request):
         return is_list("configmaps")(request) and not request.query
 
-    held = proxy.hold_reply(is_ours, release := asyncio.Event())
+    held = proxy.faults.hang(applied=True, times=1, where=is_ours)
     early = [asyncio.ensure_future(v1.list_namespaced_config_map(namespace)) for _ in range(10)]
-    await until(lambda: held)
+    await until(lambda: held.waiting)
     early.pop(0).cancel()
     # This one began after a write, so the request under way is too old for it.
     await v1.create_namespaced_config_map(namespace, config_map("b"))
     assert names(await v1.list_namespaced_config_map(namespace)) == ["a", "b"]
-    release.set()
+    held.lift()
     results = await asyncio.gather(*early)
     assert [names(each) for each in results] == [["a"]] * 9
     assert results[0].items[0] is not results[1].items[0]

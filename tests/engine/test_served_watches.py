@@ -64,7 +64,7 @@ async def api(connect, proxy, namespace, put):
     await put("old", {"on": "1"})
     api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace)])
     await api.wait_synced()
-    await until(lambda: proxy.open_watches)
+    await until(lambda: proxy.watches)
     return api
 
 
@@ -88,8 +88,7 @@ async def churn(put, other, namespace):
 )
 async def test_the_same_stream(api, stock, proxy, other, namespace, watch, put, start, options):
     options = options | {"resource_version": {"any": "0"}.get(start)}
-    if start == "ahead":
-        proxy.hold_watches()
+    hold = proxy.faults.hold_watches(where=lambda _: start == "ahead")
     version = await put("first", {"on": "1"})
     if start in ("past", "ahead"):
         options["resource_version"] = version
@@ -98,7 +97,7 @@ async def test_the_same_stream(api, stock, proxy, other, namespace, watch, put, 
         await api.wait_caught_up()
     watches = len(proxy.seen("watch", "configmaps"))
     served, real = await watch(api, **options), await watch(stock, **options)
-    proxy.release_watches()
+    hold.lift()
     await churn(put, other, namespace)
     expected, got = await real.up_to("last"), await served.up_to("last")
     # The server sends the objects that exist already in no particular order.
@@ -112,7 +111,7 @@ async def test_many_watches_by_name_cost_the_server_one(api, proxy, watch, put):
     streams = [await watch(api, field_selector=f"metadata.name=m{n}") for n in range(200)]
     await put("m7")
     assert (await streams[7].next())["object"]["metadata"]["name"] == "m7"
-    assert (proxy.open_watches, api.statistics().informers[0].served_watches) == (1, 200)
+    assert (len(proxy.watches), api.statistics().informers[0].served_watches) == (1, 200)
     for each in streams:
         each.response.close()
     await until(lambda: not api.statistics().informers[0].served_watches)
@@ -144,13 +143,15 @@ async def test_the_server_takes_over_unnoticed(
     await put("before", {"on": "1"})
     await api.wait_caught_up()
     if trouble != "lag":
-        proxy.silence_watches()
+        proxy.faults.silence_watches()
     await churn(put, other, namespace)
     if trouble == "relist":
         await api.informer(V1ConfigMap, namespace=namespace).relist()
     elif trouble == "refusal":
-        proxy.answer(lambda each: "labelSelector" not in each.query, 403, b"no", times=999)
-        proxy.cut_watches()
+        proxy.faults.respond(
+            403, body=b"no", times=None, where=lambda each: "labelSelector" not in each.query
+        )
+        proxy.faults.cut_watches()
     await until(lambda: not api.statistics().informers[0].served_watches)
     assert await served.up_to("last") == await real.up_to("last")
 
@@ -158,7 +159,7 @@ async def test_the_server_takes_over_unnoticed(
 @pytest.mark.parametrize("body", [status(403, "Forbidden"), b"no"])
 async def test_a_refusal_of_the_takeover_is_an_error_event(api, proxy, namespace, watch, body):
     served = await watch(api, label_selector="absent")
-    proxy.answer(lambda each: "labelSelector" in each.query, 403, body)
+    proxy.faults.respond(403, body=body, where=lambda each: "labelSelector" in each.query)
     await api.informer(V1ConfigMap, namespace=namespace).relist()
     event = await served.next()
     assert (event["type"], event["object"]["code"], await served.next()) == ("ERROR", 403, None)
@@ -182,7 +183,7 @@ async def test_the_callers_timeout_holds(api, watch):
 
 @pytest.mark.usefixtures("quick")
 async def test_what_a_live_watch_has_shown_is_not_taken_back(api, proxy, namespace, watch, put):
-    proxy.silence_watches()
+    proxy.faults.silence_watches()
     with kcache.live():
         live = await watch(api, resource_version=await put("first"))
     await put("old", v="2")
@@ -201,6 +202,6 @@ async def test_closing_the_client_ends_its_served_watches(api, watch):
 async def test_the_stream_ends_cleanly_when_its_resource_is_removed(api, proxy, watch, quick):
     stream = await watch(api)
     await stream.up_to("old")
-    proxy.answer(lambda request: request.verb == "watch", 404, b"404 page not found", times=1000)
-    proxy.cut_watches()
+    proxy.faults.respond(404, body=b"404 page not found", times=None, verb="watch")
+    proxy.faults.cut_watches()
     assert await stream.next() is None

@@ -13,14 +13,13 @@ BINDING = {"metadata": {"name": "a"}, "target": {"kind": "Node", "name": "new"}}
 
 @pytest.fixture
 def lagging(connect, proxy, namespace):
-    """Gives a client whose cache of a resource has synced, and hears of nothing more."""
+    """Gives a client whose cache of a resource has synced, and the hold on its watch."""
 
     async def start(resource):
         api = connect(cache=[kcache.Cached(resource, namespace=namespace)])
         await api.wait_synced()
-        await until(lambda: proxy.open_watches)
-        proxy.hold_watches()
-        return client.CoreV1Api(api)
+        await until(lambda: proxy.watches)
+        return client.CoreV1Api(api), proxy.faults.hold_watches()
 
     return start
 
@@ -41,7 +40,7 @@ async def test_an_object_that_a_live_list_lacked(lagging, other, namespace, para
 
     for name in "abc":
         await other.create_namespaced_config_map(namespace, config_map(name))
-    v1 = await lagging("configmaps")
+    v1, _ = await lagging("configmaps")
     await other.delete_namespaced_config_map("b", namespace)
     pages = [await page("")]
     while token := pages[-1]["metadata"].get("continue"):
@@ -53,7 +52,7 @@ async def test_an_object_that_a_live_list_lacked(lagging, other, namespace, para
 @pytest.mark.parametrize("write", ["dry run", "dry run in conflict", "JSON patch that fails"])
 async def test_a_write_that_changed_nothing(lagging, other, namespace, write):
     old = await other.create_namespaced_config_map(namespace, config_map("a", v="1"))
-    v1 = await lagging("configmaps")
+    v1, _ = await lagging("configmaps")
     await other.replace_namespaced_config_map("a", namespace, config_map("a", v="2"))
     if write == "dry run":
         tried = await v1.patch_namespaced_config_map("a", namespace, {"data": {}}, dry_run="All")
@@ -68,13 +67,13 @@ async def test_a_write_that_changed_nothing(lagging, other, namespace, write):
     assert (await v1.read_namespaced_config_map("a", namespace)).data == {"v": "2"}
 
 
-async def test_an_earlier_pods_deletion_is_no_binding(lagging, proxy, other, namespace):
+async def test_an_earlier_pods_deletion_is_no_binding(lagging, other, namespace):
     await other.create_namespaced_pod(namespace, pod("a"))
-    v1 = await lagging("pods")
+    v1, hold = await lagging("pods")
     await other.delete_namespaced_pod("a", namespace)
     await other.create_namespaced_pod(namespace, pod("a"))
     await v1.create_namespaced_pod_binding("a", namespace, BINDING, _preload_content=False)
-    proxy.release_watches(2)  # The first pod is marked, and then removed.
+    hold.release(2)  # The first pod is marked, and then removed.
     await until(lambda: v1.api_client.statistics().informers[0].events == 2)
     [found] = (await v1.list_namespaced_pod(namespace)).items
     assert found.spec.node_name == "new"
@@ -84,7 +83,7 @@ async def test_an_earlier_pods_deletion_is_no_binding(lagging, proxy, other, nam
 async def test_an_event_that_was_read_in_the_other_group(lagging, other, namespace):
     event = {"metadata": {"name": "a"}, "involvedObject": {"namespace": namespace}, "message": "1"}
     await other.create_namespaced_event(namespace, event)
-    v1 = await lagging("events")
+    v1, _ = await lagging("events")
     await other.patch_namespaced_event("a", namespace, {"message": "2"})
     read = client.EventsV1Api(v1.api_client).read_namespaced_event
     assert (await (await read("a", namespace, _preload_content=False)).json())["note"] == "2"

@@ -115,10 +115,10 @@ async def test_equal_arguments_share_a_watch_until_the_last_holder_closes(api, p
     await first.close()
     with pytest.raises(kcache.UsageError, match="closed"):
         first.list()
-    await until(lambda: proxy.open_watches == 1)
+    await until(lambda: len(proxy.watches) == 1)
     assert second.list() == []
     await second.close()
-    await until(lambda: proxy.open_watches == 0)
+    await until(lambda: len(proxy.watches) == 0)
     assert api.statistics().informers == ()
 
 

@@ -31,11 +31,14 @@ pytestmark = pytest.mark.usefixtures("quick")
 
 def serve_list(proxy, *items, version="1", times=1):
     """The next list of ConfigMaps has these items, which are JSON text. Its watch stays quiet."""
-    proxy.answer(is_streaming_list, 422, status(422, "Invalid"))
-    proxy.hang(is_resuming, times=99)
+    proxy.faults.respond(422, body=status(422, "Invalid"), where=is_streaming_list)
+    proxy.faults.hang(where=is_resuming)
     head = json.dumps({"kind": "ConfigMapList", "metadata": {"resourceVersion": version}})[:-1]
-    proxy.answer(
-        is_list("configmaps"), 200, f'{head}, "items": [{",".join(items)}]}}'.encode(), times=times
+    proxy.faults.respond(
+        200,
+        body=f'{head}, "items": [{",".join(items)}]}}'.encode(),
+        times=times,
+        where=is_list("configmaps"),
     )
 
 
@@ -79,8 +82,8 @@ async def test_a_list_that_cannot_be_cached_is_named(
 )
 async def test_a_malformed_error_event_is_only_an_error(follow, proxy, other, namespace, odd):
     it = await follow()
-    proxy.answer(is_resuming, 200, event("ERROR", status(500, "x") | odd))
-    proxy.cut_watches()
+    proxy.faults.respond(200, body=event("ERROR", status(500, "x") | odd), where=is_resuming)
+    proxy.faults.cut_watches()
     await other.create_namespaced_config_map(namespace, config_map("later"))
     await it.converges()
     assert it.health().lists == 1
@@ -88,15 +91,17 @@ async def test_a_malformed_error_event_is_only_an_error(follow, proxy, other, na
 
 async def test_a_version_that_keeps_failing_is_given_up_for_a_list(follow, proxy, other, namespace):
     it = await follow()
-    proxy.answer(is_resuming, 200, event("ERROR", status(500, "InternalError")), times=9999)
-    proxy.cut_watches()
+    proxy.faults.respond(
+        200, body=event("ERROR", status(500, "InternalError")), times=None, where=is_resuming
+    )
+    proxy.faults.cut_watches()
     await other.create_namespaced_config_map(namespace, config_map("later"))
     await until(lambda: "later" in it.replay.objects)
 
 
 async def test_watches_go_on_while_lists_are_turned_away(follow, proxy, other, namespace):
     it = await follow(retries=0)
-    proxy.answer(lambda each: not is_resuming(each), 429, b"busy", times=9999)
+    proxy.faults.respond(429, body=b"busy", times=None, where=lambda each: not is_resuming(each))
     relisting = asyncio.ensure_future(it.informer.relist())
     await until(lambda: it.replay.errors)
     await other.create_namespaced_config_map(namespace, config_map("later"))
@@ -115,11 +120,13 @@ async def test_a_filtered_cache_asks_for_nothing_outside_its_selectors(connect, 
 
 async def test_watches_that_end_cleanly_prove_nothing_without_etcd(follow, proxy):
     it = await follow(max_staleness=1.6)
-    rule = proxy.answer(is_list("configmaps"), 500, status(500, "etcd is away"), times=9999)
+    fault = proxy.faults.respond(
+        500, body=status(500, "etcd is away"), times=None, where=is_list("configmaps")
+    )
     await until(lambda: not it.informer.fresh)
     assert it.health().staleness > 1.6
     assert "500" in it.health().last_error
-    rule.times = 0
+    fault.lift()
     await until(lambda: it.informer.fresh)
 
 
@@ -127,7 +134,7 @@ async def test_a_watch_that_ends_on_time_without_its_events_is_found_out(
     follow, proxy, other, namespace
 ):
     it = await follow(max_staleness=2)
-    proxy.mute_watches = True
+    proxy.faults.drop_events()
     await other.replace_namespaced_config_map("watched", namespace, config_map("watched", v="2"))
     await until(lambda: it.informer.get("watched").data == {"v": "2"})
     assert it.health().lists == 2
@@ -157,7 +164,7 @@ async def test_an_informer_follows_its_name_to_a_new_version(connect, proxy, sto
     await send(stock, "PATCH", f"{CRDS}/widgets.{group}", {"spec": {"versions": versions}}, MERGE)
 
     def has_moved():
-        proxy.cut_watches()
+        proxy.faults.cut_watches()
         return informer.get("a", namespace)["apiVersion"] == f"{group}/v2"
 
     await until(has_moved)

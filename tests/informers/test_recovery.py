@@ -51,15 +51,15 @@ async def test_a_relist_emits_exactly_the_difference(follow, proxy, other, names
     for name in ("same", "changed", "gone", "reborn"):
         await other.create_namespaced_config_map(namespace, config_map(name))
     it = await follow()
-    proxy.hold_watches()
+    hold = proxy.faults.hold_watches()
     await other.replace_namespaced_config_map("changed", namespace, config_map("changed", v="2"))
     for name in ("gone", "reborn"):
         await other.delete_namespaced_config_map(name, namespace)
     for name in ("new", "reborn"):
         await other.create_namespaced_config_map(namespace, config_map(name))
-    proxy.answer(is_resuming, *reply)
-    proxy.cut_watches()
-    proxy.release_watches()
+    proxy.faults.respond(reply[0], body=reply[1], where=is_resuming)
+    proxy.faults.cut_watches()
+    hold.lift()
     await it.converges()
     assert it.replay.events == [
         *[("DELETED", "gone"), ("MODIFIED", "changed"), ("ADDED", "new")],
@@ -88,11 +88,11 @@ async def test_a_failed_watch_is_reported_and_resumed(
 ):
     caplog.set_level(logging.DEBUG, "kcache")
     it = await follow()
-    rule = proxy.answer(is_resuming, *reply, times=3)
-    proxy.cut_watches()
+    fault = proxy.faults.respond(reply[0], body=reply[1], times=3, where=is_resuming)
+    proxy.faults.cut_watches()
     await other.create_namespaced_config_map(namespace, config_map("meanwhile"))
     await it.converges()
-    assert (rule.times, it.health().lists, it.health().errors) == (0, 1, 4)
+    assert (fault.hits, it.health().lists, it.health().errors) == (3, 1, 4)
     assert it.health().last_error is None
     assert message in str(it.replay.errors[-1])
     assert f"configmaps in namespace {namespace}" in str(it.replay.errors[-1])
@@ -120,7 +120,7 @@ async def test_backoff_doubles_to_a_limit_and_resets(monkeypatch):
 
 async def test_characters_split_between_chunks(follow, proxy, other, namespace):
     it = await follow()
-    proxy.chunk_size = 7
+    proxy.faults.fragment_watches(7)
     await other.create_namespaced_config_map(namespace, config_map("text", v="🐙é" * 20))
     await it.converges()
     assert it.informer.get("text").data == {"v": "🐙é" * 20}
@@ -135,15 +135,15 @@ async def test_only_a_bookmarks_version_is_used(follow, proxy):
         "data": None,
     }
     await client.CoreV1Api(it.api).create_namespace({"metadata": {"generateName": "later-"}})
-    proxy.answer(is_resuming, 200, event("BOOKMARK", mark))
-    proxy.cut_watches()
+    proxy.faults.respond(200, body=event("BOOKMARK", mark), where=is_resuming)
+    proxy.faults.cut_watches()
     await until(lambda: proxy.requests[-1].query.get("resourceVersion") == version)
     assert (it.replay.events, it.health().lists) == ([], 1)
 
 
 async def test_a_silent_watch_is_noticed_and_replaced(follow, proxy, other, namespace):
     it = await follow(max_staleness=1.5)
-    proxy.silence_watches()
+    proxy.faults.silence_watches()
     await other.create_namespaced_config_map(namespace, config_map("unheard"))
     await it.converges()
     assert it.health().lists == 1
@@ -172,14 +172,14 @@ async def test_a_streaming_list_falls_back_to_pages(
     if trouble == "stalled":
         monkeypatch.setattr("kcache.informers.watch.QUEUE_TIMEOUT", 0.1)
         monkeypatch.setattr("kcache.informers.lists.STALL", 0.1)
-        proxy.hang(is_streaming_list)
+        proxy.faults.hang(times=1, where=is_streaming_list)
     elif trouble == "refused":
-        proxy.answer(is_streaming_list, 422, status(422, "Invalid"))
+        proxy.faults.respond(422, body=status(422, "Invalid"), where=is_streaming_list)
     else:
         last = (
             event("ERROR", status(500, "x")) if trouble == "failed" else event("MODIFIED", phantom)
         )
-        proxy.answer(is_streaming_list, 200, event("ADDED", phantom) + last)
+        proxy.faults.respond(200, body=event("ADDED", phantom) + last, where=is_streaming_list)
     lister = await connect(cache=None).lister(V1ConfigMap, namespace=namespace)
     assert names(lister.list()) == list("abcde")
     assert [each.query["limit"] for each in proxy.seen("get", "configmaps")] == ["2"] * 3
@@ -191,8 +191,10 @@ async def test_an_expired_page_token_starts_the_list_again(
     monkeypatch.setattr("kcache.informers.lists.PAGE_SIZE", 2)
     for name in "abc":
         await other.create_namespaced_config_map(namespace, config_map(name))
-    proxy.answer(is_streaming_list, 422, status(422, "Invalid"))
-    proxy.answer(lambda each: "continue" in each.query, 410, status(410, "Expired"), times=99)
+    proxy.faults.respond(422, body=status(422, "Invalid"), where=is_streaming_list)
+    proxy.faults.respond(
+        410, body=status(410, "Expired"), times=None, where=lambda each: "continue" in each.query
+    )
     informer = connect(cache=None).informer(V1ConfigMap, namespace=namespace)
     replay = Replay(informer)
     await replay.subscription.wait_idle()
@@ -202,13 +204,15 @@ async def test_an_expired_page_token_starts_the_list_again(
 async def test_waiting_for_a_first_sync_has_a_bound(connect, proxy, namespace):
     api = connect(cache=None)
     await api.discovery.resolve(V1ConfigMap)
-    rule = proxy.answer(lambda each: "configmaps" in each.path, 503, b"down", times=999)
+    fault = proxy.faults.respond(
+        503, body=b"down", times=None, where=lambda each: "configmaps" in each.path
+    )
     informer = api.informer(V1ConfigMap, namespace=namespace)
     await until(lambda: informer.statistics()[0].errors)
     with pytest.raises(kcache.SyncTimeoutError, match=rf"configmaps in namespace {namespace}.*503"):
         await informer.wait_synced(0.01)
     assert not api.statistics().ready
-    rule.times = 0
+    fault.lift()
     await informer.wait_synced()
     assert api.statistics().ready
 
@@ -224,8 +228,8 @@ async def test_a_deleted_crd_empties_the_cache_and_a_new_one_resumes_it(
         await informer.wait_synced()
     await create_crd(stock, group)
     await send(stock, "POST", path, widget(group, "old"))
-    await until(lambda: replay.events == [("ADDED", "old")] and proxy.open_watches)
-    proxy.silence_watches()  # So that the deletes have to be inferred.
+    await until(lambda: replay.events == [("ADDED", "old")] and proxy.watches)
+    proxy.faults.silence_watches()  # So that the deletes have to be inferred.
     await send(stock, "DELETE", f"{CRDS}/widgets.{group}")
 
     async def is_gone():
@@ -233,7 +237,7 @@ async def test_a_deleted_crd_empties_the_cache_and_a_new_one_resumes_it(
         return f"widgets.{group}" not in names(crds["items"])
 
     await until(is_gone)
-    proxy.cut_watches()
+    proxy.faults.cut_watches()
     await until(lambda: not replay.objects)
     assert not informer.fresh
     await create_crd(stock, group)
@@ -244,9 +248,11 @@ async def test_a_deleted_crd_empties_the_cache_and_a_new_one_resumes_it(
 
 async def test_a_stray_404_deletes_nothing(follow, proxy, other, namespace):
     it = await follow()
-    rule = proxy.answer(lambda each: "configmaps" in each.path, 404, b"no route", times=3)
-    proxy.cut_watches()
-    await until(lambda: rule.times == 0 and it.health().lists == 2)
+    fault = proxy.faults.respond(
+        404, body=b"no route", times=3, where=lambda each: "configmaps" in each.path
+    )
+    proxy.faults.cut_watches()
+    await until(lambda: fault.hits == 3 and it.health().lists == 2)
     assert it.replay.events == []
 
 
@@ -259,9 +265,9 @@ async def test_versions_that_went_backwards(connect, proxy, other, namespace, fo
         await v1.create_namespace({"metadata": {"name": namespace}})
         older = await v1.create_namespaced_config_map(namespace, config_map("restored"))
         assert int(older.metadata.resource_version) < int(it.replay.objects["watched"][1])
-        proxy.upstream = restored.configuration
+        proxy.turn_to(restored.configuration)
         it.api.configuration.api_key = restored.configuration.api_key
-        proxy.cut_watches()
+        proxy.faults.cut_watches()
         await until(lambda: list(it.replay.objects) == ["restored"])
         await v1.create_namespaced_config_map(namespace, config_map("next"))
         await until(lambda: list(it.replay.objects) == ["restored", "next"])
@@ -272,13 +278,13 @@ async def test_an_event_of_ten_megabytes(follow, proxy, namespace, monkeypatch):
     it = await follow()
     large = it.api.sanitize_for_serialization(it.informer.get("watched"))
     large["data"] = {"v": "x" * 10_000_000}
-    proxy.answer(is_resuming, 200, event("MODIFIED", large))
-    proxy.cut_watches()
-    await until(lambda: it.replay.events and proxy.open_watches)
+    proxy.faults.respond(200, body=event("MODIFIED", large), where=is_resuming)
+    proxy.faults.cut_watches()
+    await until(lambda: it.replay.events and proxy.watches)
     assert it.informer.get("watched").data == large["data"]
     monkeypatch.setattr("kcache.transport.lines.MAX_EVENT_BYTES", 1_000_000)
-    proxy.answer(is_resuming, 200, event("MODIFIED", large))
-    proxy.cut_watches()
+    proxy.faults.respond(200, body=event("MODIFIED", large), where=is_resuming)
+    proxy.faults.cut_watches()
     await until(lambda: it.health().lists == 2)
     assert any(isinstance(error, kcache.EventTooLargeError) for error in it.replay.errors)
 

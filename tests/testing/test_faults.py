@@ -118,6 +118,19 @@ def test_silence_spares_new_watches_and_hold_does_not(server, faults, wire):
             assert names(held.take(1)) == names(old.rest()) == ["a"]
 
 
+def test_held_events_can_be_released_one_by_one_or_lost(server, faults, wire):
+    with faults.hold_watches() as hold, wire.watch("configmaps") as events:
+        for name in "abc":
+            server.objects.create(config_map(name))
+        assert hold.waiting == 3
+        hold.release()
+        assert (names(events.take(1)), hold.waiting) == (["a"], 2)
+        with faults.drop_events():
+            faults.end_watches()
+            hold.lift()
+            assert events.rest() == []
+
+
 @pytest.mark.parametrize("mid_event", [False, True])
 def test_a_cut_is_no_clean_end(server, faults, wire, mid_event):
     with wire.watch("configmaps") as events:

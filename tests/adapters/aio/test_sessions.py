@@ -42,7 +42,7 @@ async def test_a_caches_watch_passes_the_sessions_hooks(library, start, proxy, h
     await api.rest_client.close()
     api.rest_client.pool_manager = hooked_session(hook, seen := [])
     await library.face(api).list_namespaced_config_map("default")
-    await until(lambda: proxy.open_watches)
+    await until(lambda: proxy.watches)
     assert any("watch" in url.query for url in seen)
 
 
@@ -72,11 +72,11 @@ async def test_watches_end_however_the_program_closes_its_client(library, connec
     with kcache.live():
         live = await library.open_watch(api)
     readers = [asyncio.create_task(each.content.readline()) for each in (served, live)]
-    await until(lambda: proxy.open_watches == 2)
+    await until(lambda: len(proxy.watches) == 2)
     await CLOSERS[what](api)
     await asyncio.gather(*readers, return_exceptions=True)
     await until(lambda: not any(t.get_name().startswith("kcache") for t in asyncio.all_tasks()))
-    await until(lambda: not proxy.open_watches)
+    await until(lambda: not proxy.watches)
     live.close()
     with pytest.raises(kcache.UsageError, match="closed"):
         await library.face(api).list_namespaced_config_map("default")
@@ -98,7 +98,7 @@ async def test_a_write_whose_reply_is_lost_is_not_sent_again(library, start, oth
     await other.create_namespaced_config_map("default", config_map("a"))
     v1 = library.face(start(cache=None)[0])
     await v1.list_node()  # aiohttp replays only on a connection that it has used before.
-    proxy.lose_reply(lambda seen: seen.method == "DELETE")
+    proxy.faults.disconnect(applied=True, where=lambda seen: seen.method == "DELETE")
     with pytest.raises(aiohttp.ClientConnectionError):
         await v1.delete_namespaced_config_map("a", "default")
     assert len(proxy.seen("delete", "configmaps")) == 1
@@ -125,7 +125,7 @@ async def test_a_served_watch_can_be_read_in_any_way(library, start, other, prox
     api, _ = start(cache=["configmaps"])
     await other.create_namespaced_config_map("default", config_map("a", v="x" * 300_000))
     await library.face(api).list_namespaced_config_map("default")
-    await until(lambda: proxy.open_watches)
+    await until(lambda: proxy.watches)
     before = sum(map(is_watch, proxy.requests))
 
     async def by_lines(response):

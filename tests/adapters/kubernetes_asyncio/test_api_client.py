@@ -51,7 +51,7 @@ async def test_other_credentials_never_get_the_caches_rights(api, v1, proxy, nam
         await v1.list_namespaced_config_map(namespace, _request_auth=wrong)
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     before = reads(proxy)
-    proxy.answer(is_list("configmaps"), 403, status(403, "Forbidden"), times=5)
+    proxy.faults.respond(403, body=status(403, "Forbidden"), times=5, where=is_list("configmaps"))
     own = {"auth_settings": ["BearerToken"]}
     for options in (
         {},
@@ -109,7 +109,7 @@ async def test_an_unread_response_can_be_read_in_any_way(v1, namespace):
 
 
 async def test_closing(connect, proxy, namespace):
-    proxy.hang(lambda each: "secrets" in each.path, times=9)
+    proxy.faults.hang(times=9, where=lambda each: "secrets" in each.path)
     api = connect(cache=[V1ConfigMap, "secrets"])
     v1 = client.CoreV1Api(api)
     waiting = asyncio.ensure_future(v1.list_namespaced_secret(namespace))
@@ -120,7 +120,7 @@ async def test_closing(connect, proxy, namespace):
         with pytest.raises(kcache.UsageError, match="closed"):
             await call
     assert not [task for task in asyncio.all_tasks() if task.get_name().startswith("kcache")]
-    await until(lambda: not proxy.open_watches)
+    await until(lambda: not proxy.watches)
 
 
 @pytest.mark.usefixtures("quick")
