@@ -159,7 +159,7 @@ async def main():
     parser.add_argument("--tasks", type=int, help="in place of each program's own number")
     parser.add_argument("--venvs", type=Path, default=Path(".venv-programs"))
     parser.add_argument("--explain", action="store_true", help="show why reads stayed live")
-    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--chart", type=Path, help="where to draw the counts, as SVG")
     options = parser.parse_args()
     caching = {"KCACHE": "auto"} | ({"KCACHE_REPORT": "1"} if options.explain else {})
     counts, same = {}, True

@@ -14,10 +14,11 @@ async def run(number, name):
         _mock=True, hub=Hub(), user=user, namespace=NAMESPACE, api_token="a", oauth_client_id="b"
     )
     await spawner.start()
-    running = await spawner.poll()
+    while (code := await spawner.poll()) is None:  # noqa: ASYNC110 (as the hub does)
+        await asyncio.sleep(1)
     events = [event["message"] for event in spawner.events]
     await spawner.stop()
-    return name, [running, await spawner.poll(), *events]
+    return name, [code, await spawner.poll(), *events]
 
 
 async def main():
