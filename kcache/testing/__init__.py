@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from kcache.testing.apiserver.store import Snapshot
     from kcache.testing.control_plane import ControlPlane
     from kcache.testing.errors import ControlPlaneError, ManifestError
-    from kcache.testing.faults import Fault, Faults, Hold
+    from kcache.testing.fault_handles import Fault, Hold
+    from kcache.testing.faults import Faults
     from kcache.testing.manifests import load_manifests
     from kcache.testing.objects import Objects
     from kcache.testing.request_log import RequestLog
@@ -34,9 +35,9 @@ _MODULES = {
     "ControlPlane": "control_plane",
     "ControlPlaneError": "errors",
     "FakeApiServer": "server",
-    "Fault": "faults",
+    "Fault": "fault_handles",
     "Faults": "faults",
-    "Hold": "faults",
+    "Hold": "fault_handles",
     "ManifestError": "errors",
     "Objects": "objects",
     "Request": "apiserver.messages",

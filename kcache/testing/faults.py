@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import Action
@@ -14,66 +14,12 @@ from kcache.testing.apiserver.messages import TEXT, Reply, Request, Stream, enco
 from kcache.testing.apiserver.status import StatusError
 from kcache.testing.apiserver.store import Snapshot
 from kcache.testing.backend import Backend
+from kcache.testing.fault_handles import Fault, Hold
 from kcache.testing.http_server import Disconnect, FaultRule, HttpServer, InjectedReply
 from kcache.testing.loop_thread import LoopThread
 from kcache.testing.request_log import Match, Predicate, compile_match
 
 _TOO_MANY = b"Too many requests, please try again later.\n"
-
-
-class Fault:
-    """A fault in force, until `lift()` or the end of its `with` block."""
-
-    def __init__(self, lift: Callable[[], object], rule: FaultRule | None = None) -> None:
-        self._lift: Callable[[], object] | None = lift
-        self._rule = rule
-
-    @property
-    def hits(self) -> int:
-        """How many requests it has met; for a fault of watches, how many events."""
-        return self._rule.hits if self._rule else 0
-
-    def lift(self) -> None:
-        """End the fault. Doing so again has no effect."""
-        lift, self._lift = self._lift, None
-        if lift is not None:
-            lift()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.lift()
-
-
-class Hold(Fault):
-    """A fault that holds requests, or the events of watches, until it is lifted."""
-
-    def __init__(self, fault: Fault, rule: FaultRule, http: HttpServer, loop: LoopThread) -> None:
-        super().__init__(fault.lift, rule)
-        self._held_by = rule
-        self._http = http
-        self._loop = loop
-
-    @property
-    def waiting(self) -> int:
-        """How many requests or events it holds now."""
-        rule = self._held_by
-
-        def count() -> int:
-            watches = self._http.watches if rule in self._http.watch_rules else []
-            return rule.held + sum(len(s.lines) for s in watches if rule.matches(s.request))
-
-        return self._loop.call(count)
-
-    def release(self, events: int = 1) -> None:
-        """Let this many events through, whether they wait already or are yet to come."""
-
-        def release() -> None:
-            self._held_by.released += events
-            self._http.wake_streams()
-
-        self._loop.call(release)
 
 
 class Faults:
@@ -330,7 +276,7 @@ class Faults:
         return Fault(lambda: self._loop.running and self._loop.call(undo), rule)
 
     def _keep(self, fault: Fault) -> Fault:
-        self._active = [each for each in self._active if each._lift is not None] + [fault]
+        self._active = [each for each in self._active if not each.lifted] + [fault]
         return fault
 
     def _each_stream(self, match: Match, act: Callable[[Stream], None]) -> list[Stream]:

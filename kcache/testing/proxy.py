@@ -14,6 +14,7 @@ from kubernetes_asyncio.client import Configuration
 from yarl import URL
 
 from kcache import UnknownResourceError
+from kcache.adapters.aio.sockets import Sockets
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import ANONYMOUS
 from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, Stream, decode
@@ -92,9 +93,13 @@ class ForwardingBackend(Backend):
             # The apiserver takes a body with no type for JSON, and the official client sends such.
             skip_auto_headers=["Content-Type"],
         )
+        self._sockets = Sockets()
+        self._sockets.follow(self._session.connector)
 
     async def close(self) -> None:
         await self._session.close()
+        self._sockets.abort()
+        await asyncio.sleep(0)  # Aborted sockets close on the loop's next turn.
 
     def authenticate(self, request: Request) -> None:
         pass
@@ -103,14 +108,17 @@ class ForwardingBackend(Backend):
         return [each for each in request.headers.items() if each[0].lower() not in _HOP_HEADERS]
 
     async def serve(self, request: Request) -> Reply | Stream:
-        url = URL(self.upstream.host + request.path, encoded=True).with_query(request.query)
+        url = URL(f"{self.upstream.host}{request.path}", encoded=True).with_query(request.query)
         try:
             response = await self._session.request(
                 request.method, url, data=request.body or None, headers=self.headers_for(request)
             )
             if request.verb == "watch" and response.status == 200:
                 stream = Stream(request)
-                stream.on_close = asyncio.create_task(_forward(response, stream)).cancel
+                task = asyncio.create_task(_forward(response, stream))
+                # Not in the task, which may be cancelled before it has begun.
+                task.add_done_callback(lambda _: response.close())
+                stream.on_close = task.cancel
                 return stream
             async with response:
                 headers = response.headers.items()
@@ -196,5 +204,4 @@ async def _forward(response: aiohttp.ClientResponse, stream: Stream) -> None:
     except aiohttp.ClientError:
         stream.cut = True
     finally:
-        response.close()
         stream.end()
