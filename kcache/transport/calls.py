@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Literal, NoReturn
 
+from kcache.errors import UsageError
 from kcache.transport.backend import Backend
 from kcache.transport.budget_scopes import Scope
 from kcache.transport.counters import stored_size
@@ -65,7 +67,26 @@ class Call:
         left = timeouts._replace(total=max(self.time_left, _LEAST_TIMEOUT))
         return dataclasses.replace(self.request, timeouts=left)
 
-    def describe(self) -> str:
+    def time_out(
+        self,
+        limit: Literal["total", "connect", "read"],
+        seconds: float,
+        error: Exception | None = None,
+    ) -> NoReturn:
+        message = f"timed out after {seconds:g} s, while {self._describe()}"
+        raise self.backend.timeout_error(limit, message) from self._last_error() or error
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Raise the library's own error. A timeout also tells of the attempts before it."""
+        if self.last_failure is None or self.backend.classify(error) != "timeout":
+            raise error
+        error.args = (f"{str(error) or 'timed out'}, while {self._describe()}",)
+        raise error from self._last_error()
+
+    def closed_error(self) -> UsageError:
+        return UsageError(f"this kcache.ApiClient closed while {self._describe()}")
+
+    def _describe(self) -> str:
         """For errors. It tells of earlier failures, since they are why the time ran out."""
         text = f"{self.request} was {self.doing() if callable(self.doing) else self.doing}"
         if self.last_failure is None:
@@ -73,7 +94,7 @@ class Call:
         detail = f": {self.last_failure}" if isinstance(self.last_failure, Exception) else ""
         return f"{text}; before that, {summary(self.last_failure)}{detail}"
 
-    def last_error(self) -> Exception | None:
+    def _last_error(self) -> Exception | None:
         """`last_failure` in a form that can be the `__cause__` of an error."""
         failure = self.last_failure
         return failure.refusal(str(self.request)) if isinstance(failure, Response) else failure

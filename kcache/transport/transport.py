@@ -6,7 +6,7 @@ import dataclasses
 import io
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any
 
 from kcache.errors import ResponseTooLargeError, UsageError
 from kcache.objects.paths import parse_path
@@ -121,10 +121,10 @@ class Transport:
         except Exception as error:
             failure = "timeout" if deadline.expired() else call.backend.classify(error)
             if self._closed and failure is not None:
-                raise _closed_error(call) from None
+                raise call.closed_error() from None
             is_total = deadline.expired() or call.time_left < _TIMER_ERROR
             if failure == "timeout" and is_total and total is not None:
-                _time_out(call, "total", total, error)
+                call.time_out("total", total, error)
             raise
 
     async def _send_with_retries(self, call: Call) -> Response:
@@ -142,7 +142,7 @@ class Transport:
             if reason is None or retries >= allowed:
                 self._counters.exhausted += reason is not None
                 if isinstance(outcome, Exception):
-                    _raise_failure(call, outcome)
+                    call.fail(outcome)
                 return outcome
             retries += 1
             call.last_failure = outcome
@@ -158,7 +158,7 @@ class Transport:
                     slot = await self._pass_budgets_and_throttle(call)
             except TimeoutError as error:
                 if deadline.expired():
-                    _time_out(call, "connect", limit, error)
+                    call.time_out("connect", limit, error)
                 raise
         self._counters.note_wait(call.request, clock.now() - began)
         return slot
@@ -203,7 +203,7 @@ class Transport:
             call.doing = "waiting for credentials"
             credentials = await call.backend.credentials() if request.own_credentials else {}
             if self._closed:
-                raise _closed_error(call)
+                raise call.closed_error()
             if request.own_credentials and call.has_lost_its_server:
                 # The credentials are now another server's, and must not be shown to this one.
                 if call.last_failure is not None:
@@ -256,7 +256,7 @@ class Transport:
         try:
             if limit is not None and began + delay > call.began + limit:
                 await self._runtime.sleep(max(0, call.began + limit - began))
-                _time_out(call, "read" if response else "connect", limit)
+                call.time_out("read" if response else "connect", limit)
             await self._runtime.sleep(delay)
         finally:
             self._counters.seconds_before_retries += clock.now() - began
@@ -281,25 +281,3 @@ async def _read_body(request: Request, response: Response) -> None:
         raise
     response.body = body = buffer.getvalue()
     stream.rewind(body)
-
-
-def _time_out(
-    call: Call,
-    limit: Literal["total", "connect", "read"],
-    seconds: float,
-    error: Exception | None = None,
-) -> NoReturn:
-    message = f"timed out after {seconds:g} s, while {call.describe()}"
-    raise call.backend.timeout_error(limit, message) from call.last_error() or error
-
-
-def _raise_failure(call: Call, error: Exception) -> NoReturn:
-    """Raise the library's own error. A timeout also tells of the attempts before it."""
-    if call.last_failure is None or call.backend.classify(error) != "timeout":
-        raise error
-    error.args = (f"{str(error) or 'timed out'}, while {call.describe()}",)
-    raise error from call.last_error()
-
-
-def _closed_error(call: Call) -> UsageError:
-    return UsageError(f"this kcache.ApiClient closed while {call.describe()}")
