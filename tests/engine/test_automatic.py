@@ -196,6 +196,16 @@ async def test_events_are_cached_for_a_program_that_follows_them(kcache_client, 
         each.close()
 
 
+@pytest.mark.usefixtures("patient_burst")
+async def test_a_burst_of_watches_is_a_stronger_sign_than_either_alone(kcache_client):
+    watch = client.CoreV1Api(kcache_client).list_namespaced_event
+    options = {"watch": True, "_preload_content": False}
+    opening = [watch("default", field_selector=f"reason={n}", **options) for n in range(50)]
+    for each in await asyncio.gather(*opening):
+        each.close()
+    assert kcache_client.statistics().live_watches == {"not_cached": 6}
+
+
 async def test_misses_are_no_reason_for_a_cache(kcache_client, fake_apiserver):
     for n in range(40):
         with pytest.raises(client.ApiException, match="404"):

@@ -89,7 +89,8 @@ class Demand:
         if is_watch and now - usage.last_read > _WATCH_RENEWAL:
             usage.successes = 0
         # A script reads one thing after another. Watches and bursts come from programs that stay.
-        usage.weight, usage.last_read = max(usage.weight, 1 + (is_watch or is_concurrent)), now
+        usage.weight = max(usage.weight, (1 + is_watch) * (1 + is_concurrent))
+        usage.last_read = now
         self._count(query, usage)
 
     def note_success(self, query: Query, size: tuple[int, int] | None) -> None:
