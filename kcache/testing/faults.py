@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import Action
@@ -14,36 +14,12 @@ from kcache.testing.apiserver.messages import TEXT, Reply, Request, Stream, enco
 from kcache.testing.apiserver.status import StatusError
 from kcache.testing.apiserver.store import Snapshot
 from kcache.testing.backend import Backend
+from kcache.testing.fault_handles import Fault, Hold
 from kcache.testing.http_server import Disconnect, FaultRule, HttpServer, InjectedReply
 from kcache.testing.loop_thread import LoopThread
 from kcache.testing.request_log import Match, Predicate, compile_match
 
 _TOO_MANY = b"Too many requests, please try again later.\n"
-
-
-class Fault:
-    """A fault in force, until `lift()` or the end of its `with` block."""
-
-    def __init__(self, lift: Callable[[], object], rule: FaultRule | None = None) -> None:
-        self._lift: Callable[[], object] | None = lift
-        self._rule = rule
-
-    @property
-    def hits(self) -> int:
-        """How many requests it has met; for a fault of watches, how many events."""
-        return self._rule.hits if self._rule else 0
-
-    def lift(self) -> None:
-        """End the fault. Doing so again has no effect."""
-        lift, self._lift = self._lift, None
-        if lift is not None:
-            lift()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.lift()
 
 
 class Faults:
@@ -84,7 +60,7 @@ class Faults:
         async def answer(_: Request) -> None:
             raise InjectedReply(reply)
 
-        return self._intercept(answer, False, times, match)
+        return self._add(self._rule_for(answer, False, times, match))
 
     def deny(self, **match: Unpack[Match]) -> Fault:
         """Answer 403 as RBAC does. Discovery and watches that are already open go on."""
@@ -106,18 +82,23 @@ class Faults:
         **match: Unpack[Match],
     ) -> Fault:
         """Hold requests for a while: before serving them or, if `applied`, after."""
-        return self._intercept(lambda _: asyncio.sleep(seconds), applied, times, match)
+        return self._add(self._rule_for(lambda _: asyncio.sleep(seconds), applied, times, match))
 
     def hang(
         self, *, applied: bool = False, times: int | None = None, **match: Unpack[Match]
-    ) -> Fault:
+    ) -> Hold:
         """Hold requests until lifted: before serving them or, if `applied`, after."""
         lifted = asyncio.Event()
 
         async def wait(_: Request) -> None:
-            await lifted.wait()
+            rule.held += 1
+            try:
+                await lifted.wait()
+            finally:
+                rule.held -= 1
 
-        return self._intercept(wait, applied, times, match, lifted.set)
+        rule = self._rule_for(wait, applied, times, match)
+        return Hold(self._add(rule, on_lift=lifted.set), rule, self._http, self._loop)
 
     def disconnect(
         self, *, applied: bool = False, times: int | None = 1, **match: Unpack[Match]
@@ -127,7 +108,7 @@ class Faults:
         async def close(_: Request) -> None:
             raise Disconnect
 
-        return self._intercept(close, applied, times, match)
+        return self._add(self._rule_for(close, applied, times, match))
 
     def limit_concurrency(
         self,
@@ -168,9 +149,14 @@ class Faults:
         """Send each event late, on open and future watches."""
         return self._add(FaultRule(self._compile(match), event_delay=seconds), watches=True)
 
-    def hold_watches(self, **match: Unpack[Match]) -> Fault:
+    def hold_watches(self, **match: Unpack[Match]) -> Hold:
         """Send nothing on open and future watches until lifted, and then all that was held."""
-        return self.delay_watches(math.inf, **match)
+        rule = FaultRule(self._compile(match), event_delay=math.inf)
+        return Hold(self._add(rule, watches=True), rule, self._http, self._loop)
+
+    def drop_events(self, **match: Unpack[Match]) -> Fault:
+        """Lose every event of open and future watches, which still end on time."""
+        return self._add(FaultRule(self._compile(match), drops_events=True), watches=True)
 
     def silence_watches(self, **match: Unpack[Match]) -> Fault:
         """Send nothing more, not even an end, on the watches that are open now. New ones work."""
@@ -261,19 +247,17 @@ class Faults:
     def _compile(self, match: Match) -> Predicate:
         return compile_match(match, self._backend.resolve)
 
-    def _intercept(
+    def _rule_for(
         self,
         step: Callable[[Request], Awaitable[None]],
         applied: bool,
         times: int | None,
         match: Match,
-        on_lift: Callable[[], None] = lambda: None,
-    ) -> Fault:
+    ) -> FaultRule:
         if times is not None and times < 0:
             raise ValueError("times is a count, or None for no limit")
         before, after = (None, step) if applied else (step, None)
-        rule = FaultRule(self._compile(match), times, before=before, after=after)
-        return self._add(rule, on_lift=on_lift)
+        return FaultRule(self._compile(match), times, before=before, after=after)
 
     def _add(
         self, rule: FaultRule, *, watches: bool = False, on_lift: Callable[[], None] = lambda: None
@@ -292,7 +276,7 @@ class Faults:
         return Fault(lambda: self._loop.running and self._loop.call(undo), rule)
 
     def _keep(self, fault: Fault) -> Fault:
-        self._active = [each for each in self._active if each._lift is not None] + [fault]
+        self._active = [each for each in self._active if not each.lifted] + [fault]
         return fault
 
     def _each_stream(self, match: Match, act: Callable[[Stream], None]) -> list[Stream]:
