@@ -177,10 +177,10 @@ def quick(monkeypatch):
     """Shortens kcache's pauses, so that tests of recovery do not take their real time."""
     monkeypatch.setattr("kcache.informers.failures.RECONNECT", Backoff(0.01, 0.05))
     monkeypatch.setattr("kcache.informers.failures.REFUSAL_LIFE", 0.0)
-    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 0.02)
+    monkeypatch.setattr("kcache.informers.catch_up.WAIT_TIMEOUT", 0.02)
 
 
 @pytest.fixture
 def patient(monkeypatch):
     """Reads wait for the cache however slow the machine is, so that hits can be counted on."""
-    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 30)
+    monkeypatch.setattr("kcache.informers.catch_up.WAIT_TIMEOUT", 30)

@@ -1,13 +1,13 @@
 """Decides whether a cache may answer a read. No I/O and no clock: callers pass the time in.
 
-A cache lags the server, so it may answer only when that cannot show:
+A cache lags the server, so it may answer only when the program could not notice the lag:
 
 - `expectations`: what one reply says about one object, and how to tell that a cache reflects it.
 - `writes` and `replies`: which expectations each kind of write and of read gives.
 - `observations`: the log of all that the program was shown or wrote, one for each resource.
 - `barrier`: which entries of that log one cache has yet to reflect.
 - `freshness`: the time up to which one cache is known to reflect every change, whoever made it.
-- `decision`: `why_not`, the question itself, asked of the last two.
+- `decision`: `why_not`, which combines the barrier and the freshness into one answer.
 
 Recording a reply costs the same however many caches there are: each cache catches up with the log
 only when it is read.

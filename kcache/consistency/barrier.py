@@ -24,15 +24,15 @@ class _Unmet(NamedTuple):
     """An expectation that the cache did not meet when it was last looked at."""
 
     expectation: Expectation
-    holds_from: int
-    """Reads that began at this sequence or later wait for it."""
+    blocks_from: int
+    """Reads that began at this sequence or later wait for it. With 0, all reads do."""
 
 
 class ReadBarrier:
-    """Holds back the reads of one cache that would show something older than the client knows.
+    """Blocks the reads of one cache that would show something older than the client knows.
 
-    A read notes the log's sequence as it begins, and is held only by entries up to that. A program
-    that never stops writing would otherwise never get to read.
+    A read notes the log's sequence as it begins and passes it as `up_to`, so that later entries do
+    not block it. A program that never stops writing would otherwise never get to read.
     """
 
     def __init__(self, cache: CacheContent, freshness: Freshness, log: ObservationLog) -> None:
@@ -50,24 +50,27 @@ class ReadBarrier:
     @property
     def needs_relist(self) -> bool:
         """Whether etcd was restored after the cache had listed."""
-        return self._freshness.listed_at < self._log.rewound_at
+        return self._freshness.listed_at < self._log.restored_at
 
-    def is_open(self, query: Query, began: float = math.inf) -> bool:
+    def is_open(self, query: Query, up_to: float = math.inf) -> bool:
+        """Whether the cache reflects all entries that could affect the query's answer."""
         self.update()
         if self.needs_relist:
             return False
         if not (self._unmet or self._doubts or self._log.dropped):
             return True
-        return not (self.doubts(query.namespace) or any(self.blocking(query, began)))
+        return not (self.doubts(query.namespace) or any(self.blocking(query, up_to)))
 
     def doubts(self, namespace: str | None) -> list[Doubt]:
-        """Those that concern a namespace, or any for None. Only a whole list answers them."""
-        self._doubts = {at: doubt for at, doubt in self._doubts.items() if self._stands(doubt)}
+        """The unresolved doubts about a namespace; with None, about any namespace."""
+        self._doubts = {
+            at: doubt for at, doubt in self._doubts.items() if self._is_unresolved(doubt)
+        }
         found = [doubt for at, doubt in self._doubts.items() if _overlap(at, namespace)]
         dropped = self._log.dropped
-        return [*found, dropped] if dropped is not None and self._stands(dropped) else found
+        return [*found, dropped] if dropped is not None and self._is_unresolved(dropped) else found
 
-    def blocking(self, query: Query, began: float = math.inf) -> Iterator[tuple[str, Verdict]]:
+    def blocking(self, query: Query, up_to: float = math.inf) -> Iterator[tuple[str, Verdict]]:
         """The keys that could be in the query's answer and have an unmet expectation."""
         name = query.required("metadata.name")
         for namespace in list(self._unmet) if query.namespace is None else [query.namespace]:
@@ -75,11 +78,11 @@ class ReadBarrier:
                 list(self._unmet.get(namespace, ())) if name is None else [key_of(name, namespace)]
             )
             for key in keys:
-                if verdict := self._review(namespace, key, began):
+                if verdict := self._recheck(namespace, key, up_to):
                     yield key, verdict
 
-    def lacks(self, sequence: int) -> bool:
-        """Whether a change is outstanding that the watch must bring, by the entries up to this."""
+    def awaits_event(self, sequence: int) -> bool:
+        """Whether the entries up to `sequence` prove that the watch still owes an event."""
         self.update()
         return any(verdict is Verdict.BEHIND for _, verdict in self.blocking(Query(), sequence))
 
@@ -90,26 +93,27 @@ class ReadBarrier:
         entries, self._sequence = self._log.since(self._sequence, self._cache.scope.namespace)
         for entry in entries:
             if isinstance(entry, Listed):
-                self._take_list(entry)
+                self._add_list(entry)
             elif isinstance(entry, Expectation):
-                self._take(entry, entry.sequence)
+                self._add(entry, entry.sequence)
             elif isinstance(entry, Doubt):
                 self._doubts[entry.namespace] = entry
         if sum(map(len, self._unmet.values())) > MOST_ENTRIES:
             self.prune()
 
     def changed(self, key: str) -> None:
-        """Call when an event has changed what the cache holds under a key."""
-        for expectation in self._log.contradictable(key, self._cache.position):
+        """Call after an event for this key: it may have undone an expectation that was met."""
+        for expectation in self._log.to_recheck(key, self._cache.position):
             unmet = self._unmet.get(expectation.namespace, {}).get(key, ())
             is_unmet = any(each.expectation.sequence == expectation.sequence for each in unmet)
-            has_replaced_others = expectation.holds_from < expectation.sequence
+            has_replaced_others = expectation.blocks_from < expectation.sequence
             if has_replaced_others or (expectation.sequence <= self._sequence and not is_unmet):
-                # What was met may have answered a question for which earlier reads were waiting.
-                self._take(expectation, holds_from=0)
+                # It may have replaced expectations that earlier reads were waiting for. Which
+                # reads those were is forgotten once it is met, so it now blocks them all.
+                self._add(expectation, blocks_from=0)
 
     def relisted(self) -> None:
-        """Call when a list has replaced the content. It may be older than some entries."""
+        """Call after a relist. The list may predate some entries, so all are checked again."""
         self._unmet, self._sequence, self._compared_at = {}, 0, -math.inf
 
     def prune(self) -> None:
@@ -118,35 +122,36 @@ class ReadBarrier:
         for _ in self.blocking(Query()):
             pass
 
-    def _take(self, new: Expectation, holds_from: int) -> None:
+    def _add(self, new: Expectation, blocks_from: int) -> None:
         earlier = self._unmet.get(new.namespace, {}).get(new.key, [])
         if any(
-            e.expectation.sequence == new.sequence and e.holds_from <= holds_from for e in earlier
+            e.expectation.sequence == new.sequence and e.blocks_from <= blocks_from for e in earlier
         ):
-            return  # An event has sent the cache back to one that it has not met yet anyway.
+            return  # A recheck, of an expectation that blocks these reads already.
         if earlier and new.is_conclusive(self._cache.scope):
-            # It answers the open questions from before it, and reads that wait for those now wait
-            # for it. What the watch is sure to bring is kept, since that will come sooner.
+            # It says exactly what the cache should hold, so it replaces the earlier expectations
+            # that no event is sure to meet, and blocks their reads. Those that are only BEHIND
+            # stay, since their events come first and release their reads sooner.
             answered = [
                 each
                 for each in earlier
                 if new.is_later_than(each.expectation)
                 and self._check(each.expectation) > Verdict.BEHIND
             ]
-            holds_from = min([holds_from, *(each.holds_from for each in answered)])
+            blocks_from = min([blocks_from, *(each.blocks_from for each in answered)])
             earlier = [each for each in earlier if each not in answered]
-        unmet = [_Unmet(new, holds_from)] if self._check(new) else []
-        self._keep(new.namespace, new.key, earlier + unmet)
+        unmet = [_Unmet(new, blocks_from)] if self._check(new) else []
+        self._set_unmet(new.namespace, new.key, earlier + unmet)
 
-    def _take_list(self, listed: Listed) -> None:
+    def _add_list(self, listed: Listed) -> None:
         scope = self._cache.scope
-        if self._is_passed(listed):
+        if self._is_cache_past(listed):
             return
         # Reads that wait for a doubt's answer must also wait for what that answer shows.
-        holds_from = 0 if self.doubts(listed.namespace) else listed.sequence
-        if listed.is_whole and listed.query.covers(scope):
+        blocks_from = 0 if self.doubts(listed.namespace) else listed.sequence
+        if listed.is_complete and listed.query.covers(scope):
             self._compared_at = max(self._compared_at, listed.sent)
-        elif listed.is_whole and listed.query.covers(scope._replace(namespace=listed.namespace)):
+        elif listed.is_complete and listed.query.covers(scope._replace(namespace=listed.namespace)):
             doubt = self._doubts.get(listed.namespace)
             if doubt is not None and listed.is_later_than(doubt):
                 del self._doubts[listed.namespace]
@@ -157,33 +162,34 @@ class ReadBarrier:
                 keys.update(by_namespace.get(each, ()))
         for key in keys:
             if (expectation := listed.about(key)) is not None:
-                self._take(expectation, holds_from)
+                self._add(expectation, blocks_from)
 
-    def _review(self, namespace: str | None, key: str, began: float) -> Verdict:
-        """Drop a key's met expectations, and give the worst verdict of those that hold the read."""
+    def _recheck(self, namespace: str | None, key: str, up_to: float) -> Verdict:
+        """Drop a key's met expectations, and give the worst verdict of those that block."""
         kept, worst = [], Verdict.MET
         for each in self._unmet.get(namespace, {}).get(key, ()):
             if verdict := self._check(each.expectation):
                 kept.append(each)
-                worst = max(worst, verdict) if each.holds_from <= began else worst
-        self._keep(namespace, key, kept)
+                worst = max(worst, verdict) if each.blocks_from <= up_to else worst
+        self._set_unmet(namespace, key, kept)
         return worst
 
-    def _keep(self, namespace: str | None, key: str, unmet: list[_Unmet]) -> None:
+    def _set_unmet(self, namespace: str | None, key: str, unmet: list[_Unmet]) -> None:
         if unmet:
             self._unmet.setdefault(namespace, {})[key] = unmet
         elif (keys := self._unmet.get(namespace)) and keys.pop(key, None) and not keys:
             del self._unmet[namespace]
 
     def _check(self, expectation: Expectation) -> Verdict:
-        return Verdict.MET if self._is_passed(expectation) else expectation.check(self._cache)
+        return Verdict.MET if self._is_cache_past(expectation) else expectation.check(self._cache)
 
-    def _stands(self, doubt: Doubt) -> bool:
-        return self._compared_at <= doubt.learned and not self._is_passed(doubt)
+    def _is_unresolved(self, doubt: Doubt) -> bool:
+        return self._compared_at <= doubt.learned and not self._is_cache_past(doubt)
 
-    def _is_passed(self, entry: Observation) -> bool:
+    def _is_cache_past(self, entry: Observation) -> bool:
+        """Whether the cache's version or freshness alone proves that it reflects the entry."""
         return (
-            entry.settled_at <= self._cache.position
+            entry.met_at_version <= self._cache.position
             or entry.learned < self._freshness.current_as_of
         )
 

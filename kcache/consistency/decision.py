@@ -10,14 +10,14 @@ from kcache.objects.queries import Query
 
 
 def why_not(
-    query: Query, freshness: Freshness, barrier: ReadBarrier, *, now: float, began: int
+    query: Query, freshness: Freshness, barrier: ReadBarrier, *, now: float, up_to: int
 ) -> Literal["stale", "behind"] | None:
     """Why a cache whose scope covers the query may not answer it; None if it may.
 
-    `began` is the sequence of the resource's observation log when the read began.
+    `up_to` is the sequence that the resource's observation log had when the read began.
     """
     if freshness.seconds_left(now) <= 0:
         return "stale"  # It may lack others' changes that are older than `max_staleness`.
-    if not barrier.is_open(query, began):
+    if not barrier.is_open(query, up_to):
         return "behind"  # It lacks something that this program wrote or has been shown.
     return None

@@ -21,14 +21,14 @@ _ANYTHING = Query()
 
 
 class Verdict(enum.IntEnum):
-    """How a cache stands toward an expectation."""
+    """Whether a cache meets an expectation, and if not, what will help. Higher is worse."""
 
     MET = 0
     BEHIND = 1
     """The watch is sure to bring the change."""
-    UNSURE = 2
+    MAY_ARRIVE = 2
     """The watch may bring an event that settles it. If none comes soon, ask the server."""
-    UNKNOWN = 3
+    MUST_ASK = 3
     """No event can settle it. Ask the server."""
 
 
@@ -58,22 +58,25 @@ class Observation:
     """When the request was sent, if the reply showed the server's latest state."""
     version: int | None = None
     """The resourceVersion as of which it was true, if the reply said."""
-    settled_at: float = math.inf
+    met_at_version: float = math.inf
     """A cache at this position reflects it. Without `version`, a later list supplies one."""
     sequence: int = 0
-    """Its place in the log."""
+    """Its place in the log, counted by the client. It has no relation to a resourceVersion."""
 
     def __post_init__(self) -> None:
-        self.settled_at = self.version or self.settled_at
+        self.met_at_version = self.version or self.met_at_version
 
     def is_later_than(self, other: Observation) -> bool:
         """Whether this is sure to describe the same state as `other`, or a later one."""
-        return other.learned < self.sent or other.settled_at <= (self.version or 0)
+        return other.learned < self.sent or other.met_at_version <= (self.version or 0)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Doubt(Observation):
-    """Any object in the namespace may have changed, as after a create with no name and no reply."""
+    """Any object in the namespace may have changed, so no expectation can name one.
+
+    A create with `generateName` whose reply is lost gives one. A later list resolves it.
+    """
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -81,11 +84,11 @@ class Expectation(Observation):
     """An observation of one object."""
 
     key: str
-    holds_from: int = 0
+    blocks_from: int = 0
     """Its sequence, or that of the earliest expectation which it has replaced in the log."""
 
     def check(self, cache: CacheContent) -> Verdict:
-        """Judge by content a cache that has not reached `settled_at`."""
+        """Judge by content a cache that has not reached `met_at_version`."""
         raise NotImplementedError
 
     def is_conclusive(self, scope: Query) -> bool:
@@ -99,7 +102,7 @@ class Changed(Expectation):
 
     def check(self, cache: CacheContent) -> Verdict:
         is_watched = self.version is not None and not cache.scope.is_filtered
-        return Verdict.BEHIND if is_watched else Verdict.UNKNOWN
+        return Verdict.BEHIND if is_watched else Verdict.MUST_ASK
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -113,15 +116,17 @@ class Present(Expectation):
     def check(self, cache: CacheContent) -> Verdict:
         belongs, held = self._belongs_in(cache.scope), cache.get(self.key)
         if belongs is None:
-            return Verdict.UNKNOWN
-        if (held and held.version) == (self.header.version if belongs else None):
+            return Verdict.MUST_ASK
+        expected = self.header.version if belongs else None
+        if (held.version if held else None) == expected:
             return Verdict.MET
-        return Verdict.BEHIND if self.version else Verdict.UNSURE
+        return Verdict.BEHIND if self.version else Verdict.MAY_ARRIVE
 
     def is_conclusive(self, scope: Query) -> bool:
         return self._belongs_in(scope) is not None
 
     def _belongs_in(self, scope: Query) -> bool | None:
+        """None if the scope selects by a field that the reply did not show."""
         unproven = scope.within(self.matched)
         return unproven.matches(self.header) if unproven.can_judge(self.header) else None
 
@@ -137,7 +142,7 @@ class Absent(Expectation):
         if held is None or not self.query.within(cache.scope).matches(held):
             return Verdict.MET
         # Without a version, what the cache holds could as well have been created afterwards.
-        return Verdict.BEHIND if self.version else Verdict.UNKNOWN
+        return Verdict.BEHIND if self.version else Verdict.MUST_ASK
 
     def is_conclusive(self, scope: Query) -> bool:
         return self.query.covers(scope.of_key(self.key))
@@ -156,7 +161,7 @@ class Deleted(Expectation):
         if held is None:
             return Verdict.MET
         if held.uid != self.uid:
-            return Verdict.UNKNOWN  # An earlier object of that name, or a later one.
+            return Verdict.MUST_ASK  # An earlier object of that name, or a later one.
         return Verdict.MET if self.may_linger and self.may_linger(held) else Verdict.BEHIND
 
 
@@ -169,9 +174,11 @@ class Transition(Expectation):
     """
 
     before: Mapping[CacheContent, Packed]
+    """The pod as each cache had it when the request was sent."""
     uid: str | None
     """From the request's precondition, if it had one."""
     is_done: Callable[[Packed], bool]
+    """Whether a pod shows the change: it is on that node, or terminating."""
     may_remove: bool
     """Whether the pod's disappearance can be this very change."""
 
@@ -180,11 +187,11 @@ class Transition(Expectation):
         if held is not None and held.uid == self.uid and self.is_done(held):
             return Verdict.MET
         if before is None or self.is_done(before) or self.uid not in (None, before.uid):
-            return Verdict.UNKNOWN
+            return Verdict.MUST_ASK
         if held is None:
             is_explained = self.may_remove or cache.scope.selects_by_state
-            return Verdict.MET if is_explained or self.uid is not None else Verdict.UNKNOWN
-        return Verdict.MET if held.uid == before.uid and self.is_done(held) else Verdict.UNSURE
+            return Verdict.MET if is_explained or self.uid is not None else Verdict.MUST_ASK
+        return Verdict.MET if held.uid == before.uid and self.is_done(held) else Verdict.MAY_ARRIVE
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -211,7 +218,7 @@ class Listed(Observation):
         self._span = (items[0].key, items[-1].key) if items else ("\U0010ffff", "")
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.is_first_page and self.is_last_page
 
     @property
@@ -236,7 +243,7 @@ class Listed(Observation):
             )
         else:
             return None
-        expectation.sequence = expectation.holds_from = self.sequence
+        expectation.sequence = expectation.blocks_from = self.sequence
         return expectation
 
 

@@ -5,8 +5,8 @@ etcd still ends its watches cleanly. Proof starts from a checkpoint: a tiny cons
 gives the server's version at a known time. The watch confirms it in one of two ways:
 
 - It reaches that version, by an event or a bookmark.
-- It brings nothing more and then runs to its appointed end. The version is etcd's global one, so
-  this is the only proof there is for a quiet resource on a server that sends no bookmarks.
+- It brings nothing more, and the server ends it at its `timeoutSeconds`. The version is etcd's
+  global one, so the watch of a quiet resource never reaches it unless the server sends bookmarks.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
     objects: int | None
     """How many there were in the cache's scope, if the server said."""
     sequence: int
-    """That of the observation log, with the objects that the checkpoint showed."""
+    """The observation log's sequence, just after the checkpoint's list was recorded."""
 
 
 class Freshness:
@@ -43,7 +43,7 @@ class Freshness:
         self.listed_at = -math.inf
         """When the list behind the cache's content was asked for."""
         self._listed_as: Hashable = None
-        # Older ones than these would be too old to help by the time that they were confirmed.
+        # Only the latest few: confirming an older checkpoint would still leave the cache stale.
         self._unconfirmed: deque[Checkpoint] = deque(maxlen=8)
 
     @property
@@ -61,7 +61,7 @@ class Freshness:
         self._listed_as = identity
         self._unconfirmed.clear()
 
-    def expect(self, checkpoint: Checkpoint) -> None:
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._unconfirmed.append(checkpoint)
 
     def reached(self, position: int) -> bool:
@@ -72,8 +72,8 @@ class Freshness:
             confirmed = True
         return confirmed
 
-    def take_quiet_checkpoint(self, last_event: float) -> Checkpoint | None:
-        """At a watch's appointed end: the latest checkpoint, if no event has come since.
+    def pop_quiet_checkpoint(self, last_event: float) -> Checkpoint | None:
+        """When a watch reaches its timeout: the latest checkpoint, if no event has come since.
 
         A later event that is still older than the checkpoint shows a backlog, and the server may
         have ended the watch without sending all of it.

@@ -54,22 +54,25 @@ class ObservationLog:
 
     def __init__(self) -> None:
         self.sequence = 0
-        """That of the latest entry. While it stands, the program has learned nothing new."""
+        """The number of the latest entry. If it is unchanged, the program has learned nothing."""
         self.newest_version = 0
-        self.rewound_at = -math.inf
-        """When the server's versions were last found to have gone backwards."""
+        """The highest resourceVersion seen, against which `detect_restore` compares."""
+        self.restored_at = -math.inf
+        """When versions were last found to have gone backwards, as after an etcd restore."""
         self.dropped: Doubt | None = None
         """Stands in for the entries that were dropped early."""
         self._lock = threading.RLock()
         self._caches: dict[CacheContent, float] = {}
         """With the time as of which each is known to be current."""
         self._namespaces: Counter[str | None] = Counter()
+        """How many caches are scoped to each namespace; under None, to all of them."""
         self._entries: deque[Observation] = deque()
         self._by_namespace: dict[str | None, deque[Observation]] = {}
         self._by_key: dict[str, list[Expectation]] = {}
         self._lists: dict[Listed, None] = {}
         self._listed_objects = self._newest_list = 0
-        self._undated: deque[Observation] = deque()
+        self._unversioned: deque[Observation] = deque()
+        """Entries whose reply had no version. The next consistent list gives them its own."""
         self._page_ends: LRUCache[tuple[Query, str], str] = LRUCache(_MOST_PAGED_LISTS)
 
     @property
@@ -104,7 +107,7 @@ class ObservationLog:
             return len(self._caches) > 1
         return self._namespaces[None] + self._namespaces[namespace] > 1
 
-    def holders(self, key: str) -> dict[CacheContent, Packed]:
+    def cached_copies(self, key: str) -> dict[CacheContent, Packed]:
         """What each cache holds under a key now."""
         with self._lock:
             return {cache: held for cache in self._caches if (held := cache.get(key)) is not None}
@@ -120,14 +123,14 @@ class ObservationLog:
         with self._lock:
             self.newest_version = max(self.newest_version, version)
 
-    def check_history(self, version: int | None, newest_before: int, sent: float) -> None:
+    def detect_restore(self, version: int | None, newest_before: int, sent: float) -> None:
         """A new object or a consistent list cannot have a lower version than was seen before it.
 
         If it has, etcd was restored. Watches then stay silent, and every cache must list again.
         """
         if version is not None and version < newest_before:
             with self._lock:
-                self.rewound_at, self.newest_version = max(self.rewound_at, sent), version
+                self.restored_at, self.newest_version = max(self.restored_at, sent), version
 
     def add(self, entry: Observation) -> None:
         with self._lock:
@@ -137,7 +140,7 @@ class ObservationLog:
             self._entries.append(entry)
             self._by_namespace.setdefault(entry.namespace, deque()).append(entry)
             if entry.version is None:
-                self._undated.append(entry)
+                self._unversioned.append(entry)
             else:
                 self.reached(entry.version)
             if isinstance(entry, Listed):
@@ -162,28 +165,31 @@ class ObservationLog:
                 found = [*later(spaces.get(namespace)), *later(spaces.get(None))]
             return sorted(found, key=attrgetter("sequence")), self.sequence
 
-    def contradictable(self, key: str, position: int) -> list[Expectation]:
+    def to_recheck(self, key: str, position: int) -> list[Expectation]:
         """What an event for this key, which brought a cache to `position`, may have undone.
 
-        A cache can agree that an object is gone only because its watch has not yet brought the
-        object's creation. So a late event sends the cache back to these expectations.
+        A cache may seem to reflect a delete merely because its watch has not yet brought the
+        object's creation. When that event comes, the expectation is unmet again.
         """
         if key not in self._by_key and (not self._lists or 0 < self._newest_list <= position):
             return []
         namespace = split_key(key)[0]
         with self._lock:
-            found = [each for each in self._by_key.get(key, ()) if each.settled_at > position]
+            found = [each for each in self._by_key.get(key, ()) if each.met_at_version > position]
             for listed in self._lists:
-                concerned = listed.namespace in (None, namespace) and listed.settled_at > position
+                concerned = (
+                    listed.namespace in (None, namespace) and listed.met_at_version > position
+                )
                 if concerned and (said := listed.about(key)) is not None:
                     found.append(said)
         return sorted(found, key=attrgetter("sequence"))
 
     def _add_expectation(self, entry: Expectation) -> None:
-        entry.holds_from = entry.sequence
+        entry.blocks_from = entry.sequence
         entries = self._by_key.setdefault(entry.key, [])
         entries.append(entry)
-        # Those with a version are kept if there is room, so that no read waits for a later one.
+        # Earlier entries with a version are replaced only when there are too many, because their
+        # reads would then have to wait for a write that was made after they began.
         self._replace(entries, entry, [each for each in entries[:-1] if each.version is None])
         if len(entries) > _MOST_FOR_ONE_KEY:
             self._replace(entries, entries[-_MOST_FOR_ONE_KEY], entries[:-_MOST_FOR_ONE_KEY])
@@ -192,7 +198,7 @@ class ObservationLog:
     def _replace(entries: list[Expectation], new: Expectation, older: list[Expectation]) -> None:
         for each in older:
             if new.is_conclusive(_ANYTHING) and new.is_later_than(each):
-                new.holds_from = min(new.holds_from, each.holds_from)
+                new.blocks_from = min(new.blocks_from, each.blocks_from)
                 entries.remove(each)
 
     def _add_list(self, listed: Listed) -> None:
@@ -202,10 +208,10 @@ class ObservationLog:
             return
         self._newest_list = max(self._newest_list, listed.version)
         # A consistent list's version is no lower than that of any change learned before it.
-        while self._undated and self._undated[0].learned < listed.sent:
-            self._undated.popleft().settled_at = listed.version
+        while self._unversioned and self._unversioned[0].learned < listed.sent:
+            self._unversioned.popleft().met_at_version = listed.version
         if self.dropped is not None and self.dropped.learned < listed.sent:
-            self.dropped.settled_at = min(self.dropped.settled_at, listed.version)
+            self.dropped.met_at_version = min(self.dropped.met_at_version, listed.version)
 
     def _drop_before(self, time: float) -> None:
         while self._entries and self._entries[0].learned < time:
@@ -217,7 +223,7 @@ class ObservationLog:
         self.dropped = Doubt(
             namespace=None,
             learned=max(entry.learned, earlier.learned),
-            settled_at=max(entry.settled_at, earlier.settled_at),
+            met_at_version=max(entry.met_at_version, earlier.met_at_version),
         )
 
     def _drop_oldest(self) -> Observation:
@@ -225,8 +231,8 @@ class ObservationLog:
         self._by_namespace[entry.namespace].popleft()
         if not self._by_namespace[entry.namespace]:
             del self._by_namespace[entry.namespace]
-        if self._undated and self._undated[0] is entry:
-            self._undated.popleft()
+        if self._unversioned and self._unversioned[0] is entry:
+            self._unversioned.popleft()
         if isinstance(entry, Listed):
             del self._lists[entry]
             self._listed_objects -= entry.size

@@ -1,7 +1,8 @@
 """What the replies to reads tell the client, as entries for the observation log.
 
 A reply that cannot be understood, such as a Table or protobuf, is recorded as "this may have
-changed". It is never ignored, since the program may have understood it.
+changed", since the program may have understood it. The exceptions are watches that are not JSON or
+use the deprecated `/watch/` paths: their events are not recorded.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class _Version(msgspec.Struct, rename="camel"):
     resource_version: str
 
 
-class _Outline(msgspec.Struct):
+class _MinimalObject(msgspec.Struct):
     """The least that any object has, a Scale included."""
 
     metadata: _Version
@@ -60,7 +61,7 @@ class ReadRecorder:
         """A get of an object, or of a subresource that shows it."""
         target = self._target
         if status == 200:
-            record(self._log, target, now, lambda: [shown(target, body, now, self._sent)])
+            record(self._log, target, now, lambda: [observe_object(target, body, now, self._sent)])
         # A 404 for the whole resource, or from a proxy, does not name the object.
         elif status == 404 and dig(status_of(body), "details", "name") == target.name:
             key = key_of(target.name or "", target.namespace)
@@ -74,9 +75,9 @@ class ReadRecorder:
             version = ordinal(page.metadata.version)
             if query is None:  # Any object that it lacks may be gone.
                 items = [present(header, now) for header in _headers(self._target, page)]
-                return [*items, unknown(self._target, now, version)]
-            self._log.check_history(version, self._newest_before, self._sent)
-            listed = page_shown(self._target, page, query, self._sent, now, not token)
+                return [*items, may_have_changed(self._target, now, version)]
+            self._log.detect_restore(version, self._newest_before, self._sent)
+            listed = observe_page(self._target, page, query, self._sent, now, not token)
             self._log.link_page(listed, token, page.metadata.token)
             return [listed]
 
@@ -91,7 +92,9 @@ class ReadRecorder:
                 return []
             header = _header(self._target, event.object)
             return [
-                departed(header, query, now) if event.type == "DELETED" else present(header, now)
+                observe_deleted_event(header, query, now)
+                if event.type == "DELETED"
+                else present(header, now)
             ]
 
         record(self._log, self._target, now, entries)
@@ -108,16 +111,16 @@ def record_own_list(
 ) -> None:
     """The first page of a list that kcache made to compare a cache with the server."""
     target = Target(resource.group, resource.version, resource.plural, query.namespace)
-    log.check_history(ordinal(page.metadata.version), newest_before, sent)
+    log.detect_restore(ordinal(page.metadata.version), newest_before, sent)
     record(
-        log, target, now, lambda: [page_shown(target, page, query, sent, now, is_first_page=True)]
+        log, target, now, lambda: [observe_page(target, page, query, sent, now, is_first_page=True)]
     )
 
 
 def record_cached_list(
     log: ObservationLog, cache: CacheContent, items: Iterable[Header], sent: float, now: float
 ) -> None:
-    """What one cache holds can be shown to the program, so the others must not lag behind it."""
+    """Record a cache's new list: the program may see it, so overlapping caches must reach it."""
     scope, version = cache.scope, cache.position or None
     log.reached(cache.position)
     if log.is_shared(scope.namespace):
@@ -139,7 +142,11 @@ def record_cached_event(
 ) -> None:
     """As `record_cached_list`, for one event of a cache's watch."""
     if log.is_shared(header.namespace or None):
-        log.add(departed(header, scope, now) if is_deleted else present(header, now, matched=scope))
+        log.add(
+            observe_deleted_event(header, scope, now)
+            if is_deleted
+            else present(header, now, matched=scope)
+        )
 
 
 def record(
@@ -151,36 +158,36 @@ def record(
     try:
         entries = list(read())
     except (*UNREADABLE, LookupError, TypeError, SelectorError):
-        entries = [unknown(target, now)]
+        entries = [may_have_changed(target, now)]
     for entry in entries:
         log.add(entry)
 
 
-def shown(target: Target, body: bytes, now: float, sent: float) -> Observation:
+def observe_object(target: Target, body: bytes, now: float, sent: float) -> Observation:
     """What a reply that is one object says."""
     if target.subresource != "scale":
         return present(_header(target, body), now, sent)
     # A Scale has its parent's version, but not its labels.
-    version = ordinal(msgspec.json.decode(body, type=_Outline).metadata.resource_version)
-    return unknown(target, now, version)
+    version = ordinal(msgspec.json.decode(body, type=_MinimalObject).metadata.resource_version)
+    return may_have_changed(target, now, version)
 
 
-def departed(header: Header, query: Query | None, now: float) -> Observation:
+def observe_deleted_event(header: Header, query: Query | None, now: float) -> Observation:
     """What a DELETED event says. A filtered watch also sends one for an object that left it."""
     kind = Changed if query is None or query.selects_by_state else Absent
     namespace, version = header.namespace or None, ordinal(header.version)
     return kind(key=header.key, namespace=namespace, learned=now, version=version)
 
 
-def unknown(target: Target, now: float, version: int | None = None) -> Observation:
-    """Whatever the request was about may have changed; if `version` is given, by then."""
+def may_have_changed(target: Target, now: float, version: int | None = None) -> Observation:
+    """The request's object, or any if it names none, may have changed, at `version` or before."""
     if target.name is None:
         return Doubt(namespace=target.namespace, learned=now, version=version)
     key = key_of(target.name, target.namespace)
     return Changed(key=key, namespace=target.namespace, learned=now, version=version)
 
 
-def page_shown(
+def observe_page(
     target: Target, page: Page, query: Query, sent: float, now: float, is_first_page: bool
 ) -> Listed:
     """What a page of a list says."""
@@ -197,7 +204,7 @@ def page_shown(
 
 
 def _header(target: Target, document: bytes | msgspec.Raw) -> Header:
-    kind = msgspec.json.decode(document, type=_Outline).kind
+    kind = msgspec.json.decode(document, type=_MinimalObject).kind
     return header_reader(target.group, target.plural, kind == _METADATA_ONLY)(document)
 
 

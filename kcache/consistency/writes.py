@@ -11,7 +11,7 @@ import msgspec
 
 from kcache.consistency.expectations import Deleted, Observation, Transition
 from kcache.consistency.observations import Observations
-from kcache.consistency.replies import page_shown, record, shown, unknown
+from kcache.consistency.replies import may_have_changed, observe_object, observe_page, record
 from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.paths import Target
@@ -20,7 +20,7 @@ from kcache.objects.versions import ordinal
 from kcache.objects.wire import decode_page
 from kcache.transport.messages import Request, Response
 
-_ON_PODS = ("binding", "eviction")
+_POD_ACTIONS = ("binding", "eviction")
 
 
 class WriteRecorder:
@@ -35,7 +35,9 @@ class WriteRecorder:
         self._key = key_of(target.name or "", target.namespace)
         self._sent = now
         self._newest_before = self._log.newest_version
-        self._before = self._log.holders(self._key) if target.subresource in _ON_PODS else {}
+        self._before = (
+            self._log.cached_copies(self._key) if target.subresource in _POD_ACTIONS else {}
+        )
 
     def finish(self, response: Response | None, now: float) -> None:
         """`response` is None if it was lost, or the caller stopped waiting for it."""
@@ -43,11 +45,11 @@ class WriteRecorder:
         if response is not None and self._changed_nothing(response):
             return
         if self._request.is_dry_run:
-            record(self._log, target, now, lambda: self._tried(response, now))
+            record(self._log, target, now, lambda: self._dry_run(response, now))
         elif response is not None and response.ok and self._is_complete(response):
             record(self._log, target, now, lambda: self._accepted(response, now))
         else:
-            self._log.add(unknown(target, now))
+            self._log.add(may_have_changed(target, now))
 
     @property
     def _deletes_collection(self) -> bool:
@@ -60,30 +62,30 @@ class WriteRecorder:
         return not self._shows_other_state(response)
 
     def _shows_other_state(self, response: Response) -> bool:
-        """Whether a refusal shows that the caller's picture of the object is out of date.
+        """Whether a refusal shows that the caller's copy of the object is out of date.
 
-        A loop that retries on conflict must not be handed that picture again.
+        A loop that retries on conflict would spin if the cache gave it the same copy again.
         """
         is_json_patch = isinstance(self._request.body, list)  # One that does not fit gets 422.
         is_conflict = response.status in (404, 409) or (response.status == 422 and is_json_patch)
         return is_conflict and self.target.name is not None
 
-    def _tried(self, response: Response | None, now: float) -> Iterator[Observation]:
+    def _dry_run(self, response: Response | None, now: float) -> Iterator[Observation]:
         """A dry run changes nothing, but its reply is built on the stored object."""
         if response is not None and response.ok:
             document = msgspec.json.decode(response.body or b"")
             if version := ordinal(dig(document, "metadata", "resourceVersion")):
-                yield unknown(self.target, now, version)
+                yield may_have_changed(self.target, now, version)
         elif response is not None and self._shows_other_state(response):
-            yield unknown(self.target, now)
+            yield may_have_changed(self.target, now)
 
     def _is_complete(self, response: Response) -> bool:
-        """Whether the reply tells of all that the write did, in whichever attempt."""
+        """False for a retried deletecollection, whose reply omits what earlier tries deleted."""
         return response.attempts == 1 or not self._deletes_collection
 
     def _accepted(self, response: Response, now: float) -> Iterator[Observation]:
         body = response.body or b""
-        if self.target.subresource in _ON_PODS:
+        if self.target.subresource in _POD_ACTIONS:
             yield self._transition(now)
         elif self._deletes_collection:
             yield from self._deleted_collection(body, now)
@@ -93,9 +95,9 @@ class WriteRecorder:
             # The reply's version is that of some event before the DELETED one.
             yield _deleted(self._key, document["metadata"].get("uid"), self.target, now, self._sent)
         else:
-            entry = shown(self.target, body, now, self._sent)
+            entry = observe_object(self.target, body, now, self._sent)
             if response.status == 201:
-                self._log.check_history(entry.version, self._newest_before, self._sent)
+                self._log.detect_restore(entry.version, self._newest_before, self._sent)
             yield entry
 
     def _is_gone(self, document: dict[str, Any]) -> bool:
@@ -131,7 +133,7 @@ class WriteRecorder:
         selectors = (str(parameters.get(name, "")) for name in ("labelSelector", "fieldSelector"))
         query, page = Query.parse(self.target.namespace, *selectors), decode_page(body)
         sent = -math.inf if parameters.keys() & {"resourceVersion", "continue"} else self._sent
-        listed = page_shown(self.target, page, query, sent, now, "continue" not in parameters)
+        listed = observe_page(self.target, page, query, sent, now, "continue" not in parameters)
         yield listed
         for namespace, items in listed.by_namespace.items():
             for key, item in items.items():

@@ -58,11 +58,11 @@ class Reader:
 
     async def find(self, read: Read, timeout: float) -> Cache | Reason:
         """The caller must take its answer from the cache before it next waits."""
-        began = self._observations.of(read.target.group, read.target.plural).sequence
-        informer, obstacle = choice = self.choose(read, began)
+        up_to = self._observations.of(read.target.group, read.target.plural).sequence
+        informer, obstacle = choice = self.choose(read, up_to)
         if obstacle is not None:
             left = clock.countdown(min(timeout, self._options.sync_timeout))
-            informer, obstacle = await self._wait_out(choice, read, began, left)
+            informer, obstacle = await self._wait_out(choice, read, up_to, left)
         if informer is not None and self._automatic is not None:
             self._automatic.note_use(informer)
         if informer is not None and obstacle is None:
@@ -71,10 +71,10 @@ class Reader:
             return self._automatic.why_not_cached(read)
         return obstacle or "not_cached"
 
-    def choose(self, read: Read, began: int) -> Choice:
+    def choose(self, read: Read, up_to: int) -> Choice:
         closest = _NO_CACHE
         for informer in self._candidates(read):
-            obstacle = self._obstacle(informer, read, began)
+            obstacle = self._obstacle(informer, read, up_to)
             if obstacle is None:
                 return Choice(informer, None)
             if _RANK[obstacle] < _RANK[closest.obstacle or ""]:
@@ -103,7 +103,7 @@ class Reader:
                 informer.keep_running()
                 yield informer
 
-    def _obstacle(self, informer: SharedInformer, read: Read, began: int) -> Reason | None:
+    def _obstacle(self, informer: SharedInformer, read: Read, up_to: int) -> Reason | None:
         cache, query = informer.cache, read.query
         is_missing = read.key is not None and cache.get(read.key) is None
         if is_missing and not cache.scope.covers(query):
@@ -114,7 +114,7 @@ class Reader:
             return "syncing"
         if read.key is None and query.fields and not self._selectable.allow(informer, query):
             return "selector"
-        obstacle = cache.why_not(query, began)
+        obstacle = cache.why_not(query, up_to)
         # A watch that resumes shows changes in order, and never claims that they are the latest.
         is_resuming = read.is_watch and read.version > 0
         if obstacle is not None and not (obstacle == "behind" and is_resuming):
@@ -126,27 +126,27 @@ class Reader:
         return "miss" if is_missing and not self._options.trust_misses else None
 
     async def _wait_out(
-        self, choice: Choice, read: Read, began: int, left: Callable[[], float]
+        self, choice: Choice, read: Read, up_to: int, left: Callable[[], float]
     ) -> Choice:
         """Each kind of wait comes at most once, and the choice is made afresh after it."""
         if choice.obstacle in ("not_cached", "syncing"):
             # A watch needs fewer rights than a cache, so a cache's failure is not its own.
             with contextlib.suppress(*[Error] * read.is_watch):
                 await self._wait_for_explicit_cache(read, left)
-            choice = self.choose(read, began)
+            choice = self.choose(read, up_to)
         if choice.obstacle in ("not_cached", "syncing") and self._automatic is not None:
             if choice.obstacle == "not_cached":
                 self._automatic.note_read(read)
             await self._automatic.wait_for_list(read, left() / 2)
-            choice = self.choose(read, began)
+            choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
             with contextlib.suppress(Exception):  # The read itself will show what is wrong.
                 async with self._runtime.timeout(left() / 2):
                     await self._selectable.learn(choice.informer, read.query)
-            choice = self.choose(read, began)
+            choice = self.choose(read, up_to)
         if choice.obstacle == "behind" and choice.informer is not None:
-            await choice.informer.catch_up.wait(read.query, began, left() / 2)
-            choice = self.choose(read, began)
+            await choice.informer.catch_up.wait(read.query, up_to, left() / 2)
+            choice = self.choose(read, up_to)
         if choice.obstacle == "stale" and choice.informer is not None:
             choice.informer.relist_if_needed()
         return choice

@@ -63,5 +63,5 @@ class Cache:
         local.fields.check_keys(converter.packer.fields, f"cached {converter.resource}")
         return local
 
-    def why_not(self, query: Query, began: int) -> Literal["stale", "behind"] | None:
-        return why_not(query, self.freshness, self.barrier, now=clock.now(), began=began)
+    def why_not(self, query: Query, up_to: int) -> Literal["stale", "behind"] | None:
+        return why_not(query, self.freshness, self.barrier, now=clock.now(), up_to=up_to)

@@ -15,7 +15,7 @@ from kcache.util import clock
 from kcache.util.runtime import Runtime, Task
 
 # An event normally follows its write within milliseconds. Past this, a live read is quicker.
-PATIENCE = 0.5
+WAIT_TIMEOUT = 0.5
 # How long to hope for an event that may never come, before asking the server.
 ASK_AFTER = 0.25
 # How long a cache may stay behind before its watch is replaced by a new list.
@@ -23,14 +23,19 @@ STUCK_AFTER = 2.0
 # Lists of the whole scope take at most one part in this many of the time, whatever its size.
 LIST_SPACING = 20
 # With more objects than this in doubt, one list is cheaper than asking about each.
-_MOST_QUESTIONS = 16
+_MOST_SINGLE_LISTS = 16
 # Lets a test server tell these lists from the ones that the program under test makes.
 _FOR_TESTS = {"X-Kcache-Purpose": "catch-up"}
 _EVERYTHING = Query()
 
 
 class CatchUp:
-    """Waits briefly for the watch, asks the server what no event will tell, or else relists."""
+    """Brings a cache up to its read barrier, by the cheapest means that works.
+
+    It waits briefly for the watch. Where no event is sure to come, it lists the objects concerned
+    and records the reply, which replaces a vague expectation with an exact one. A cache that stays
+    behind is relisted.
+    """
 
     def __init__(
         self,
@@ -49,62 +54,66 @@ class CatchUp:
         self._runtime = runtime
         self._relist = relist
         self._list_seconds = list_seconds
-        self._questions: dict[Query, None] = {}
-        self._gave_up: int | None = None
+        self._pending_lists: dict[Query, None] = {}
+        """The lists that are yet to be made, in order."""
+        self._timed_out_sequence: int | None = None
         """The log's sequence at the start of a read that waited in vain."""
-        self._gave_up_at = self._listed_at = -math.inf
+        self._timed_out_at = self._listed_at = -math.inf
 
-    async def wait(self, query: Query, began: int, timeout: float) -> None:
+    async def wait(self, query: Query, up_to: int, timeout: float) -> None:
         """Return when the cache may answer the query, or when waiting is not worth while."""
-        self._ask(query, Verdict.UNKNOWN)
+        self._queue_lists(query, Verdict.MUST_ASK)
         if self._barrier.needs_relist or self._is_still_behind():
-            if self._barrier.needs_relist or clock.now() - self._gave_up_at > STUCK_AFTER:
+            if self._barrier.needs_relist or clock.now() - self._timed_out_at > STUCK_AFTER:
                 self._relist_if_due()
             return
-        deadline = clock.now() + min(timeout, PATIENCE)
-        if await self._until_open(query, began, min(ASK_AFTER, deadline - clock.now())):
+        deadline = clock.now() + min(timeout, WAIT_TIMEOUT)
+        if await self._until_open(query, up_to, min(ASK_AFTER, deadline - clock.now())):
             return
-        self._ask(query, Verdict.UNSURE)
-        is_open = await self._until_open(query, began, deadline - clock.now())
-        if not is_open and self._gave_up is None:
-            self._gave_up, self._gave_up_at = began, clock.now()
+        self._queue_lists(query, Verdict.MAY_ARRIVE)
+        is_open = await self._until_open(query, up_to, deadline - clock.now())
+        if not is_open and self._timed_out_sequence is None:
+            self._timed_out_sequence, self._timed_out_at = up_to, clock.now()
 
     async def reach_server(self) -> None:
         """Wait until the cache holds what the server holds now."""
-        await self._compare(self._cache.scope, None, _FOR_TESTS)
-        began = self._log.sequence
-        while not await self._until_open(_EVERYTHING, began, STUCK_AFTER):
+        await self._list_and_record(self._cache.scope, None, _FOR_TESTS)
+        up_to = self._log.sequence
+        while not await self._until_open(_EVERYTHING, up_to, STUCK_AFTER):
             self._relist_if_due()
 
     def _is_still_behind(self) -> bool:
         """Whether the cache lacks what an earlier read waited for, so that this one would too."""
-        if self._gave_up is not None and self._barrier.is_open(_EVERYTHING, self._gave_up):
-            self._gave_up = None
-        return self._gave_up is not None
+        if self._timed_out_sequence is not None and self._barrier.is_open(
+            _EVERYTHING, self._timed_out_sequence
+        ):
+            self._timed_out_sequence = None
+        return self._timed_out_sequence is not None
 
-    async def _until_open(self, query: Query, began: int, timeout: float) -> bool:
-        return await self._cache.changed.until(lambda: self._barrier.is_open(query, began), timeout)
+    async def _until_open(self, query: Query, up_to: int, timeout: float) -> bool:
+        return await self._cache.changed.until(lambda: self._barrier.is_open(query, up_to), timeout)
 
-    def _ask(self, query: Query, at_least: Verdict) -> None:
+    def _queue_lists(self, query: Query, at_least: Verdict) -> None:
+        """In the background, list what blocks the query with this verdict or a worse one."""
         scope = self._cache.scope
         keys = [key for key, verdict in self._barrier.blocking(query) if verdict >= at_least]
         spaces = [doubt.namespace for doubt in self._barrier.doubts(query.namespace)]
-        if len(keys) > _MOST_QUESTIONS:
+        if len(keys) > _MOST_SINGLE_LISTS:
             keys, spaces = [], [*spaces, query.namespace]
         questions = [scope.of_key(key) for key in keys]
         if spaces and self._take_turn_to_list():
             questions += [scope._replace(namespace=scope.namespace or each) for each in spaces]
-        self._questions.update(dict.fromkeys(questions))
-        if self._questions and (self.task is None or self.task.done()):
-            self.task = self._runtime.spawn(self._ask_all(), f"check {self._listwatch}")
+        self._pending_lists.update(dict.fromkeys(questions))
+        if self._pending_lists and (self.task is None or self.task.done()):
+            self.task = self._runtime.spawn(self._run_lists(), f"check {self._listwatch}")
 
-    async def _ask_all(self) -> None:
-        while self._questions:
-            del self._questions[query := next(iter(self._questions))]
+    async def _run_lists(self) -> None:
+        while self._pending_lists:
+            del self._pending_lists[query := next(iter(self._pending_lists))]
             # A failure leaves the question open, and reads go to the server meanwhile.
             with contextlib.suppress(Exception):
                 if self._is_in_doubt(query):
-                    await self._compare(query, QUEUE_TIMEOUT)
+                    await self._list_and_record(query, QUEUE_TIMEOUT)
 
     def _is_in_doubt(self, query: Query) -> bool:
         self._barrier.update()
@@ -113,7 +122,7 @@ class CatchUp:
             self._barrier.doubts(query.namespace)
         )
 
-    async def _compare(
+    async def _list_and_record(
         self, query: Query, timeout: float | None, headers: Mapping[str, str] | None = None
     ) -> None:
         # A list even for one name: a get needs another right, and gives an absence no version.

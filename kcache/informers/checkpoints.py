@@ -60,7 +60,9 @@ class Checkpoints:
 
     def watch_began(self, watch: Watch, *, after_failure: bool) -> None:
         # If etcd was restored during an outage, the new watch is accepted and stays silent.
-        self._due = [clock.now()] * after_failure + [_last_moment(watch)]
+        self._due = (
+            [clock.now(), _delivery_cutoff(watch)] if after_failure else [_delivery_cutoff(watch)]
+        )
         self._signal.notify()
 
     def watch_failed(self) -> None:
@@ -68,15 +70,17 @@ class Checkpoints:
         self._signal.notify()
 
     def watch_ran_out(self, watch: Watch, last_event: float) -> bool:
-        """At a watch's appointed end. Returns False if it is found to have missed a change."""
+        """Call when a watch reaches its timeout. Returns False if it has missed a change."""
         cache = self._cache
-        checkpoint = cache.freshness.take_quiet_checkpoint(last_event)
+        checkpoint = cache.freshness.pop_quiet_checkpoint(last_event)
         if checkpoint is None:
             return True
         counts_agree = checkpoint.objects in (None, len(cache.store.objects))
-        if not (counts_agree or cache.store.inexact) or cache.barrier.lacks(checkpoint.sequence):
+        if not (counts_agree or cache.store.inexact) or cache.barrier.awaits_event(
+            checkpoint.sequence
+        ):
             return False
-        cache.freshness.confirm(min(checkpoint.sent, _last_moment(watch)))
+        cache.freshness.confirm(min(checkpoint.sent, _delivery_cutoff(watch)))
         cache.barrier.prune()
         return True
 
@@ -104,7 +108,9 @@ class Checkpoints:
         elif sent > cache.freshness.listed_at:
             objects = page.total if query == cache.scope else None
             version = ordinal(page.metadata.version)
-            cache.freshness.expect(Checkpoint(sent, answered, version, objects, self._log.sequence))
+            cache.freshness.add_checkpoint(
+                Checkpoint(sent, answered, version, objects, self._log.sequence)
+            )
             if cache.freshness.reached(cache.position):
                 cache.barrier.prune()
         cache.changed.notify()
@@ -120,6 +126,6 @@ class Checkpoints:
         return self._listwatch.one_name() if key is None else scope.of_key(key), 2
 
 
-def _last_moment(watch: Watch) -> float:
-    """A quiet watch vouches for the server's state at this time, and no later."""
+def _delivery_cutoff(watch: Watch) -> float:
+    """The latest time at which a change is sure to be delivered before the watch ends."""
     return watch.ends - min(watch.seconds / 2, DELIVERY_TIME)

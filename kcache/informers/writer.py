@@ -68,7 +68,7 @@ class CacheWriter:
         self.list_number, self.list_seconds = listing.number, now - listing.sent
         cache.version, cache.position = version, ordinal(version) or 0
         cache.freshness.listed(listing.sent, listing.identity)
-        self._log.check_history(ordinal(version), listing.newest_version, listing.sent)
+        self._log.detect_restore(ordinal(version), listing.newest_version, listing.sent)
         self._log.note_current(cache, listing.sent)
         record_cached_list(self._log, cache, listing.store.objects.values(), listing.sent, now)
         await self._swap(listing)

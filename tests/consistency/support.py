@@ -45,9 +45,9 @@ class HandFedCache:
         self.position = int(packed.version)
         self.barrier.changed(packed.key)
 
-    def blocked(self, *began):
+    def blocked(self, *up_to):
         self.barrier.update()
-        return [key for key, _ in self.barrier.blocking(EVERYTHING, *began)]
+        return [key for key, _ in self.barrier.blocking(EVERYTHING, *up_to)]
 
     def saw(self, packed, sent=None):
         self.log.add(present(packed, tick(), sent or -1))

@@ -44,19 +44,19 @@ def test_a_late_reply_replaces_only_what_was_known_when_it_was_asked_for(cache):
 
 def test_a_read_waits_for_the_answer_to_a_lost_write(cache):
     cache.lost_a_write()
-    began = cache.log.sequence
+    up_to = cache.log.sequence
     cache.saw(at(13), sent=tick())
-    assert cache.blocked(began) == ["n/a"]
+    assert cache.blocked(up_to) == ["n/a"]
 
 
 def test_a_read_waits_for_the_answer_to_a_doubt(cache):
     cache.log.add(Doubt(namespace="n", learned=tick()))
-    began = cache.log.sequence
-    assert not cache.barrier.is_open(EVERYTHING, began)
+    up_to = cache.log.sequence
+    assert not cache.barrier.is_open(EVERYTHING, up_to)
     cache.saw_list(EVERYTHING, [at(13)], 13, sent=tick())
-    assert not cache.barrier.is_open(EVERYTHING, began)
+    assert not cache.barrier.is_open(EVERYTHING, up_to)
     cache.arrive(at(13))
-    assert cache.barrier.is_open(EVERYTHING, began)
+    assert cache.barrier.is_open(EVERYTHING, up_to)
 
 
 @pytest.mark.parametrize("question", ["lost write", "doubt"])
@@ -66,55 +66,55 @@ def test_a_read_waits_again_when_a_late_event_undoes_the_answer(cache, question,
         cache.log.add(Doubt(namespace="n", learned=tick()))
     else:
         cache.lost_a_write()
-    began = cache.log.sequence
+    up_to = cache.log.sequence
     if answer == "list":
         cache.saw_list(EVERYTHING, [], 13, sent=tick())
     else:
         cache.saw_absent(sent=tick())
-    assert cache.blocked(began) == []
+    assert cache.blocked(up_to) == []
     cache.arrive(at(12))
-    assert not cache.barrier.is_open(EVERYTHING, began)
+    assert not cache.barrier.is_open(EVERYTHING, up_to)
 
 
 def test_a_read_waits_for_the_answer_to_a_doubt_across_an_older_relist(cache):
     list_began = tick()
     cache.log.add(Doubt(namespace="n", learned=tick()))
-    began = cache.log.sequence
+    up_to = cache.log.sequence
     cache.saw_list(EVERYTHING, [at(13)], 13, sent=tick())
-    assert not cache.barrier.is_open(EVERYTHING, began)
+    assert not cache.barrier.is_open(EVERYTHING, up_to)
     cache.relist(11, list_began)
-    assert not cache.barrier.is_open(EVERYTHING, began)
+    assert not cache.barrier.is_open(EVERYTHING, up_to)
 
 
 def test_a_read_waits_for_what_has_replaced_a_delete_in_the_log(cache):
     cache.log.add(Deleted(key="n/a", namespace="n", uid="old", learned=tick()))
-    began = cache.log.sequence
-    assert cache.blocked(began) == []
+    up_to = cache.log.sequence
+    assert cache.blocked(up_to) == []
     cache.saw(at(14, uid="new"), sent=tick())
     cache.arrive(at(12, uid="old"))
-    assert cache.blocked(began) == ["n/a"]
+    assert cache.blocked(up_to) == ["n/a"]
 
 
 def test_a_read_waits_for_the_writes_before_it_and_no_later_one(cache):
     for version in range(11, 31):
         cache.saw(at(version))
-    began = cache.log.sequence
+    up_to = cache.log.sequence
     cache.saw(at(31))
     cache.arrive(at(29))
-    assert cache.blocked(began) == ["n/a"]
+    assert cache.blocked(up_to) == ["n/a"]
     cache.arrive(at(30))
-    assert (cache.blocked(began), cache.blocked()) == ([], ["n/a"])
+    assert (cache.blocked(up_to), cache.blocked()) == ([], ["n/a"])
 
 
 @pytest.mark.parametrize("later", [1, 40])
 def test_a_read_is_not_shown_what_an_earlier_list_lacked(cache, later):
     cache.saw_list(EVERYTHING, [], 20)
-    began = cache.log.sequence
+    up_to = cache.log.sequence
     for n in range(later):
         cache.saw_list(Query.parse(None, f"k{n}" if n else "", ""), [], 21)
-    assert cache.blocked(began) == []
+    assert cache.blocked(up_to) == []
     cache.arrive(at(12))
-    assert cache.blocked(began) == ["n/a"]
+    assert cache.blocked(up_to) == ["n/a"]
 
 
 def test_reads_wait_for_entries_that_the_log_had_no_room_for(cache, monkeypatch):
@@ -131,7 +131,7 @@ def test_the_delete_of_a_namesake_proves_nothing(cache):
     cache.arrive(at(11, uid="old"))
     cache.log.add(Deleted(key="n/a", namespace="n", uid="new", learned=tick()))
     cache.barrier.update()
-    assert list(cache.barrier.blocking(EVERYTHING)) == [("n/a", Verdict.UNKNOWN)]
+    assert list(cache.barrier.blocking(EVERYTHING)) == [("n/a", Verdict.MUST_ASK)]
 
 
 def test_an_object_that_left_one_cache_is_awaited_in_the_other():

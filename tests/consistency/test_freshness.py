@@ -15,7 +15,7 @@ def freshness(server):
     freshness = Freshness(90, lambda: server[0])
     assert freshness.seconds_left(0) < 0
     freshness.listed(0, "a")
-    freshness.expect(Checkpoint(sent=50, answered=51, version=20, objects=None, sequence=0))
+    freshness.add_checkpoint(Checkpoint(sent=50, answered=51, version=20, objects=None, sequence=0))
     return freshness
 
 
@@ -30,8 +30,8 @@ def test_reaching_a_checkpoint_dates_the_data_to_when_it_was_asked_for(freshness
 
 
 def test_an_end_after_a_backlog_proves_nothing(freshness):
-    assert freshness.take_quiet_checkpoint(last_event=52) is None
-    assert freshness.take_quiet_checkpoint(last_event=49).sent == 50
+    assert freshness.pop_quiet_checkpoint(last_event=52) is None
+    assert freshness.pop_quiet_checkpoint(last_event=49).sent == 50
 
 
 def test_a_refusal_or_another_identity_ends_it_at_once(freshness, server):

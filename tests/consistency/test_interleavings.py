@@ -100,9 +100,9 @@ class World:
     def look(self):
         """A read may go on waiting for other objects, so it is asked again after it was open."""
         cache = self.cache
-        for began, ruled_out, step in self.reads:
+        for up_to, ruled_out, step in self.reads:
             possible = [view(cache.scope, self.states[v]) for v in self.states.keys() - ruled_out]
-            if cache.barrier.is_open(EVERYTHING, began) and cache.get("n/a") not in possible:
+            if cache.barrier.is_open(EVERYTHING, up_to) and cache.get("n/a") not in possible:
                 states = {
                     v: state and (state.uid, *state.labels.values())
                     for v, state in self.states.items()

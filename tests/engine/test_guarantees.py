@@ -309,7 +309,7 @@ class Cluster(RuleBasedStateMachine):
 def test_the_guarantees_hold(monkeypatch):
     clock = SimpleNamespace(now=lambda: time.monotonic() + Cluster.clock.ahead)
     monkeypatch.setattr("kcache.informers.cache.clock", clock)
-    monkeypatch.setattr("kcache.informers.catch_up.PATIENCE", 0.002)
+    monkeypatch.setattr("kcache.informers.catch_up.WAIT_TIMEOUT", 0.002)
     monkeypatch.setattr("kcache.informers.catch_up.STUCK_AFTER", 0.2)
     # A list that ends while the clock is ahead seems so slow that the next would be put off.
     monkeypatch.setattr("kcache.informers.catch_up.LIST_SPACING", 0)
