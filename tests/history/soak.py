@@ -13,6 +13,7 @@ import random
 import sys
 import time
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -25,6 +26,10 @@ from tests.history.run import run
 LONG_LIVED = Setup(caches="overlapping", max_staleness=10)
 SHORT_BOUND = 3
 MOST_GROWTH = 1.05
+# With their real bounds these would still be filling up after ten minutes, which would look like a
+# leak. Short ones also make some watches and pages outlive them.
+HISTORIES = ["kcache.informers.change_log.MOST_CHANGES", "kcache.informers.snapshots.MOST_CHANGES"]
+SHORT_HISTORY = 100
 
 
 def setups(chance):
@@ -70,8 +75,9 @@ async def soak(server, seconds, first_seed):
     for verb, count in made.most_common():
         print(f"{verb}: {count}, {cached[verb]} from a cache")
     print("blocks of memory after each round of the long-lived client:", *blocks)
-    # The first rounds import the libraries.
+    # The first rounds import the libraries and build their models.
     is_flat = len(blocks) < 4 or blocks[-1] < MOST_GROWTH * blocks[2]
+    print("memory is flat" if is_flat else "memory has grown")
     return is_flat and not any(result.violations for result in results)
 
 
@@ -82,6 +88,8 @@ def main():
     parser.add_argument("--server", choices=["real", "streaming-lists", "fake"], default="real")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
+        for bound in HISTORIES:
+            stack.enter_context(mock.patch(bound, SHORT_HISTORY))
         if options.server == "fake":
             server = stack.enter_context(FakeApiServer(bookmark_interval=2, history=1000))
             server.simulate(parts=[])
