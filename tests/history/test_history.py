@@ -8,6 +8,7 @@ from tests.history.faults import BREAKS, LAGS, STALLS, restart
 from tests.history.programs import Program, Setup
 from tests.history.run import run
 
+MOST_RUNS = 6
 SETUPS = [
     Setup("kubernetes_asyncio", "client", "overlapping", trust_misses=True),
     Setup("kubernetes", "installed", "automatic"),
@@ -15,12 +16,18 @@ SETUPS = [
 ]
 
 
-async def check(server, setup, faults):
+async def check(server, setup, faults, *, cached=("get", "list", "pages", "watch")):
+    """A run proves nothing of what no cache answered, so a slow machine may need another."""
     pytest.importorskip(setup.library)
-    async with Program(server, setup) as program:
-        result = await run(program, 1, faults)
-    assert not result.violations, result.report()
-    return result
+    unproven = set(cached)
+    for seed in range(1, MOST_RUNS + 1):
+        async with Program(server, setup) as program:
+            result = await run(program, seed, faults)
+        assert not result.violations, result.report()
+        unproven -= set(+result.cached)
+        if not unproven:
+            return result
+    pytest.fail(f"no cache answered {unproven}")
 
 
 @pytest.fixture(scope="module", params=["bookmarks", "streaming lists"])
@@ -32,13 +39,11 @@ def real(request):
 
 @pytest.mark.parametrize("setup", SETUPS, ids=str)
 async def test_the_guarantees_hold_through_faults(fake, setup):
-    result = await check(fake, setup, LAGS + BREAKS)
-    assert all(result.cached[verb] for verb in ("get", "list", "pages", "watch")), result.cached
+    await check(fake, setup, LAGS + BREAKS)
 
 
 async def test_no_read_is_older_than_max_staleness(fake):
-    result = await check(fake, Setup(max_staleness=1.5), STALLS)
-    assert result.cached["get"]
+    await check(fake, Setup(max_staleness=1.5), STALLS, cached=["get"])
 
 
 @pytest.mark.real
@@ -46,12 +51,11 @@ async def test_no_read_is_older_than_max_staleness(fake):
 async def test_the_guarantees_hold_on_a_real_server(real, setup):
     # A restart takes as long as all the rest, so one setup has it.
     faults = [each for each in LAGS + BREAKS if each is not restart or setup is SETUPS[0]]
-    result = await check(real, setup, faults)
-    assert result.cached["list"]
+    await check(real, setup, faults)
 
 
 @pytest.mark.real
 async def test_the_checker_accepts_the_stock_client_on_a_real_server(real):
     """So it asks no more of kcache than a server gives."""
-    result = await check(real, Setup(way="stock"), LAGS)
+    result = await check(real, Setup(way="stock"), LAGS, cached=())
     assert result.made["watch"] and not result.cached.total()
