@@ -66,12 +66,15 @@ class Runtime(ABC):
     """Held by a plain function that the program calls, while it touches the engine's state."""
     tasks_are_threads = True
     """If so, work that a caller can do itself is not worth a task."""
-    preempts = False
-    """Whether tasks get their turns even while the program never waits."""
 
     def __init__(self) -> None:
         self.closed = False
         self._tasks: set[Task[Any]] = set()
+
+    @property
+    def preempts(self) -> bool:
+        """Whether tasks get their turns even while the program never waits."""
+        return False
 
     @abstractmethod
     def signal(self) -> Signal: ...

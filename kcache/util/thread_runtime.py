@@ -27,6 +27,7 @@ T = TypeVar("T")
 _CANCEL_PATIENCE = 1.0
 # Locks are not fair: without a real pause, the thread that yields would take the lock back.
 _SHORTEST_SLEEP = 0.00002
+_POLLS, _SECONDS_BETWEEN_POLLS = 10, 0.002
 
 
 class _Caller:
@@ -71,7 +72,10 @@ class ThreadRuntime(Runtime):
         self._lock: threading.RLock = lock or threading.RLock()
         self.lock = self._lock
         self._inherited = False
-        self.preempts = inspect.isbuiltin(time.sleep)  # Under gevent, threads are greenlets.
+
+    @property
+    def preempts(self) -> bool:
+        return inspect.isbuiltin(time.sleep)  # Until gevent makes greenlets of threads.
 
     @property
     def abandoned(self) -> bool:
@@ -83,6 +87,7 @@ class ThreadRuntime(Runtime):
         if self.abandoned:
             work.close()
             raise UsageError("this was opened before a fork, and only the parent can go on with it")
+        self._await_lock()
         with self._lock:
             # A handler that closes its own informer is still that task, and must not wait for it.
             return _drive(work, _Caller(self.current_task()))
@@ -153,6 +158,18 @@ class ThreadRuntime(Runtime):
 
     def check_caller(self) -> None:
         pass
+
+    def _await_lock(self) -> None:
+        """Poll for a while, where blocking would start a lock convoy.
+
+        A blocked thread is given the lock before it has the GIL, so the next caller blocks too, and
+        so on. With 16 busy threads, that costs each cached read a context switch.
+        """
+        for _ in range(_POLLS):
+            if self._lock.acquire(blocking=False):
+                self._lock.release()
+                return
+            time.sleep(_SECONDS_BETWEEN_POLLS)
 
     def _start(self, work: Coroutine[Any, Any, T], name: str) -> _Thread[T]:
         return _Thread(work, name, self._lock)

@@ -23,7 +23,7 @@ from kcache.util.thread_runtime import ThreadRuntime
 T = TypeVar("T")
 
 
-class ApiClient(client.ApiClient):  # type: ignore[misc]
+class ApiClient(client.ApiClient):
     """A `kubernetes` ApiClient whose gets, lists and watches come from caches where they can.
 
     It takes the stock client's arguments, and then the keyword-only options of `kcache.ApiClient`.
@@ -45,6 +45,7 @@ class ApiClient(client.ApiClient):  # type: ignore[misc]
             lambda runtime: Engine(ClientBackend(self, runtime), CODEC, runtime, checked)
         )
         self.discovery = Discovery(self._engines)
+        """What the server serves."""
 
     @overload
     def informer(
@@ -98,7 +99,8 @@ class ApiClient(client.ApiClient):  # type: ignore[misc]
     def close(self) -> None:
         """End every watch and thread. As with the stock client, calls still work, but uncached."""
         try:
-            super().close()  # First, since it lets the calls of `async_req` finish.
+            # First, since it lets the calls of `async_req` finish.
+            super().close()  # type: ignore[no-untyped-call]
         finally:
             self._engines.close()
 

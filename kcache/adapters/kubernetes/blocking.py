@@ -240,6 +240,7 @@ class Events(Iterator[Event[T]]):
             raise StopIteration from None
 
     def close(self) -> None:
+        """End the iteration, in whichever thread it waits."""
         if not self._runtime.abandoned:
             self._runtime.run(self._events.aclose())
 

@@ -43,7 +43,8 @@ def settled_token(configuration: Any) -> str | None:
     """The token of a stock loader, if its refresh hook would change nothing now."""
     loader = _loader_of(configuration.refresh_api_key_hook)
     if type(loader) is KubeConfigLoader:
-        is_due = hasattr(loader, "expiry") and _is_expired(loader.expiry)
+        expiry = getattr(loader, "expiry", None)
+        is_due = expiry is not None and _is_expired(expiry)  # type: ignore[no-untyped-call]
     elif type(loader) is InClusterConfigLoader:
         is_due = loader.token_expires_at <= datetime.datetime.now()
     else:
@@ -63,7 +64,8 @@ def token_source(configuration: Any) -> Hashable:
     hook = configuration.refresh_api_key_hook
     if hook is None:
         return tuple(configuration.api_key.values())
-    return _loader_of(hook) or hook
+    source: Hashable = _loader_of(hook) or hook
+    return source
 
 
 def expire_service_account_token(configuration: Any) -> None:

@@ -73,8 +73,12 @@ def changes(intercept: Callable[[Any], Interceptor | None]) -> dict[str, Method]
     """
     send = functools.partial(_send, intercept)
     if _IS_37:
-        authorize = {"update_params_for_auth": _authorize_37}
-        return {_WHOLE_CALL: _whole_call_37, _SEND: send, _DECODE: _decode_37} | authorize
+        return {
+            "update_params_for_auth": _authorize_37,
+            _WHOLE_CALL: _whole_call_37,
+            _SEND: send,
+            _DECODE: _decode_37,
+        }
     return {_WHOLE_CALL: _whole_call, _SEND: send, _DECODE: _decode}
 
 
@@ -120,7 +124,7 @@ def _whole_call(stock: Method, api: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _decode(stock: Method, api: Any, /, response: Any, response_type: Any) -> Any:
     # Programs also call this with made-up responses, to have their input validated.
-    if isinstance(response, RESTResponse):
+    if issubclass(type(response), RESTResponse):
         answer = _reveal(response)
         if isinstance(response_type, str) and is_stock(stock) and _DECODERS.are_stock(api):
             if type(response.urllib3_response) is Log:  # Not to be parsed, even if it is JSON.
@@ -156,7 +160,7 @@ def _whole_call_37(
     stock: Method, api: Any, request: Any, types: Any, async_req: Any, preloads: bool, *rest: Any
 ) -> Any:
     if async_req:
-        call = (stock, api, request, types, False, preloads, *rest)
+        call: tuple[Any, ...] = (stock, api, request, types, False, preloads, *rest)
         return _on_pool(api, functools.partial(_whole_call_37, *call))
     _undo_stream(api)
     token = _calling.set(_Call(api) if preloads else None)
@@ -170,7 +174,7 @@ def _decode_37(
     stock: Method, api: Any, /, response_data: Any, response_types_map: Any = None
 ) -> Any:
     status, raw = response_data.status, getattr(response_data, "response", None)
-    type_name = (response_types_map or {}).get(str(status))
+    type_name: Any = (response_types_map or {}).get(str(status))
     is_lazy = type_name and 200 <= status <= 299 and is_stock(stock) and _DECODERS.are_stock(api)
     if type(raw) is Deferred:
         if is_lazy and (model := raw.answer.model(type_name)) is not None:
@@ -196,11 +200,13 @@ class _Rerouted:
         return getattr(self._api, name)
 
 
-class _Revealed(RESTResponse):  # type: ignore[misc]
+class _Revealed(RESTResponse):
     """The response of a `Deferred` once the stock code is past it. It builds its body if asked."""
 
+    urllib3_response: Any
+
     @functools.cached_property
-    def data(self) -> str:
+    def data(self) -> str:  # type: ignore[override]
         return str(self.urllib3_response.answer.body, "utf-8")
 
 

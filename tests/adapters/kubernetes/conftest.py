@@ -5,6 +5,7 @@ import pytest
 from kubernetes import client
 
 import kcache.kubernetes
+from kcache.adapters.kubernetes.pools import close_pools
 from tests.adapters.kubernetes.support import configuration_of, until
 
 
@@ -37,7 +38,9 @@ def connect(server, new_threads):
 
         def make(configuration=None, *, kind=kcache.kubernetes.ApiClient, **options):
             options = {"cache": [client.V1ConfigMap], "discovery_cache": None} | options
-            return stack.enter_context(kind(configuration or configuration_of(server), **options))
+            api = stack.enter_context(kind(configuration or configuration_of(server), **options))
+            stack.callback(close_pools, api.rest_client.pool_manager)  # Not left to the collector.
+            return api
 
         yield make
 
