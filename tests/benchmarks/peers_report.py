@@ -43,13 +43,13 @@ def targets(holding, reads, events):
     yield "First sync, CPU", "15x less than kubernetes-asyncio", f"{less:.1f}x", less >= 15
     above = ours["cpu"] / floor
     yield "First sync, CPU", "within 1.5x of the floor", f"{above:.2f}x", above <= 1.5
-    yield "Memory held", "25 MiB", mib(ours["held"]), ours["held"] <= 25
+    yield "Memory held", "20 MiB", mib(ours["held"]), ours["held"] <= 20
     yield "Memory at peak", "60 MiB", mib(ours["peak"]), ours["peak"] <= 60
     again = ours["relist"]["peak"] / ours["held"]
     yield "Peak of a relist", "2x what is held", f"{again:.2f}x", again <= 2
     for name, measure, target in (
         ("list", "List one node's pods, read name and phase", 75),
-        ("get", "Get a pod, read name, phase and image", 25),
+        ("get", "Get a pod, read name, phase and image", 100),
         ("to_dict", "`to_dict()` of one node's pods", 1),
     ):
         times, text = ratio(reads[name])
