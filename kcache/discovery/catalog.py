@@ -54,6 +54,7 @@ class Catalog:
         self._fetcher = fetcher
         self._file = file
         self._is_loaded = False
+        self._is_saved = True
         self._saved_at = 0.0
         self._version: ServerVersion | None = None
         self._is_version_from_disk = True
@@ -123,7 +124,7 @@ class Catalog:
         }
         if fetches:
             await self._jobs.run(fetches)
-            await self._jobs.run({"save": self._save})
+            await self._save()
 
     async def server_version(self, *, trust_disk: bool = True) -> ServerVersion | None:
         """The server's version, or the last known if it cannot be had now."""
@@ -222,7 +223,13 @@ class Catalog:
         self._is_loaded = True
 
     async def _save(self) -> None:
-        self._saved_at = time.time()
+        """A write that is under way lacks the caller's change, so another follows it."""
+        self._is_saved = False
+        while not self._is_saved:
+            await self._jobs.run({"save": self._write})
+
+    async def _write(self) -> None:
+        self._is_saved, self._saved_at = True, time.time()
         await self._file.save(Saved(roots=self.roots, version=self._version))
 
 

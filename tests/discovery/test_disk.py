@@ -10,6 +10,7 @@ import pytest
 
 from kcache.discovery import disk
 from kcache.discovery.documents import ServerVersion
+from kcache.util.asyncio_runtime import AsyncioRuntime
 from tests.discovery.server import FORMATS, Server, discovering
 from tests.transport.simulation import simulated
 
@@ -85,6 +86,23 @@ async def test_a_disk_that_hangs_holds_up_neither_the_loop_nor_discovery(tmp_pat
     finally:
         has_resolved.set()
     assert os.listdir(tmp_path) == []
+
+
+@simulated
+async def test_what_is_learned_during_a_slow_write_is_saved_too(tmp_path, monkeypatch):
+    async def slowly(runtime, function):
+        await asyncio.sleep(1)
+        return function()
+
+    monkeypatch.setattr(AsyncioRuntime, "run_blocking", slowly)
+    server = Server("legacy")
+    async with discovering(server, tmp_path) as discovery:
+        await discovery.resolve("pods")
+        first = asyncio.create_task(discovery.resolve("deployments.apps"))
+        await asyncio.sleep(0.5)
+        await discovery.resolve("gadgets.other.io")
+        await first
+    assert await start(server, tmp_path, "gadgets.other.io") == []
 
 
 DAMAGE = {
