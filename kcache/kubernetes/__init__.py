@@ -10,7 +10,8 @@ except ModuleNotFoundError as error:
     raise
 
 from kcache.adapters.kubernetes.api_client import ApiClient
-from kcache.adapters.kubernetes.blocking import Discovery, Events, Informer, Lister, Subscription
+from kcache.adapters.kubernetes.blocking import Events, Informer, Lister, Subscription
+from kcache.adapters.kubernetes.blocking_discovery import Discovery
 
 __all__ = ["ApiClient", "Discovery", "Events", "Informer", "Lister", "Subscription"]
 

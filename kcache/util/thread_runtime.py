@@ -166,8 +166,15 @@ class ThreadRuntime(Runtime):
         so on. With 16 busy threads, that costs each cached read a context switch.
         """
         for _ in range(_POLLS):
-            if self._lock.acquire(blocking=False):
-                self._lock.release()
+            try:
+                self._lock.acquire(blocking=False)
+            finally:  # With no step in between, at which Ctrl-C could leave it held.
+                try:
+                    self._lock.release()
+                    was_free = True
+                except RuntimeError:
+                    was_free = False
+            if was_free:
                 return
             time.sleep(_SECONDS_BETWEEN_POLLS)
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -135,6 +136,25 @@ def test_a_handler_that_closes_the_runtime_is_not_cancelled(runtime):
         return started.result()
 
     assert runtime.run(work()) == "finished"
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_any_moment_leaves_the_lock_free(runtime):
+    async def work():
+        pass
+
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(60):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
+                while True:
+                    runtime.run(work())
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    with pytest.raises(RuntimeError, match="un-acquired"):
+        runtime.lock.release()
 
 
 def test_awaiting_asyncio_is_a_clear_error(runtime):

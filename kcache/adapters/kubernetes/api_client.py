@@ -7,7 +7,8 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from kubernetes import client
 
-from kcache.adapters.kubernetes.blocking import Discovery, Informer, Lister
+from kcache.adapters.kubernetes.blocking import Informer, Lister
+from kcache.adapters.kubernetes.blocking_discovery import Discovery
 from kcache.adapters.kubernetes.client_backend import ClientBackend
 from kcache.adapters.kubernetes.credentials import are_own, take_authorization
 from kcache.adapters.kubernetes.engines import EnginePerProcess

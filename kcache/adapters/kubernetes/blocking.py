@@ -1,4 +1,4 @@
-"""Informers, listers and discovery with plain methods, for programs that have no event loop.
+"""Informers and listers with plain methods, for programs that have no event loop.
 
 Each class runs the coroutines of the engine's class of that name on the caller's thread. Their
 docstrings say what the methods do.
@@ -13,6 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 from kcache.adapters.kubernetes.engines import EnginePerProcess
 from kcache.adapters.kubernetes.handlers import guarded
 from kcache.engine.engine import Engine
+from kcache.errors import UsageError
 from kcache.informers import informer, subscriptions
 from kcache.informers.statistics import InformerStatistics
 from kcache.informers.subscriptions import ErrorHandler, Event
@@ -63,7 +64,7 @@ class Lister(Generic[T]):
     @property
     def by_key(self) -> Mapping[str, T]:
         """A live, read-only view by `namespace/name`. Keys, `len` and `in` decode nothing."""
-        return self._current().by_key
+        return _ByKey(lambda: self._current().by_key)
 
     def add_index(self, name: str, function: Callable[[T], str | Iterable[str] | None]) -> None:
         """File each object under the strings that `function` gives. It must not block."""
@@ -111,7 +112,9 @@ class Lister(Generic[T]):
         return current
 
     def _in_this_process(self) -> informer.Informer[T]:
-        if self._runtime.abandoned and not self._closed:
+        if self._runtime.abandoned:
+            if self._closed:
+                raise UsageError("this informer is closed")
             engine, runtime = self._engines.get()
             with runtime.lock:
                 if self._runtime is not runtime:
@@ -120,6 +123,25 @@ class Lister(Generic[T]):
                         self._informer.add_index(name, function)
                     self._restarted, self._runtime = True, runtime
         return self._informer
+
+
+class _ByKey(Mapping[str, T]):
+    """Looks up the lister's view for each use, so that it stays live in a forked child."""
+
+    def __init__(self, view: Callable[[], Mapping[str, T]]) -> None:
+        self._view = view
+
+    def __getitem__(self, key: str) -> T:
+        return self._view()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._view()
+
+    def __len__(self) -> int:
+        return len(self._view())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view())
 
 
 class Informer(Lister[T]):
@@ -217,8 +239,9 @@ class Subscription:
 
     def cancel(self) -> None:
         """Deliver nothing more. A handler that is running finishes."""
-        with self._runtime.lock:
-            self._subscription.cancel()
+        if not self._runtime.abandoned:
+            with self._runtime.lock:
+                self._subscription.cancel()
 
     def close(self) -> None:
         """As `cancel`, but also wait up to a second for a handler that is running."""
@@ -249,30 +272,3 @@ class Events(Iterator[Event[T]]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-class Discovery:
-    """What the server serves, from the same cache as the client's other reads of discovery."""
-
-    def __init__(self, engines: EnginePerProcess) -> None:
-        self._engines = engines
-
-    def resolve(self, name: str | type, *, api_version: str | None = None) -> Resource:
-        """The resource that a model class, or a name in any of kubectl's spellings, means."""
-        engine, runtime = self._engines.get()
-        return runtime.run(engine.discovery.resolve(name, api_version=api_version))
-
-    def resources(self, *, category: str | None = None) -> list[Resource]:
-        """Every available resource in its preferred version, or those of one category."""
-        engine, runtime = self._engines.get()
-        return runtime.run(engine.discovery.resources(category=category))
-
-    def unavailable(self) -> list[str]:
-        """The API versions, such as `metrics.k8s.io/v1beta1`, that are registered but down."""
-        engine, runtime = self._engines.get()
-        return runtime.run(engine.discovery.unavailable())
-
-    def refresh(self) -> None:
-        """Check the cache against the server now."""
-        engine, runtime = self._engines.get()
-        runtime.run(engine.discovery.refresh())

@@ -49,8 +49,8 @@ def child(name):
     assert statistics().hits == 0
     write(name)
     until(lambda: value() == name and statistics().hits)
-    if lister is not None:
-        until(lambda: lister.get("a", "default").data["v"] == name)
+    if by_key is not None:
+        until(lambda: by_key["default/a"].data["v"] == name)
     if name == "closes":
         inherited.close()
         api.close()
@@ -61,7 +61,7 @@ def keep_busy():
         value()
         time.sleep(0)
 
-lister = api.lister("configmaps") if hasattr(api, "lister") else None
+by_key = api.lister("configmaps").by_key if hasattr(api, "lister") else None
 value()
 inherited = v1.list_namespaced_config_map("default", watch=True, _preload_content=False)
 done, busy = False, threading.Thread(target=keep_busy, daemon=True)

@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import prometheus_client
 import pytest
 import urllib3
 from kubernetes import client, watch
@@ -126,3 +127,16 @@ def test_the_timeout_of_a_served_watch_limits_each_silence(v1):
     assert next(events)["type"] == "ADDED"
     with pytest.raises(urllib3.exceptions.ReadTimeoutError):
         next(events)
+
+
+def test_threads_share_a_write_budget_and_show_in_the_metrics(connect):
+    api = connect(write_budgets=[kcache.WriteBudget(writes_per_second=100, burst=1)])
+    patch = client.CoreV1Api(api).patch_namespaced_config_map
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: patch("a", "default", {"data": {f"k{n}": ""}}), range(16)))
+    api.wait_caught_up()
+    assert len(read(api).data) == 17
+    assert api.statistics().writes.delayed > 0
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(kcache.metrics.Collector(api))
+    assert b"configmaps" in prometheus_client.generate_latest(registry)
