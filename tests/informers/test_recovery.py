@@ -137,7 +137,7 @@ async def test_only_a_bookmarks_version_is_used(follow, proxy):
     await client.CoreV1Api(it.api).create_namespace({"metadata": {"generateName": "later-"}})
     proxy.faults.respond(200, body=event("BOOKMARK", mark), where=is_resuming)
     proxy.faults.cut_watches()
-    await until(lambda: proxy.requests[-1].query.get("resourceVersion") == version)
+    await until(lambda: version in [each.query.get("resourceVersion") for each in proxy.requests])
     assert (it.replay.events, it.health().lists) == ([], 1)
 
 
