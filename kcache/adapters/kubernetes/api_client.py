@@ -7,7 +7,8 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from kubernetes import client
 
-from kcache.adapters.kubernetes.blocking import Discovery, Informer, Lister
+from kcache.adapters.kubernetes.blocking import Informer, Lister
+from kcache.adapters.kubernetes.blocking_discovery import Discovery
 from kcache.adapters.kubernetes.client_backend import ClientBackend
 from kcache.adapters.kubernetes.credentials import are_own, take_authorization
 from kcache.adapters.kubernetes.engines import EnginePerProcess
@@ -23,7 +24,7 @@ from kcache.util.thread_runtime import ThreadRuntime
 T = TypeVar("T")
 
 
-class ApiClient(client.ApiClient):  # type: ignore[misc]
+class ApiClient(client.ApiClient):
     """A `kubernetes` ApiClient whose gets, lists and watches come from caches where they can.
 
     It takes the stock client's arguments, and then the keyword-only options of `kcache.ApiClient`.
@@ -45,6 +46,7 @@ class ApiClient(client.ApiClient):  # type: ignore[misc]
             lambda runtime: Engine(ClientBackend(self, runtime), CODEC, runtime, checked)
         )
         self.discovery = Discovery(self._engines)
+        """What the server serves."""
 
     @overload
     def informer(
@@ -98,7 +100,8 @@ class ApiClient(client.ApiClient):  # type: ignore[misc]
     def close(self) -> None:
         """End every watch and thread. As with the stock client, calls still work, but uncached."""
         try:
-            super().close()  # First, since it lets the calls of `async_req` finish.
+            # First, since it lets the calls of `async_req` finish.
+            super().close()  # type: ignore[no-untyped-call]
         finally:
             self._engines.close()
 
