@@ -53,7 +53,7 @@ class _Answer(Response, ABC):
     def _json(self) -> bytes: ...
 
 
-class Found(_Answer):
+class GetAnswer(_Answer):
     """The reply to a get."""
 
     __slots__ = ("_packed",)
@@ -72,7 +72,7 @@ class Found(_Answer):
         return object_json(self._packed, metadata_only=self._metadata_only)
 
 
-class Listed(_Answer):
+class ListAnswer(_Answer):
     """The reply to a list, or one page of it."""
 
     __slots__ = ("_items", "_metadata")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from kcache.engine.answers import Found, not_found
+from kcache.engine.answers import GetAnswer, not_found
 from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
 from kcache.engine.options import bypassing
 from kcache.engine.pages import Pages
-from kcache.engine.reader import Reader
 from kcache.engine.reads import Read, Reason, parse_read
 from kcache.engine.statistics import ReadCounters
 from kcache.engine.watches import ServedWatch
@@ -27,18 +27,18 @@ _LEAST_TIMEOUT = 0.001
 
 
 class ReadDispatcher:
-    """Counts every read, as a hit or by the reason why it was none."""
+    """Sends each read to a cache or the server, and counts it as a hit or by why it went live."""
 
     def __init__(
         self,
-        reader: Reader,
+        finder: CacheFinder,
         live: LiveRequests,
         automatic: AutomaticCaches | None,
         counters: ReadCounters,
         backend: Backend,
         runtime: Runtime,
     ) -> None:
-        self._reader = reader
+        self._finder = finder
         self._live = live
         self._automatic = automatic
         self._counters = counters
@@ -46,22 +46,22 @@ class ReadDispatcher:
         self._runtime = runtime
         self._pages = Pages(runtime)
         self._pacer = Pacer(runtime, _SECONDS_BETWEEN_YIELDS)
-        self._was_hit = False
+        self._has_hit_since_yield = False
 
     async def answer(self, request: Request, target: Target, backend: Backend | None) -> Response:
-        if self._was_hit and not self._runtime.preempts and self._pacer.due:
-            self._was_hit = False
+        if self._has_hit_since_yield and not self._runtime.preempts and self._pacer.due:
+            self._has_hit_since_yield = False
             await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
         if read.token and Pages.is_own(read.token) and read.obstacle != "version":
             self._counters.hits += 1
             return self._pages.next(read)
-        outcome = "bypassed" if bypassing.get() else read.obstacle
-        found = outcome or await self._reader.find(read, request.timeouts.until_reply)
+        obstacle = "bypassed" if bypassing.get() else read.obstacle
+        found = obstacle or await self._finder.find(read, request.timeouts.until_reply)
         if isinstance(found, str):
             return await self._from_server(request, read, found, backend, began)
-        self._was_hit = True
+        self._has_hit_since_yield = True
         if read.is_watch:
             return await self._serve_watch(request, read, found, backend)
         self._counters.hits += 1
@@ -69,7 +69,7 @@ class ReadDispatcher:
             return self._pages.first(found, read)
         if (packed := found.get(read.key)) is None:
             return not_found(found.converter.resource, target.name or "")
-        return Found(found.converter, packed, read.metadata_only)
+        return GetAnswer(found.converter, packed, read.metadata_only)
 
     async def _serve_watch(
         self, request: Request, read: Read, cache: Cache, backend: Backend | None

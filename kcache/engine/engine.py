@@ -10,9 +10,9 @@ from kcache.discovery.discovery import Discovery
 from kcache.engine.automatic.caches import AutomaticCaches
 from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
+from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
 from kcache.engine.options import Options, bypassing
-from kcache.engine.reader import Reader
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import ReadCounters, Statistics
 from kcache.errors import Error
@@ -82,9 +82,11 @@ class Engine:
                 self._open(Wanted(entry.resource, entry.scopes), selectable.prepare)
                 for entry in options.explicit
             )
-        reader = Reader(pool, observations, explicit, self._automatic, selectable, runtime, options)
-        self._reads = ReadDispatcher(
-            reader, self._live, self._automatic, self._counters, backend, runtime
+        finder = CacheFinder(
+            pool, observations, explicit, self._automatic, selectable, runtime, options
+        )
+        self._dispatcher = ReadDispatcher(
+            finder, self._live, self._automatic, self._counters, backend, runtime
         )
 
     async def handle(self, request: Request, backend: Backend | None = None) -> Response:
@@ -98,7 +100,7 @@ class Engine:
             answer = None if bypassing.get() else await self.discovery.answer(request)
             return answer or await self._transport.send(request, backend)
         if request.method == "GET" and _is_about_objects(request, target):
-            return await self._reads.answer(request, target, backend)
+            return await self._dispatcher.answer(request, target, backend)
         try:
             return await self._live.write(request, target, backend)
         finally:

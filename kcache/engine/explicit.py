@@ -14,7 +14,7 @@ from kcache.objects.resources import version_and_kind
 
 
 class ExplicitCaches:
-    """Knows which informers the program has named, and which names discovery has yet to explain."""
+    """The informers of the resources in `cache=[...]`, and the names not yet resolved to one."""
 
     def __init__(self, handles: Iterable[InformerHandle]) -> None:
         self.informers: set[SharedInformer] = set()
@@ -47,7 +47,7 @@ def may_answer(scope: Query, read: Read) -> bool:
 
 
 def _is_about(handle: InformerHandle, target: Target) -> bool:
-    """Whether an entry that discovery has not explained is plainly about a URL's resource."""
+    """Whether an entry that discovery has not resolved is plainly about a URL's resource."""
     if (resource := handle.resource) is not None:
         return (resource.group, resource.version, resource.plural) == target[:3]
     if isinstance(name := handle.wanted.resource, type):

@@ -24,7 +24,7 @@ _SET_ON_RESUMING = ("resourceVersion", "timeoutSeconds")
 
 
 class LiveRequests:
-    """The only way from the program to the server, so that no cache later answers with less."""
+    """All live reads and writes of objects pass here, so that no cache later shows older data."""
 
     def __init__(
         self, transport: Transport, observations: Observations | None, runtime: Runtime
@@ -72,7 +72,10 @@ class LiveRequests:
     async def resume_watch(
         self, request: Request, read: Read, version: int, seconds: int
     ) -> Response:
-        """On kcache's own connections: the caller's token may have expired since it asked."""
+        """Continue a served watch on the server.
+
+        It uses kcache's own connections, as the caller's token may have expired since it asked.
+        """
         kept = [(name, value) for name, value in request.query if name not in _SET_ON_RESUMING]
         query = [*kept, *zip(_SET_ON_RESUMING, (version, seconds), strict=True)]
         resumed = dataclasses.replace(

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from cachetools import TTLCache
 
-from kcache.engine.answers import Listed, failure
+from kcache.engine.answers import ListAnswer, failure
 from kcache.engine.reads import Read
 from kcache.informers.cache import Cache
 from kcache.informers.converter import Converter
@@ -47,7 +47,10 @@ class _OpenList:
 
 
 class Pages:
-    """A token is `kcache.`, the list's random name, a dot, and the last key given so far."""
+    """Answers lists from a cache, and keeps what is needed to continue the paged ones.
+
+    A continue token is `kcache.`, the list's random name, a dot, and the last key given so far.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -69,7 +72,7 @@ class Pages:
                 metadata["remainingItemCount"] = cache.store.count(read.query.namespace) - len(
                     items
                 )
-        return Listed(cache.converter, items, metadata, read.metadata_only)
+        return ListAnswer(cache.converter, items, metadata, read.metadata_only)
 
     def next(self, read: Read) -> Response:
         name, _, after = read.token.removeprefix(_PREFIX).partition(".")
@@ -86,7 +89,7 @@ class Pages:
                 metadata["remainingItemCount"] = len(result) - end
         else:
             del self._results[opened]
-        return Listed(opened.converter, result[start:end], metadata, read.metadata_only)
+        return ListAnswer(opened.converter, result[start:end], metadata, read.metadata_only)
 
     def _keep_open(self, cache: Cache, query: Query) -> str:
         name, store, local = secrets.token_hex(8), cache.store, query.within(cache.scope)

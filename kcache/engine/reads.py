@@ -62,7 +62,7 @@ class Read:
     is_watch: bool = False
     wants_bookmarks: bool = False
     seconds: int = 0
-    """After which a watch is to end, if it says."""
+    """A watch's `timeoutSeconds`; 0 if it has none."""
 
 
 def parse_read(request: Request, target: Target) -> Read:
@@ -80,7 +80,7 @@ def parse_read(request: Request, target: Target) -> Read:
     form = form_wanted(request.headers)
     read.metadata_only = form != "objects"
     is_list = read.key is None and not read.is_watch
-    fits = form == "objects" or form == "PartialObjectMetadata" + "List" * is_list
+    fits = form in ("objects", "PartialObjectMetadataList" if is_list else "PartialObjectMetadata")
     if not (fits and are_harmless(tuple(request.headers))):
         read.obstacle = "header"
     if not request.own_credentials:

@@ -16,17 +16,20 @@ from kcache.objects.resources import Resource, is_built_in
 from kcache.transport.transport import Transport
 
 # A CRD's `selectableFields` can be edited, so the server is asked again after this long.
-_LIFE = 300.0
+_TTL = 300.0
 
 
 class SelectableFields:
-    """Built-in fields go by the server's version. For a custom resource's, the server is asked."""
+    """Tells whether the server would accept a field selector.
+
+    For a built-in resource that depends on the server's version. For a CRD, a small list tries it.
+    """
 
     def __init__(self, transport: Transport, discovery: Discovery) -> None:
         self._transport = transport
         self._discovery = discovery
         self._minor: int | None = None
-        self._custom: TTLCache[tuple[Resource, str], bool] = TTLCache(1024, _LIFE)
+        self._custom: TTLCache[tuple[Resource, str], bool] = TTLCache(1024, _TTL)
 
     def allow(self, informer: SharedInformer, query: Query) -> bool:
         """Whether each field is known to be accepted, and to mean what kcache takes it to."""

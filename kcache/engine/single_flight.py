@@ -13,7 +13,7 @@ from kcache.util.runtime import Runtime, Task
 # A read joins only a request this young, so one that hangs takes few others with it.
 JOIN_WITHIN = 0.5
 # How long a read that has joined waits before it tries again. It doubles each time.
-PATIENCE = 5.0
+FOLLOWER_TIMEOUT = 5.0
 
 Send = Callable[[], Coroutine[Any, Any, Response]]
 
@@ -36,11 +36,11 @@ class SingleFlight:
 
     async def share(self, key: Hashable, send: Send) -> Response:
         """The key must change whenever the program learns something that a reply could predate."""
-        patience = PATIENCE
+        timeout = FOLLOWER_TIMEOUT
         while (flight := self._joinable(key)) is not None:
-            if await self._wait(key, flight, patience):
+            if await self._wait(key, flight, timeout):
                 return _copy_of(flight.task) or await send()
-            patience *= 2
+            timeout *= 2
         flight = _Flight(self._runtime.spawn(send(), "shared read"), clock.now())
         self._flights[key] = flight
         await self._wait(key, flight, float("inf"))
@@ -68,7 +68,10 @@ class SingleFlight:
 
 
 def _copy_of(task: Task[Response]) -> Response | None:
-    """None if the caller must ask for itself, as a miss has to be confirmed after it began."""
+    """None if the request failed, so that the caller sends its own.
+
+    That includes a 404: the object may have been created before this caller's read began.
+    """
     if task.cancelled() or task.exception() is not None or not (response := task.result()).ok:
         return None
     return Response(response.status, response.headers, body=response.body)

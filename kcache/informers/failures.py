@@ -27,7 +27,7 @@ class UnwatchableError(SyncError):
 
 
 def is_refusal(error: Error | None) -> bool:
-    """Whether an error is an answer, as opposed to trouble that passes."""
+    """Whether a retry would get the same error, as opposed to a transient failure."""
     if isinstance(error, ApiError):
         return 400 <= error.status < 500 and error.status not in (408, 410, 429)
     if isinstance(error, SyncError):

@@ -80,7 +80,7 @@ class InformerPool:
                 self._forget(informer)
         await self._runtime.cancel(*(task for i in informers if i.closed for task in i.tasks))
 
-    def around(self, group: str, plural: str, query: Query) -> Iterator[SharedInformer]:
+    def candidates(self, group: str, plural: str, query: Query) -> Iterator[SharedInformer]:
         """The informers whose scope may hold all that the query matches, the widest first."""
         spaces = (None,) if query.namespace is None else (None, query.namespace)
         for namespace in spaces:
@@ -110,7 +110,7 @@ class InformerPool:
             metadata_only=metadata_only,
             transform=transform,
         )
-        # A reduced cache answers no drop-in read, so the program's writes do not concern it.
+        # A metadata-only or transformed cache answers no drop-in read, so it gets a log of its own.
         shared_log = self._observations.of(resource.group, resource.plural)
         return SharedInformer(
             listwatch,

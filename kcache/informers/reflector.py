@@ -22,7 +22,7 @@ from kcache.util.runtime import Runtime
 
 # When the server has failed this many watches in a row from one version, a list is tried.
 RELIST_AFTER_FAILURES = 5
-# While a relist that can wait keeps failing, watches this long keep the cache current.
+# If a relist fails but the watch can resume, it runs for this long before the next try.
 _SECONDS_BETWEEN_RELISTS = 5
 # Just under the shortest watch that can be asked for.
 _TOO_SHORT = 0.9
@@ -57,7 +57,9 @@ class Reflector:
         self._can_resume = False
         self._list_wanted = 0
         """The number of the list that would satisfy all who have asked for one."""
-        self._relist_failed = self._just_listed = False
+        self._relist_failed = False
+        """Set as a list begins and cleared by its success, so a failed one leaves it set."""
+        self._just_listed = False
         self._failed_watches = 0
 
     def relist(self) -> int:
@@ -108,7 +110,7 @@ class Reflector:
 
     def _listed(self) -> None:
         self._can_resume, self._relist_failed = True, False
-        self._heard()
+        self._note_contact()
         self._just_listed = True
 
     def _new_watch(self, seconds: int) -> Watch:
@@ -125,15 +127,15 @@ class Reflector:
                 writer.bookmark(decode_bookmark(event.object).version)
             elif event.type in ("ADDED", "MODIFIED", "DELETED"):
                 writer.apply(event)
-            self._heard()
+            self._note_contact()
         if writer.events == events and clock.now() - watch.opened < _TOO_SHORT:
             raise SyncError(f"the watch of {self._listwatch} ended as soon as it began")
-        self._heard()
+        self._note_contact()
         if watch.has_run_its_time and not self._checkpoints.watch_ran_out(watch, writer.last_event):
             self.relist()
         self._cache.changed.notify()
 
-    def _heard(self) -> None:
+    def _note_contact(self) -> None:
         self.last_contact = clock.now()
         self._failed_watches, self._just_listed = 0, False
         self._cache.freshness.is_revoked = False
@@ -144,8 +146,8 @@ class Reflector:
         self._checkpoints.watch_failed()
         error, at_least = self._listwatch.explain(cause), 0.0
         status = error.status if isinstance(error, ApiError) else None
-        if isinstance(error, ApiError) and _is_out_of_reach(error):
-            # Routine, unless even the version of a new list is out of reach.
+        if isinstance(error, ApiError) and _is_version_unavailable(error):
+            # A 410 is routine and needs no backoff, unless it is for the version just listed.
             is_routine = self._can_resume and not self._just_listed
             self._can_resume = False
             if is_routine:
@@ -155,7 +157,7 @@ class Reflector:
         elif status in (400, 405) and not self._can_resume:
             at_least = math.inf  # The request itself is wrong, so it is retried only when asked.
         elif isinstance(cause, Error) and status not in (401, 403, 429):
-            # The server was reached and had room, so the trouble may lie with this version.
+            # The server was reached and is not overloaded, so this version may be the trouble.
             self._failed_watches += 1
             if self._failed_watches % RELIST_AFTER_FAILURES == 0:
                 self._list_wanted = self._writer.lists_begun + 1
@@ -166,7 +168,7 @@ class Reflector:
         await self._attempts.back_off(at_least=at_least)
 
 
-def _is_out_of_reach(error: ApiError) -> bool:
+def _is_version_unavailable(error: ApiError) -> bool:
     """Whether the version asked for is older than the server's history, or newer."""
     causes = dig(status_of(error.body), "details", "causes")
     reasons = [dig(cause, "reason") for cause in causes] if isinstance(causes, list) else []

@@ -15,7 +15,11 @@ _NAMESPACE = Attribute("field", "metadata.namespace")
 
 
 class Router(Generic[R]):
-    """Files each receiver under values of which every object that it wants must have one."""
+    """An index from label and field values to the receivers whose queries require them.
+
+    A receiver of `app=web` is filed under that value, so only changes to objects that have or had
+    it are tested against its query. One whose query requires no value is tested on every change.
+    """
 
     def __init__(self) -> None:
         self.queries: dict[R, Query] = {}

@@ -31,12 +31,15 @@ class Interest(NamedTuple):
     """What one holder wants of an informer."""
 
     name: str | type | None = None
-    """As the program named the resource. None for automatic caching, which can do without."""
+    """As the program named the resource. None if the holder is automatic caching."""
     max_list_bytes: float = math.inf
 
 
 class SharedInformer:
-    """Puts the parts together, runs their tasks, and keeps track of who holds it."""
+    """Wires a cache to its reflector, checkpoints and subscribers, and runs their tasks.
+
+    It is reference-counted. A holder is an `InformerHandle` of the program's, or automatic caching.
+    """
 
     def __init__(
         self,
@@ -92,6 +95,10 @@ class SharedInformer:
     @property
     def fresh(self) -> bool:
         return self.cache.seconds_left > 0
+
+    @property
+    def served_watches(self) -> int:
+        return self.cache.change_log.followers
 
     def add_holder(self, holder: object, interest: Interest) -> None:
         self.holders[holder] = interest
@@ -170,7 +177,7 @@ class SharedInformer:
             last_error=None if error is None else str(error),
             objects=len(cache.store.objects),
             bytes=cache.size,
-            served_watches=cache.change_log.followers,
+            served_watches=self.served_watches,
             handler_backlog=self.publisher.backlog,
             lists=self._writer.lists,
             watches=self._reflector.watches,
@@ -200,7 +207,7 @@ class SharedInformer:
         if self.attempts.refused:
             self._revoke()
         log = get_logger("kcache.informers", watching=str(self))
-        # Automatic caching says once, in its own words, that it has given up.
+        # Automatic caching logs its own warning when it gives up, once for each resource.
         is_quiet = self.is_automatic and self.attempts.refused
         (log.debug if is_quiet else log.warning)("informer failed", error=str(error))
         self.publisher.publish_error(error)

@@ -214,7 +214,7 @@ async def test_misses_are_no_reason_for_a_cache(kcache_client, fake_apiserver):
 
 
 async def test_large_objects_that_nobody_reads_are_not_taken_in(kcache_client, many, monkeypatch):
-    monkeypatch.setattr("kcache.engine.automatic.demand._FREE_BYTES", 100_000)
+    monkeypatch.setattr("kcache.engine.automatic.demand._BASE_BYTES", 100_000)
     many(6)
     many(10, prefix="large", blob="x" * 100_000)
     v1 = client.CoreV1Api(kcache_client)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Iterator
 
 from kcache.discovery.discovery import Discovery
-from kcache.engine.automatic.planner import AutomaticCache, Planner, is_lasting
+from kcache.engine.automatic.planner import AutomaticCache, Planner, is_permanent
 from kcache.engine.options import Auto
 from kcache.engine.reads import Read, Reason
 from kcache.errors import ResponseTooLargeError
@@ -20,13 +20,13 @@ from kcache.util import clock
 from kcache.util.runtime import Runtime, Task
 
 # Secrets should not sit in memory unasked, and a Lease is read to learn who holds it now.
-_NEVER = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
+_EXCLUDED = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
 # How often the caches are checked against their bounds.
 _REVIEW_INTERVAL = 1.0
 
 
 class AutomaticCaches:
-    """Is told of every read, and starts and stops caches to suit."""
+    """Passes reads to each resource's `Planner`, and stops idle, refused or oversized caches."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class AutomaticCaches:
         self._transport = transport
         self._discovery = discovery
         self._runtime = runtime
-        self._saved_statuses = (200, 404) if trust_misses else (200,)
+        self._cacheable_statuses = (200, 404) if trust_misses else (200,)
         self._planners: dict[tuple[str, ...], Planner] = {}
         self._reviewing: Task[None] | None = None
 
@@ -53,7 +53,7 @@ class AutomaticCaches:
 
     @staticmethod
     def allows(target: Target) -> bool:
-        return (target.group, target.plural) not in _NEVER
+        return (target.group, target.plural) not in _EXCLUDED
 
     def why_not_cached(self, read: Read) -> Reason:
         if not self.allows(read.target):
@@ -61,11 +61,11 @@ class AutomaticCaches:
         return self._planner(read.target).why_not_cached(read.query)
 
     def note_use(self, informer: SharedInformer) -> None:
-        # One that never syncs is not kept going by the reads that it fails to answer.
+        # Reads count as use only after the sync, so that a cache that never syncs is stopped.
         if informer.cache.synced:
             for holder in informer.holders:
                 if isinstance(holder, AutomaticCache):
-                    holder.used = clock.now()
+                    holder.last_used = clock.now()
 
     def note_read(self, read: Read) -> None:
         """Count a read that no cache covers, before it is sent."""
@@ -89,7 +89,7 @@ class AutomaticCaches:
             response = await sending
         finally:
             planner.reads_in_flight -= 1
-        if response.status not in self._saved_statuses:
+        if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
         elif not self._runtime.closed:
             planner.demand.note_success(read.query, _size_of(read, response))
@@ -124,38 +124,31 @@ class AutomaticCaches:
                 yield planner, cache
 
     def _has_room(self) -> bool:
-        sizes = [_size(cache) for _, cache in self._all()]
+        sizes = [cache.size for _, cache in self._all()]
         return len(sizes) < self._settings.max_watches and sum(sizes) < self._settings.max_bytes
 
     async def _review(self) -> None:
         while not self.idle:
             await self._runtime.sleep(min(_REVIEW_INTERVAL, self._settings.idle_timeout / 2))
             for planner, cache in list(self._all()):
-                error = cache.informer.attempts.error if cache.informer else None
-                if is_lasting(error):
-                    await planner.stop(cache, error)
+                if is_permanent(cache.error):
+                    await planner.stop(cache, cache.error)
                 elif not self._is_needed(planner, cache):
                     await planner.stop(cache)
-            while sum(_size(cache) for _, cache in self._all()) > self._settings.max_bytes:
-                planner, cache = max(self._all(), key=lambda each: _size(each[1]))
+            while sum(cache.size for _, cache in self._all()) > self._settings.max_bytes:
+                planner, cache = max(self._all(), key=lambda each: each[1].size)
                 await planner.stop(cache, ResponseTooLargeError("the cache has grown too large"))
 
     def _is_needed(self, planner: Planner, cache: AutomaticCache) -> bool:
-        if cache.informer is not None and cache.informer.cache.change_log.followers:
-            cache.used = clock.now()
+        if cache.serves_watches:
+            cache.last_used = clock.now()
             return True
         scope = cache.candidate.scope
         is_replaced = any(
-            other is not cache and other.informer and other.informer.fresh and wider.covers(scope)
+            other is not cache and other.fresh and wider.covers(scope)
             for wider, other in planner.caches.items()
         )
-        return not is_replaced and clock.now() - cache.used < self._settings.idle_timeout
-
-
-def _size(cache: AutomaticCache) -> int:
-    """What an informer that the program holds too takes is not automatic caching's doing."""
-    informer = cache.informer
-    return informer.cache.size if informer is not None and informer.is_automatic else 0
+        return not is_replaced and clock.now() - cache.last_used < self._settings.idle_timeout
 
 
 def _size_of(read: Read, response: Response) -> tuple[int, int] | None:

@@ -14,16 +14,18 @@ from kcache.util import clock
 
 # With more repeated reads than this in a namespace, or namespaces with some, one watch is better.
 _WIDEN_ABOVE = 4
-# Different reads prove less than repeats, so it takes this many for each of `after_reads`.
+# Different reads are a weaker sign than repeats, so it takes this many times `after_reads`.
 _DIFFERENT_READS = 6
 # A program that renews a watch less often than this gains nothing from a cache in its place.
 _WATCH_RENEWAL = 60.0
-# A wide cache may take this much, and this many times what the program reads of it.
-_FREE_OBJECTS = 500
-_FREE_BYTES = 16 * 1024 * 1024
-_TIMES_WANTED = 50
+# A cache may take the base amount, plus this many times what the program reads of it.
+_BASE_OBJECTS = 500
+_BASE_BYTES = 16 * 1024 * 1024
+_OVERFETCH_FACTOR = 50
 _MOST_QUERIES = 20_000
 _MOST_NAMESPACES = 4096
+# The key of the tally of all reads. None is taken: it stands for reads that name no namespace.
+_ALL_READS = "*"
 
 
 class Candidate(NamedTuple):
@@ -31,7 +33,10 @@ class Candidate(NamedTuple):
 
     scope: Query
     is_wide: bool
-    """Whether it holds more than one read asks for, so that its size is not known yet."""
+    """Whether it is a whole namespace or cluster, whose size is not known yet.
+
+    Otherwise it is narrow: exactly the query of one repeated read.
+    """
     max_objects: int
     max_list_bytes: int
 
@@ -43,8 +48,18 @@ class _Usage:
     last_read: float
     successes: int = 0
     weight: int = 1
+    """How many different reads it counts as."""
     objects: int = 1
     bytes: int = 0
+
+
+class _Share(NamedTuple):
+    """What one query has added to a tally, kept so that it can be subtracted again."""
+
+    weight: int
+    is_repeated: bool
+    objects: int
+    bytes: int
 
 
 @dataclass(slots=True)
@@ -56,21 +71,22 @@ class _Tally:
     objects: int = 0
     bytes: int = 0
     namespaces: set[str | None] = field(default_factory=set)
-    shares: dict[Query, tuple[int, bool, int, int]] = field(default_factory=dict)
+    shares: dict[Query, _Share] = field(default_factory=dict)
 
     def update(self, query: Query, usage: _Usage | None) -> None:
-        weight, repeated, objects, size = self.shares.pop(query, (0, False, 0, 0))
-        self._add(-weight, -repeated, -objects, -size)
+        if (old := self.shares.pop(query, None)) is not None:
+            self._add(old, sign=-1)
         if usage is not None and len(self.shares) < _MOST_QUERIES:
-            self.shares[query] = usage.weight, usage.successes > 1, usage.objects, usage.bytes
-            self._add(*self.shares[query])
+            share = _Share(usage.weight, usage.successes > 1, usage.objects, usage.bytes)
+            self.shares[query] = share
+            self._add(share, sign=1)
             self.namespaces.add(query.namespace)
 
-    def _add(self, weight: int, repeated: int, objects: int, size: int) -> None:
-        self.weight += weight
-        self.repeated += repeated
-        self.objects += objects
-        self.bytes += size
+    def _add(self, share: _Share, *, sign: int) -> None:
+        self.weight += sign * share.weight
+        self.repeated += sign * share.is_repeated
+        self.objects += sign * share.objects
+        self.bytes += sign * share.bytes
 
 
 class Demand:
@@ -88,8 +104,9 @@ class Demand:
         usage = self._usage[query] = self._usage.get(query) or _Usage(now)
         if is_watch and now - usage.last_read > _WATCH_RENEWAL:
             usage.successes = 0
-        # A script reads one thing after another. Watches and bursts come from programs that stay.
-        usage.weight = max(usage.weight, (1 + is_watch) * (1 + is_concurrent))
+        # Watches and concurrent reads suggest a long-running program, which a cache will repay.
+        weight = (2 if is_watch else 1) * (2 if is_concurrent else 1)
+        usage.weight = max(usage.weight, weight)
         usage.last_read = now
         self._count(query, usage)
 
@@ -101,7 +118,7 @@ class Demand:
             self._count(query, usage)
 
     def note_failure(self, query: Query) -> None:
-        """No cache would have saved this read, as even a miss is confirmed with the server."""
+        """Forget a query that has never succeeded: errors come from the server, cache or not."""
         if (usage := self._usage.get(query)) is not None and not usage.successes:
             del self._usage[query]
             self._count(query, None)
@@ -113,24 +130,30 @@ class Demand:
         is_repeated = usage.successes >= self._settings.after_reads
         enough = self._settings.after_reads * _DIFFERENT_READS
 
-        def is_crowded(tally: _Tally, cached: int) -> bool:
+        def is_worth_widening(tally: _Tally, cached: int) -> bool:
             repeated = max(tally.repeated, cached + 1)
             return tally.weight >= enough or (is_repeated and repeated > _WIDEN_ABOVE)
 
-        everywhere, here = self._tally("*"), self._tally(query.namespace)
-        if len(everywhere.namespaces) > _WIDEN_ABOVE and is_crowded(everywhere, len(narrow_caches)):
+        everywhere, here = self._tally(_ALL_READS), self._tally(query.namespace)
+        if len(everywhere.namespaces) > _WIDEN_ABOVE and is_worth_widening(
+            everywhere, len(narrow_caches)
+        ):
             yield self._wide(Query(), everywhere)
-        if is_crowded(here, sum(each.namespace == query.namespace for each in narrow_caches)):
+        if is_worth_widening(
+            here, sum(each.namespace == query.namespace for each in narrow_caches)
+        ):
             yield self._wide(Query(query.namespace), here)
         if is_repeated:
-            yield Candidate(query, False, usage.objects, _FREE_BYTES + usage.bytes * _TIMES_WANTED)
+            yield Candidate(
+                query, False, usage.objects, _BASE_BYTES + usage.bytes * _OVERFETCH_FACTOR
+            )
 
     def _wide(self, scope: Query, tally: _Tally) -> Candidate:
-        objects = min(_FREE_OBJECTS + tally.objects * _TIMES_WANTED, self._settings.max_objects)
-        return Candidate(scope, True, objects, _FREE_BYTES + tally.bytes * _TIMES_WANTED)
+        objects = min(_BASE_OBJECTS + tally.objects * _OVERFETCH_FACTOR, self._settings.max_objects)
+        return Candidate(scope, True, objects, _BASE_BYTES + tally.bytes * _OVERFETCH_FACTOR)
 
     def _count(self, query: Query, usage: _Usage | None) -> None:
-        self._tally("*").update(query, usage)
+        self._tally(_ALL_READS).update(query, usage)
         self._tally(query.namespace).update(query, usage)
 
     def _tally(self, namespace: str | None) -> _Tally:

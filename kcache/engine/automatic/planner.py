@@ -30,8 +30,8 @@ BURST_WAIT = 2.0
 _BURST_WAIT_STEPS = 40
 MOST_NARROW_CACHES = 16
 # How long the server's answers are believed, before it is asked again.
-_REFUSAL_LIFE = 600.0
-_SIZE_LIFE = 60.0
+_REFUSAL_TTL = 600.0
+_SIZE_TTL = 60.0
 _PAUSE_AFTER_FAILURE = 10.0
 _MOST_REMEMBERED = 20_000
 
@@ -43,15 +43,37 @@ class AutomaticCache:
     """One scope, from the decision to cache it until it is given up."""
 
     candidate: Candidate
-    used: float
+    last_used: float
     starting: Task[None] | None = None
-    awaited: Task[None] | None = None
+    burst_wait: Task[None] | None = None
     """For a wide cache: ends when reads should no longer wait for it."""
     informer: SharedInformer | None = None
+    """None while the scope is being checked."""
+
+    @property
+    def error(self) -> Error | None:
+        return None if self.informer is None else self.informer.attempts.error
+
+    @property
+    def fresh(self) -> bool:
+        return self.informer is not None and self.informer.fresh
+
+    @property
+    def serves_watches(self) -> bool:
+        return self.informer is not None and self.informer.served_watches > 0
+
+    @property
+    def size(self) -> int:
+        """0 if the program holds the same informer, since stopping it would free nothing."""
+        informer = self.informer
+        return informer.cache.size if informer is not None and informer.is_automatic else 0
 
 
 class Planner:
-    """Each scope is checked and started by a task of its own, so a slow one holds up no other."""
+    """Starts the caches that one resource's demand calls for, and remembers which ones failed.
+
+    Each scope is checked and started by a task of its own, so a slow one holds up no other.
+    """
 
     def __init__(
         self,
@@ -73,13 +95,16 @@ class Planner:
         self._discovery = discovery
         self._runtime = runtime
         self._has_room = has_room
-        self._is_stored_in_etcd: bool | None = None
-        self._refused: TTLCache[str | None, bool] = TTLCache(_MOST_REMEMBERED, _REFUSAL_LIFE)
+        self._is_cacheable: bool | None = None
+        """None until checked. False for good for an aggregated API, or one with unusable lists."""
+        self._refused: TTLCache[str | None, bool] = TTLCache(_MOST_REMEMBERED, _REFUSAL_TTL)
         """The namespaces in which the user may not list and watch."""
-        self._declined: TTLCache[Query, Reason] = TTLCache(_MOST_REMEMBERED, _REFUSAL_LIFE)
+        self._declined: TTLCache[Query, Reason] = TTLCache(_MOST_REMEMBERED, _REFUSAL_TTL)
+        """The scopes that were too large or forbidden, where a narrower one may still work."""
         self._paused: TTLCache[Query, Reason] = TTLCache(_MOST_REMEMBERED, _PAUSE_AFTER_FAILURE)
-        self._sizes: TTLCache[Query, float] = TTLCache(_MOST_REMEMBERED, _SIZE_LIFE)
-        self._has_complained = False
+        """The scopes that had no room or a transient failure, and are tried again soon."""
+        self._sizes: TTLCache[Query, float] = TTLCache(_MOST_REMEMBERED, _SIZE_TTL)
+        self._has_warned = False
 
     def why_not_cached(self, query: Query) -> Reason:
         if self._is_refused(query):
@@ -102,7 +127,9 @@ class Planner:
                 name = f"start caching {self._target.plural}"
                 cache.starting = self._runtime.spawn(self._start(cache), name)
                 if candidate.is_wide:
-                    cache.awaited = self._runtime.spawn(self._await_briefly(cache.starting), name)
+                    cache.burst_wait = self._runtime.spawn(
+                        self._await_briefly(cache.starting), name
+                    )
                 return
             if not candidate.is_wide:
                 self._paused[query] = "too_large"
@@ -112,8 +139,8 @@ class Planner:
         left = clock.countdown(timeout)
         for scope in (Query(), Query(query.namespace)):
             cache = self.caches.get(scope)
-            if cache is not None and cache.awaited is not None and not cache.awaited.done():
-                await self._runtime.wait(cache.awaited, left())
+            if cache is not None and cache.burst_wait is not None and not cache.burst_wait.done():
+                await self._runtime.wait(cache.burst_wait, left())
                 self.consider(query)  # If that scope was declined, a narrower one may do.
 
     async def stop(self, cache: AutomaticCache, cause: Error | None = None) -> None:
@@ -128,7 +155,7 @@ class Planner:
         await self._runtime.cancel(cache.starting)
 
     def _is_refused(self, query: Query) -> bool:
-        return self._is_stored_in_etcd is False or query.namespace in self._refused
+        return self._is_cacheable is False or query.namespace in self._refused
 
     def _fits(self, candidate: Candidate, narrow_caches: int) -> bool:
         if candidate.is_wide:
@@ -137,9 +164,10 @@ class Planner:
         return is_small and narrow_caches < MOST_NARROW_CACHES
 
     async def _await_briefly(self, starting: Task[None]) -> None:
-        """In steps, so that time in which the program blocks its own loop counts as one step.
+        """Wait up to BURST_WAIT for a cache to start, not counting time that the loop is blocked.
 
-        A burst that makes a client for each call does so for seconds, while no cache can start.
+        A burst that makes a client for each call blocks the loop for seconds. One long timeout
+        would expire meanwhile, before the cache could start, but of many short ones only one does.
         """
         for _ in range(_BURST_WAIT_STEPS):
             await self._runtime.wait(starting, BURST_WAIT / _BURST_WAIT_STEPS)
@@ -150,9 +178,9 @@ class Planner:
             resource = await self._discovery.find(*self._target[:3])
             listwatch = ListWatch(self._transport, resource, candidate.scope)
             listwatch.check_watchable()
-            if not self._is_stored_in_etcd:
+            if not self._is_cacheable:
                 await check_stored_in_etcd(listwatch)
-                self._is_stored_in_etcd = True
+                self._is_cacheable = True
             if candidate.is_wide and candidate.scope not in self._sizes:
                 self._sizes[candidate.scope] = await count_objects(listwatch)
             if candidate.is_wide and not self._fits(candidate, 0):
@@ -166,7 +194,7 @@ class Planner:
 
     def _remember(self, cache: AutomaticCache, cause: Error) -> None:
         scope = cache.candidate.scope
-        if not is_lasting(cause):
+        if not is_permanent(cause):
             self._paused[scope] = "not_cached"
             return
         if isinstance(cause, ResponseTooLargeError):
@@ -176,15 +204,15 @@ class Planner:
             self._declined[scope] = "refused"  # A role may still allow single names.
             return
         if isinstance(cause, UnwatchableError):
-            self._is_stored_in_etcd = False
+            self._is_cacheable = False
         self._refused[scope.namespace] = True
-        log = _log.debug if self._has_complained else _log.warning
+        log = _log.debug if self._has_warned else _log.warning
         log("not caching, so these reads stay live", error=str(cause))
-        self._has_complained = True
+        self._has_warned = True
 
 
-def is_lasting(error: Error | None) -> bool:
-    """Whether to give up on a cache. Trouble with credentials passes, and hits live reads too."""
+def is_permanent(error: Error | None) -> bool:
+    """Whether to give up on a cache. A 401 is transient, and would fail live reads as well."""
     if isinstance(error, ApiError):
         return error.status != 401 and is_refusal(error)
     return isinstance(error, UnwatchableError | ResponseTooLargeError)

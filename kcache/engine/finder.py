@@ -35,8 +35,11 @@ class Choice(NamedTuple):
 _NO_CACHE = Choice(None, "not_cached")
 
 
-class Reader:
-    """`choose` decides, and never waits. `find` also waits, where that is likely to pay."""
+class CacheFinder:
+    """Picks the cache for a read.
+
+    `choose` decides, and never waits. `find` also waits for a cache that is about to be ready.
+    """
 
     def __init__(
         self,
@@ -57,12 +60,15 @@ class Reader:
         self._options = options
 
     async def find(self, read: Read, timeout: float) -> Cache | Reason:
-        """The caller must take its answer from the cache before it next waits."""
+        """A cache that may answer now, or the reason to go live.
+
+        The caller must take its answer before it next waits, since the cache can change then.
+        """
         up_to = self._observations.of(read.target.group, read.target.plural).sequence
         informer, obstacle = choice = self.choose(read, up_to)
         if obstacle is not None:
             left = clock.countdown(min(timeout, self._options.sync_timeout))
-            informer, obstacle = await self._wait_out(choice, read, up_to, left)
+            informer, obstacle = await self._wait_and_choose(choice, read, up_to, left)
         if informer is not None and self._automatic is not None:
             self._automatic.note_use(informer)
         if informer is not None and obstacle is None:
@@ -84,8 +90,8 @@ class Reader:
     def _candidates(self, read: Read) -> Iterator[SharedInformer]:
         """The caches that the options let answer, and whose scope may hold the answer."""
         target = read.target
-        any_may = self._automatic is not None and self._automatic.allows(target)
-        for informer in self._pool.around(target.group, target.plural, read.query):
+        any_cache_may_answer = self._automatic is not None and self._automatic.allows(target)
+        for informer in self._pool.candidates(target.group, target.plural, read.query):
             cache = informer.cache
             resource = cache.converter.resource
             # The server has no path for a pod outside a namespace, or for a node inside one.
@@ -97,7 +103,7 @@ class Reader:
                 is_addressed
                 and resource.version == target.version
                 and cache.converter.is_whole
-                and (any_may or informer in self._explicit.informers)
+                and (any_cache_may_answer or informer in self._explicit.informers)
                 and (not cache.scope.is_filtered or may_answer(cache.scope, read))
             ):
                 informer.keep_running()
@@ -125,15 +131,19 @@ class Reader:
             return "version"
         return "miss" if is_missing and not self._options.trust_misses else None
 
-    async def _wait_out(
+    async def _wait_and_choose(
         self, choice: Choice, read: Read, up_to: int, left: Callable[[], float]
     ) -> Choice:
         """Each kind of wait comes at most once, and the choice is made afresh after it."""
         if choice.obstacle in ("not_cached", "syncing"):
-            # A watch needs fewer rights than a cache, so a cache's failure is not its own.
-            with contextlib.suppress(*[Error] * read.is_watch):
+            try:
                 await self._wait_for_explicit_cache(read, left)
+            except Error:
+                # A watch needs fewer rights than a cache, so it may still succeed on the server.
+                if not read.is_watch:
+                    raise
             choice = self.choose(read, up_to)
+        # Each wait below takes at most half of the time left, to leave some for a live read.
         if choice.obstacle in ("not_cached", "syncing") and self._automatic is not None:
             if choice.obstacle == "not_cached":
                 self._automatic.note_read(read)
