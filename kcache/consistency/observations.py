@@ -87,7 +87,10 @@ class ObservationLog:
     def detach(self, cache: CacheContent) -> None:
         with self._lock:
             del self._caches[cache]
-            self._namespaces[cache.scope.namespace] -= 1
+            namespace = cache.scope.namespace
+            self._namespaces[namespace] -= 1
+            if not self._namespaces[namespace]:
+                del self._namespaces[namespace]
             self.sequence += 1  # What happens from now on may go unrecorded.
             if not self._caches:
                 self.newest_version = 0

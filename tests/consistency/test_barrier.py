@@ -151,3 +151,9 @@ def test_the_log_forgets_what_every_cache_has_passed(cache):
         each.freshness.confirm(tick())
         each.barrier.prune()
         assert len(cache.log.since(0, None)[0]) == left
+
+
+def test_the_log_forgets_the_namespaces_of_caches_that_have_stopped(cache):
+    for number in range(3):
+        cache.log.detach(HandFedCache(cache.log, Query(f"job-{number}")))
+    assert list(cache.log._namespaces) == [None]
