@@ -223,7 +223,11 @@ class DrainController(Controller):
 async def run(options):
     configuration = await kcache.load_configuration(options.kubeconfig, namespace=options.namespace)
     async with kcache.ApiClient(
-        configuration, cache=[client.V1Node], request_timeout=REQUEST_TIMEOUT, discovery_cache=None
+        configuration,
+        cache=[client.V1Node],
+        request_timeout=REQUEST_TIMEOUT,
+        max_staleness=300,
+        discovery_cache=None,
     ) as api:
         election = LeaderElection(
             api,

@@ -165,7 +165,10 @@ async def measure(options):
     results, delays = {}, []
     async with contextlib.AsyncExitStack() as stack:
         audit = Audit(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        plane = ControlPlane(controllers=["disruption"], apiserver_flags=audit.flags)
+        # etcd's progress reports would add some 6 kB a second that no client has caused.
+        plane = ControlPlane(
+            controllers=["disruption"], apiserver_flags=audit.flags, watch_progress=False
+        )
         await stack.enter_async_context(plane)
         admin = await stack.enter_async_context(client.ApiClient(plane.configuration))
         relay = await stack.enter_async_context(Relay(plane.url))

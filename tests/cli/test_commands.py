@@ -92,6 +92,12 @@ def test_exit_codes(kcache, server, line, code, text):
     assert (finished.code, text in finished.error) == (code, True), finished
 
 
+def test_flags_choose_the_user_and_the_cluster(kcache, server):
+    assert 'User "bob"' in kcache("cordon node-1 --user=bob").error
+    assert kcache("cordon node-1 --cluster=nowhere").code == 2
+    assert kcache(f"--server={server.url} --token=admin --context= cordon node-1").code == 0
+
+
 def test_a_missing_right_changes_nothing(kcache, server):
     server.faults.deny(resource="volumeattachments")
     code, _, error = kcache(f"{DRAIN} node-1")
