@@ -6,6 +6,7 @@ import asyncio
 import inspect
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from kcache.drain.caches import SharedCaches
 from kcache.drain.reports import DrainEvent, EventType, Reason
@@ -38,7 +39,8 @@ class Progress:
         self, type: EventType, message: str, *, pod: str | None = None, reason: Reason | None = None
     ) -> None:
         log = _log.warning if type in ("warning", "stuck") else _log.debug if pod else _log.info
-        log(message, node=self._node, **({"pod": pod} if pod else {}))
+        about: dict[str, Any] = {"pod": pod} if pod else {}
+        log(message, node=self._node, **about)
         if not self._handlers:
             return
         left = self.remaining
