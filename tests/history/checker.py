@@ -162,7 +162,9 @@ class Checker:
             is_right = (before is None) if event.type == "ADDED" else before is not None
             is_right &= before is None or before.uid == state.uid
             if event.type != "DELETED":
-                is_right &= state == query.view(self.log.state(key, state.version))
+                # A long-lived cache may begin a run with states from before the log.
+                if state.version > self.log.first_version:
+                    is_right &= state == query.view(self.log.state(key, state.version))
                 is_right &= state.version >= reached[key]
                 replayed[key], reached[key] = state, state.version
             if not is_right:

@@ -125,6 +125,8 @@ class Run:
     async def play(self, faults, calm):
         for key in KEYS:
             await self._others.create(key)
+        # From now on, not even a long-lived cache may answer with a state from before the log.
+        await self._session()[0].list(None, query=Query(labels="color"), live=True)
         async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
             try:
                 workers = [group.create_task(self._work()) for _ in range(WORKERS)]
