@@ -1,6 +1,9 @@
 """What unmodified programs ask of a real apiserver, stock and then with KCACHE=auto.
 
 make bench-programs ARGS="[--only airflow_triggers] [--explain] [--chart docs/programs.svg]"
+
+It needs an idle machine. A program that is short of CPU polls less often, and Airflow then misses
+the Events of pods that start before its first look, with or without kcache.
 """
 
 import argparse
