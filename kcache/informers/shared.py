@@ -102,12 +102,13 @@ class SharedInformer:
 
     def add_holder(self, holder: object, interest: Interest) -> None:
         self.holders[holder] = interest
-        self._writer.max_list_bytes = max(each.max_list_bytes for each in self.holders.values())
+        self._limit_lists()
         self.keep_running()
 
     def remove_holder(self, holder: object) -> None:
         """When the last one goes, the informer stops."""
         del self.holders[holder]
+        self._limit_lists()
         self.indexes.remove(holder)
         self.cache.store.set_user_indexes(self.indexes.indexers)
         if not self.holders:
@@ -185,6 +186,10 @@ class SharedInformer:
             errors=self.attempts.failures,
             callback_errors=self.callback_errors.count,
         )
+
+    def _limit_lists(self) -> None:
+        limits = (interest.max_list_bytes for interest in self.holders.values())
+        self._writer.max_list_bytes = max(limits, default=0)
 
     def _request_relist(self) -> None:
         self._reflector.relist()

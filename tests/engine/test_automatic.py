@@ -294,3 +294,15 @@ async def test_a_custom_resource_is_cached_without_the_right_to_read_api_service
     custom = client.CustomObjectsApi(api := connect())
     await read_until_hit(api, lambda: custom.list_cluster_custom_object(group, "v1", "widgets"))
     assert scopes(api) == ["in all namespaces"]
+
+
+@pytest.mark.kcache_client(cache=kcache.Auto(after_reads=1, idle_timeout=0.5))
+async def test_a_cache_still_ends_after_the_program_has_cancelled_every_task(kcache_client):
+    read = client.CoreV1Api(kcache_client).list_node
+    await read_until_hit(kcache_client, read)
+    ours = [task for task in asyncio.all_tasks() if task.get_name().startswith("kcache ")]
+    for task in ours:
+        task.cancel()
+    await asyncio.wait(ours)
+    await read()
+    await until(lambda: not scopes(kcache_client))

@@ -66,6 +66,7 @@ class AutomaticCaches:
             for holder in informer.holders:
                 if isinstance(holder, AutomaticCache):
                     holder.last_used = clock.now()
+                    self._keep_reviewing()
 
     def note_read(self, read: Read) -> None:
         """Count a read that no cache covers, before it is sent."""
@@ -115,7 +116,12 @@ class AutomaticCaches:
 
     def _consider(self, planner: Planner, read: Read) -> None:
         planner.consider(read.query)
-        if planner.caches and (self._reviewing is None or self._reviewing.done()):
+        if planner.caches:
+            self._keep_reviewing()
+
+    def _keep_reviewing(self) -> None:
+        """Start the task; again, if a program that cancels every task has ended it."""
+        if (self._reviewing is None or self._reviewing.done()) and not self._runtime.closed:
             self._reviewing = self._runtime.spawn(self._review(), "review automatic caches")
 
     def _all(self) -> Iterator[tuple[Planner, AutomaticCache]]:

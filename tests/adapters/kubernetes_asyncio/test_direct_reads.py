@@ -32,7 +32,8 @@ async def test_requests_results_and_errors_are_the_stock_ones(connect, start, ot
             result = await call(client.CoreV1Api(api)), api.last_response.data
         except client.ApiException as error:
             result = error.status, error.reason, error.body, error.headers["Content-Type"]
-        return result, proxy.requests[-1]
+        sent = proxy.requests[-1]
+        return result, sent.method, sent.path, sent.query, sent.headers
 
     await other.create_namespaced_config_map("default", config_map("a"))
     stock = connect(kind=client.ApiClient)
