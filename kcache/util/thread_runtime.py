@@ -88,9 +88,16 @@ class ThreadRuntime(Runtime):
             work.close()
             raise UsageError("this was opened before a fork, and only the parent can go on with it")
         self._await_lock()
-        with self._lock:
+        # On Python 3.14, Ctrl-C can come between a `with` taking its lock and guarding it. One call
+        # into C takes the lock and notes that it has, so nothing can come between those two.
+        taken: list[bool] = []
+        try:
+            taken.extend(map(self._lock.acquire, (True,)))
             # A handler that closes its own informer is still that task, and must not wait for it.
             return _drive(work, _Caller(self.current_task()))
+        finally:
+            if taken:
+                self._lock.release()
 
     def time_left(self) -> float:
         """Until the running coroutine's nearest timeout. Sockets must be given this themselves."""

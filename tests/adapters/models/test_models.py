@@ -239,7 +239,7 @@ def test_a_lone_surrogate_reads_as_in_the_stock_client(library):
 
 
 @pytest.mark.parametrize(
-    "text", [b"", b"[]", b"<html>", b'{"data":' + b"[" * 100_000 + b"]" * 100_000 + b"}"], ids=len
+    "text", [b"", b"[]", b"<html>", b'{"data":' + b"[" * 10**6 + b"]" * 10**6 + b"}"], ids=len
 )
 def test_what_is_no_readable_object_is_left_to_the_library(library, text):
     assert library.codec.decode("V1ControllerRevision", text) is None
