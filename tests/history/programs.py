@@ -116,7 +116,8 @@ class Program:
     async def abandon(self, function, *arguments, after, **options):
         """Call, and give up as programs of this library do: by a timeout, or by cancelling."""
         if self._is_synchronous:
-            return await self.call(function, *arguments, _request_timeout=after, **options)
+            # Before 36, `kubernetes` ignores a timeout that is one float.
+            return await self.call(function, *arguments, _request_timeout=(after, after), **options)
         async with asyncio.timeout(after):
             return await self.call(function, *arguments, **options)
 

@@ -18,7 +18,7 @@ SETUPS = [
 
 async def check(server, setup, faults, *, cached=("get", "list", "pages", "watch")):
     """A run proves nothing of what no cache answered, so a slow machine may need another."""
-    pytest.importorskip(setup.library)
+    pytest.importorskip(f"{setup.library}.watch")  # `kubernetes.aio` has one since 37.
     unproven = set(cached)
     for seed in range(1, MOST_RUNS + 1):
         async with Program(server, setup) as program:
