@@ -157,6 +157,9 @@ class CacheFinder:
         if choice.obstacle == "behind" and choice.informer is not None:
             await choice.informer.catch_up.wait(read.query, up_to, left() / 2)
             choice = self.choose(read, up_to)
+        if choice.obstacle == "version" and choice.informer is not None and read.is_watch:
+            await choice.informer.backfill.wait(read.version, left() / 2)
+            choice = self.choose(read, up_to)
         if choice.obstacle == "stale" and choice.informer is not None:
             choice.informer.relist_if_needed()
         return choice

@@ -41,7 +41,7 @@ def can_serve(cache: Cache, read: Read) -> bool:
     log = cache.change_log
     if not log.version:
         return False
-    if not read.version or read.version >= log.start:
+    if not read.version or log.reaches_back_to(read.version, read.query.within(cache.scope)):
         return True
     # A watch of one object has missed nothing if that object is no newer than its version.
     if read.query.required("metadata.name") is None:

@@ -33,12 +33,34 @@ class ChangeLog:
         self.start = self.version = 0
         """Both are 0 before the first list, and where versions have no order."""
         self.size = 0
+        self._filterable_from = 0
         self._changes: deque[Change] = deque()
         self._router: Router[Follower] = Router()
 
     @property
     def followers(self) -> int:
         return len(self._router.queries)
+
+    @property
+    def room(self) -> int:
+        """How many more changes it can hold."""
+        return MOST_CHANGES - len(self._changes)
+
+    def reaches_back_to(self, version: int, query: Query) -> bool:
+        """Whether `since` is exact. To filter an update, the state before it must be known."""
+        return version >= (self._filterable_from if query.selects_by_state else self.start)
+
+    def prepend(self, changes: list[Change], version: int, start: int) -> bool:
+        """Add all changes between `version` and `start`, if the log still starts there."""
+        size = sum(change.size for change in changes)
+        if start != self.start or len(changes) > self.room or self.size + size > MOST_BYTES:
+            return False
+        if self._filterable_from == start:
+            unknown = [c.version for c in changes if c.type == "MODIFIED" and c.old is None]
+            self._filterable_from = int(unknown[-1]) if unknown else version
+        self._changes.extendleft(reversed(changes))
+        self.start, self.size = version, self.size + size
+        return True
 
     def since(self, version: int, query: Query) -> list[Change]:
         """The changes that a watch of the query, from this version, has missed so far."""
@@ -66,6 +88,7 @@ class ChangeLog:
         while len(self._changes) > MOST_CHANGES or self.size > MOST_BYTES:
             dropped = self._changes.popleft()
             self.start = int(dropped.version)
+            self._filterable_from = max(self._filterable_from, self.start)
             self.size -= dropped.size
 
     def advance(self, version: int) -> None:
@@ -76,7 +99,8 @@ class ChangeLog:
         """There is a gap before this version, as after a relist."""
         self.detach_all()
         self._changes.clear()
-        self.start, self.version, self.size = version, version, 0
+        self.start = self.version = self._filterable_from = version
+        self.size = 0
 
     def detach_all(self) -> None:
         for follower in list(self._router.queries):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kcache.consistency import Freshness, ObservationLog
 from kcache.discovery.discovery import Discovery
 from kcache.errors import ApiError, Error, SyncTimeoutError, UnknownResourceError, UsageError
+from kcache.informers.backfill import Backfill
 from kcache.informers.cache import Cache
 from kcache.informers.catch_up import CatchUp
 from kcache.informers.checkpoints import Checkpoints
@@ -68,6 +69,7 @@ class SharedInformer:
         self.catch_up = CatchUp(
             listwatch, cache, log, runtime, self._request_relist, lambda: writer.list_seconds
         )
+        self.backfill = Backfill(listwatch, cache, runtime)
         self._reflector = Reflector(
             listwatch,
             ListFetcher(listwatch, writer, runtime, cannot_stream),
@@ -120,7 +122,7 @@ class SharedInformer:
 
     @property
     def tasks(self) -> tuple[Task[None] | None, ...]:
-        return self._reflecting, self._checking, self.catch_up.task
+        return self._reflecting, self._checking, self.catch_up.task, self.backfill.task
 
     def keep_running(self) -> None:
         """Start the tasks; again, if a program that cancels every task has ended them."""

@@ -205,3 +205,23 @@ async def test_the_stream_ends_cleanly_when_its_resource_is_removed(api, proxy, 
     proxy.faults.respond(404, body=b"404 page not found", times=None, verb="watch")
     proxy.faults.cut_watches()
     assert await stream.next() is None
+
+
+@pytest.mark.parametrize("selector", [None, "on"])
+@pytest.mark.parametrize("first", ["added", "updated"])
+async def test_watches_from_before_the_list_share_one_replay(
+    connect, stock, proxy, other, namespace, watch, put, selector, first
+):
+    version = await put("a" if first == "updated" else "unrelated", {"on": "0"})
+    await churn(put, other, namespace)
+    api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace)])
+    await api.wait_synced()
+    options = {"resource_version": version, "label_selector": selector}
+    served = await asyncio.gather(*(watch(api, **options) for _ in range(5)))
+    await put("later", {"on": "1"})
+    expected = await (await watch(stock, **options)).up_to("later")
+    assert [await each.up_to("later") for each in served] == [expected] * 5
+    # Whether the first update took the object out of the selector, only the server knows.
+    assert api.statistics().watch_hits == (0 if selector and first == "updated" else 5)
+    replays = [e for e in proxy.seen("watch", "configmaps") if e.query.get("timeoutSeconds") == "1"]
+    assert len(replays) == 1
