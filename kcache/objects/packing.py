@@ -14,6 +14,7 @@ from kcache.objects.compression import Compressor, Dictionary
 from kcache.objects.documents import dig
 from kcache.objects.fields import Field, selectable_fields
 from kcache.objects.resources import Resource
+from kcache.objects.wire import decode_document
 
 _NO_LABELS: Mapping[str, str] = {}
 
@@ -76,7 +77,7 @@ class Packed(Header, gc=False):
         return self.dictionary.decompress(self.data)
 
     def document(self) -> dict[str, Any]:
-        return _decode_document(self.json())
+        return decode_document(self.json())
 
     def field(self, path: str) -> str:
         if path in self.layout or path.startswith("metadata."):
@@ -171,7 +172,6 @@ class _Metadata(msgspec.Struct, rename="camel", gc=False):
     owner_references: msgspec.Raw = msgspec.Raw(b"null")
 
 
-_decode_document = msgspec.json.Decoder(dict[str, Any]).decode
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 

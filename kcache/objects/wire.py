@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import msgspec
 
@@ -77,6 +78,7 @@ class _OnlyMetadata(msgspec.Struct):
 
 
 _decode_metadata = msgspec.json.Decoder(_OnlyMetadata).decode
+_decode_document = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_page = msgspec.json.Decoder(Page).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
@@ -93,6 +95,14 @@ def decode_event(line: bytes) -> WatchEvent:
         return _decode_event(line)
     except UNREADABLE:
         return msgspec.structs.replace(_decode_event(_repair(line)), is_repaired=True)
+
+
+def decode_document(text: bytes) -> dict[str, Any]:
+    """An object that could be skipped over in its list may still be too deep to build."""
+    try:
+        return _decode_document(text)
+    except RecursionError:
+        return _decode_document(_repair(text))
 
 
 def decode_bookmark(item: msgspec.Raw) -> Bookmark:

@@ -6,6 +6,7 @@ import os
 import threading
 
 import msgspec
+import platformdirs
 import pytest
 
 from kcache.discovery import disk
@@ -169,6 +170,8 @@ def test_the_default_folder(monkeypatch, tmp_path):
     assert disk.default_folder() == tmp_path / "kcache"
     monkeypatch.setenv("XDG_CACHE_HOME", "relative")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    assert disk.default_folder().is_relative_to(tmp_path / "home")
+    # Never the relative path. Where an older platformdirs heeds it, nothing is stored.
+    is_ignored = platformdirs.user_cache_path().is_absolute()
+    assert disk.default_folder() == (tmp_path / "home/.cache/kcache" if is_ignored else None)
     monkeypatch.setattr("os.path.expanduser", lambda path: path)  # As for a user with no home.
     assert disk.default_folder() is None

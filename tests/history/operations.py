@@ -120,7 +120,8 @@ class Session:
         function, options = self._collection(query)
         options |= {"timeout_seconds": seconds}
         options |= {} if version is None else {"resource_version": str(version)}
-        options |= self._random.choice([{}, {"allow_watch_bookmarks": True}])
+        if self._random.random() < 0.5 and self._program.reads_bookmarks:
+            options["allow_watch_bookmarks"] = True
         status = None
 
         def take(event):

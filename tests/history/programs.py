@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from unittest import mock
@@ -120,6 +121,12 @@ class Program:
             return await self.call(function, *arguments, _request_timeout=(after, after), **options)
         async with asyncio.timeout(after):
             return await self.call(function, *arguments, **options)
+
+    @property
+    def reads_bookmarks(self):
+        """The stock `Watch` of kubernetes-asyncio 32 fails on one, whoever sends it."""
+        package = sys.modules[self.library.__name__.partition(".")[0]]
+        return package.__name__ != "kubernetes_asyncio" or not package.__version__.startswith("32.")
 
     async def watch(self, take, function, *arguments, **options):
         """Give `take` each event, until the stream ends or it returns true."""

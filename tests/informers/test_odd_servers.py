@@ -51,10 +51,9 @@ def item(name, namespace, data="{}"):
     ("data", "held"),
     [
         (r'{"v":"cut \ud83d"}', ["odd", "plain"]),
-        ("[" * 5000 + "]" * 5000, ["odd", "plain"]),
         (None, ["plain"]),
     ],
-    ids=["half a surrogate pair", "nested deeply", "no name"],
+    ids=["half a surrogate pair", "no name"],
 )
 async def test_one_odd_object_hides_no_other(connect, proxy, namespace, data, held):
     odd = item("odd", namespace, data) if data else '{"metadata":{}}'
@@ -63,6 +62,18 @@ async def test_one_odd_object_hides_no_other(connect, proxy, namespace, data, he
     assert names((await api.lister(V1ConfigMap, namespace=namespace, raw=True)).list()) == held
     await client.CoreV1Api(api).list_namespaced_config_map(namespace)
     assert api.statistics().live_reads == {"unreadable": 1}
+
+
+@pytest.mark.parametrize("depth", [900, 980, 10_000, 200_000])
+async def test_a_deeply_nested_object_hides_no_other(connect, proxy, namespace, depth):
+    """How deep Python can go depends on its version, and on how deep the caller's stack is."""
+    serve_list(proxy, item("odd", namespace, "[" * depth + "]" * depth), item("plain", namespace))
+    lister = await connect(cache=None).lister(V1ConfigMap, namespace=namespace, raw=True)
+
+    def from_below(frames):
+        return from_below(frames - 1) if frames else names(lister.list())
+
+    assert from_below(200) == ["odd", "plain"]
 
 
 @pytest.mark.parametrize(
