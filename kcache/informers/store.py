@@ -63,8 +63,9 @@ class Store:
 
     def select(self, query: Query, limit: int | None = None) -> list[Packed]:
         """The objects that match, or the first `limit` of them, in the server's order."""
-        objects = map(self.objects.__getitem__, self._candidates(query, limit))
-        return list(islice(filter(query.matches, objects) if query.is_filtered else objects, limit))
+        keys, all_match = self._candidates(query, limit)
+        objects = map(self.objects.__getitem__, keys)
+        return list(islice(objects if all_match else filter(query.matches, objects), limit))
 
     def count(self, namespace: str | None) -> int:
         return len(self._span(namespace)[1])
@@ -104,12 +105,12 @@ class Store:
             for index in chain(self._indexes.values(), self._user_indexes.values()):
                 index.replace(old, new)
 
-    def _candidates(self, query: Query, limit: int | None) -> Iterable[str]:
-        """In order, the fewest keys that can be found to include the query's result."""
+    def _candidates(self, query: Query, limit: int | None) -> tuple[Iterable[str], bool]:
+        """In order, the fewest keys that include the query's result, and whether all match."""
         name = query.required("metadata.name")
         if name is not None and query.namespace is not None:
             key = key_of(name, query.namespace)
-            return [key] if key in self.objects else []
+            return [key] if key in self.objects else [], False
         order, span = self._span(query.namespace)
         best: Collection[Collection[str]] | None = None
         fewest = len(span)
@@ -121,8 +122,10 @@ class Store:
                 best, fewest = groups, size
         # Where most objects match, the first few come sooner from a scan than from a sort.
         if best is None or (limit is not None and limit * len(span) < fewest * fewest):
-            return map(order.__getitem__, span)
-        return sorted(chain.from_iterable(best))
+            return map(order.__getitem__, span), not query.is_filtered
+        # The index of a field has checked all that a query of only that field asks.
+        is_one_field = len(query.fields.requirements) == 1 and not (query.labels or query.namespace)
+        return sorted(chain.from_iterable(best)), is_one_field
 
     def _span(self, namespace: str | None) -> tuple[list[str], range]:
         """All keys in order, and the places of a namespace's among them."""

@@ -107,9 +107,14 @@ def header_reader(
     """A function that reads the Header of one of these objects, and builds none of the rest."""
     layout = Layout({} if metadata_only else selectable_fields(group, plural))
     read, intern = _sparse_reader(layout.paths), sys.intern
+    # Interning a value that no other object has would only add 50 bytes to each.
+    repeating = [n for n, path in enumerate(layout.paths) if path != ("status", "podIP")]
 
     def header(document: bytes | msgspec.Raw) -> Header:
         metadata, *values = read(document)
+        for place in repeating:
+            if type(values[place]) is str:
+                values[place] = intern(values[place])
         namespace = intern(metadata.namespace or "")
         return Header(
             f"{namespace}/{metadata.name}" if namespace else metadata.name,
@@ -118,7 +123,7 @@ def header_reader(
             metadata.resource_version or "",
             _labels(bytes(metadata.labels)),
             _owners(bytes(metadata.owner_references)),
-            tuple([intern(value) if type(value) is str else value for value in values]),
+            tuple(values),
             layout,
         )
 
