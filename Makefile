@@ -22,7 +22,7 @@ VARIANTS := test-oldest test-python3.14 test-uvloop test-kubernetes35 test-kuber
 .PHONY: test-slow $(VARIANTS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow $(PARALLEL) $(ARGS)
+	$(BIN)/pytest -m "slow and not real" $(PARALLEL) $(ARGS)
 
 $(VARIANTS): test-%: $(VENV)/.dev
 	UV=$(BIN)/uv PYTHON=$(PYTHON) bash .ci/variant $* $(PARALLEL) $(ARGS)

@@ -55,6 +55,7 @@ async def test_the_demo_waits_for_a_budget_and_moves_volumes_with_no_refusal():
     assert "\x1b" not in output
 
 
+@pytest.mark.slow
 async def test_exit_codes(server):
     close_budget(server)
     spec = {"nodeName": "node-2", "containers": [{"name": "main", "image": "main"}]}

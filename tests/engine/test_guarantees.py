@@ -306,6 +306,7 @@ class Cluster(RuleBasedStateMachine):
 
 
 @pytest.mark.usefixtures("quick")
+@pytest.mark.slow
 def test_the_guarantees_hold(monkeypatch):
     clock = SimpleNamespace(now=lambda: time.monotonic() + Cluster.clock.ahead)
     monkeypatch.setattr("kcache.informers.cache.clock", clock)

@@ -16,6 +16,8 @@ from kcache.testing import ControlPlane, FakeApiServer
 from tests.benchmarks.population import send
 from tests.support import MERGE, config_map, create_crd, new_group, pod, widget
 
+pytestmark = pytest.mark.slow
+
 # Their order as `namespace/name` differs from their order as pairs.
 SUFFIXES = ["", "-b", "0"]
 NAMES = ["a", "a-b", "a.b", "a0", "b"]

@@ -62,6 +62,7 @@ def pydantic(library):
     return pytest.importorskip("pydantic")
 
 
+@pytest.mark.slow
 def test_every_model_decodes_as_the_stock_client_does(library):
     models = library.client.models
     kinds = [name for name in dir(models) if hasattr(getattr(models, name), "openapi_types")]
