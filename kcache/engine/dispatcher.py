@@ -22,8 +22,6 @@ from kcache.util.runtime import Pacer, Runtime
 
 # A loop of cached reads never waits for the network, so it is made to let other tasks run.
 _SECONDS_BETWEEN_YIELDS = 0.002
-# Libraries take a timeout of 0 for none at all.
-_LEAST_TIMEOUT = 0.001
 
 
 class ReadDispatcher:
@@ -90,8 +88,7 @@ class ReadDispatcher:
         if reason in ("stale", "syncing"):
             return await self._live.shared_read(request, read, backend)
         if (total := request.timeouts.total) is not None:
-            left = max(total - (clock.now() - began), _LEAST_TIMEOUT)
-            request.timeouts = request.timeouts._replace(total=left)
+            request.timeouts = request.timeouts.with_total_left(total - (clock.now() - began))
         sending = self._live.read(request, read, backend)
         if self._automatic is not None and reason in ("not_cached", "too_large"):
             return await self._automatic.note_reply(read, sending)

@@ -15,9 +15,6 @@ from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import QuotaLimiter
 from kcache.util import clock
 
-# Libraries take a timeout of 0 for none at all.
-_LEAST_TIMEOUT = 0.001
-
 
 class Call:
     """One request on its way through its attempts."""
@@ -64,7 +61,7 @@ class Call:
         timeouts = self.request.timeouts
         if timeouts.total is None:
             return self.request
-        left = timeouts._replace(total=max(self.time_left, _LEAST_TIMEOUT))
+        left = timeouts.with_total_left(self.time_left)
         return dataclasses.replace(self.request, timeouts=left)
 
     def time_out(

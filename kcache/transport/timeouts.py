@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+# Libraries take a timeout of 0 for none at all.
+_LEAST_TIMEOUT = 0.001
+
 
 class Timeouts(NamedTuple):
     """A caller's limits on one request, in seconds. None means no limit."""
@@ -21,6 +24,10 @@ class Timeouts(NamedTuple):
         if isinstance(timeout, tuple) and len(timeout) == 2:
             return cls(None, _limit(timeout[0]), _limit(timeout[1]))
         return cls(_limit(timeout))
+
+    def with_total_left(self, seconds: float) -> Timeouts:
+        """These limits, with only so much of `total` remaining."""
+        return self._replace(total=max(seconds, _LEAST_TIMEOUT))
 
     @property
     def until_reply(self) -> float:

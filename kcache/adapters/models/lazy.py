@@ -23,6 +23,7 @@ import msgspec
 from kcache.adapters.models import values
 from kcache.adapters.models.values import Decode, Members, split_object
 from kcache.objects.packing import Packed
+from kcache.objects.resources import api_class_name, model_names
 
 # The entry of `__dict__` that holds the JSON: its members, or a function that returns them.
 _SOURCE = "_kcache_source"
@@ -78,14 +79,9 @@ class LazyModels(ABC):
         """Set up what a stock instance has besides its fields, and return its `__dict__`."""
 
     def model_for(self, group: str, version: str, kind: str) -> type | None:
-        if "." in group and not group.endswith(".k8s.io"):
+        if api_class_name(group, version) not in self._names:
             return None
-        words = (group.removesuffix(".k8s.io") or "core").split(".")
-        prefix, suffix = "".join(map(str.title, words)), version.capitalize()
-        if f"{prefix}{suffix}Api" not in self._names:
-            return None
-        # Kinds that two groups share, such as Event, carry their group in the class name.
-        return self._model_named(prefix + suffix + kind) or self._model_named(suffix + kind)
+        return next(filter(None, map(self._model_named, model_names(group, version, kind))), None)
 
     def unpack(self, model: type, packed: Packed, *, typed: bool, as_sent: bool) -> Any:
         lazy = self._lazy(model)
