@@ -83,6 +83,20 @@ def edit(fakes, **data):
     fakes["eus"].objects.patch("configmap", "workers-spreader", body={"data": data})
 
 
+def most_asked_for(fakes):
+    """The highest total that the clusters were ever scaled to."""
+    scalings = [
+        (request.time, name, request.json()["spec"]["replicas"])
+        for name, fake in fakes.items()
+        for request in fake.requests.matching(verb="patch", resource="deployments/scale")
+    ]
+    sizes, most = {}, 0
+    for _, name, size in sorted(scalings):
+        sizes[name] = size
+        most = max(most, sum(sizes.values()))
+    return most
+
+
 def merge_kubeconfigs(servers, path):
     merged = {"clusters": [], "users": [], "contexts": []}
     for name, server in servers.items():
@@ -177,7 +191,7 @@ async def test_no_dip_through_a_migration_a_restart_and_a_change_of_leader(fakes
         await scene.stop_oldest()
         new.capacity = 100
         await scene.reach(eus=0, cus=10, wus=0)
-        assert (min(scene.ready_counts), max(scene.ready_counts) <= 12) == (10, True)
+        assert (min(scene.ready_counts), most_asked_for(fakes)) == (10, 12)
         assert new.sizes == sorted(new.sizes)
         await scene.run_until(lambda: settings(fakes)["accepted-weights"] == "cus: 1.0\n")
 

@@ -80,7 +80,9 @@ class WorkerSpreader:
                 if error.status != 409:
                     raise
                 return Requeue()
-        await self.scale(plan, operator.ne)
+        # Down first, or more than `--step` extra workers could run for a moment.
+        for differs in operator.lt, operator.gt:
+            await self.scale(plan, differs)
         # A cluster that dies sends no event. Looking again costs no request.
         return Requeue(after=self.options.check_period)
 
