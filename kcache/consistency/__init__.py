@@ -4,6 +4,7 @@ A cache lags the server, so it may answer only when the program could not notice
 
 - `expectations`: what one reply says about one object, and how to tell that a cache reflects it.
 - `writes` and `replies`: which expectations each kind of write and of read gives.
+- `departures`: which objects have left a filtered list, and so may have entered another.
 - `observations`: the log of all that the program was shown or wrote, one for each resource.
 - `barrier`: which entries of that log one cache has yet to reflect.
 - `freshness`: the time up to which one cache is known to reflect every change, whoever made it.

@@ -66,7 +66,7 @@ class ReadBarrier:
         self._doubts = {
             at: doubt for at, doubt in self._doubts.items() if self._is_unresolved(doubt)
         }
-        found = [doubt for at, doubt in self._doubts.items() if _overlap(at, namespace)]
+        found = [doubt for at, doubt in self._doubts.items() if Query(at).overlaps(namespace)]
         dropped = self._log.dropped
         return [*found, dropped] if dropped is not None and self._is_unresolved(dropped) else found
 
@@ -192,7 +192,3 @@ class ReadBarrier:
             entry.met_at_version <= self._cache.position
             or entry.learned < self._freshness.current_as_of
         )
-
-
-def _overlap(one: str | None, other: str | None) -> bool:
-    return one is None or other is None or one == other

@@ -46,6 +46,9 @@ class CacheContent(Protocol):
 
     def select(self, query: Query) -> list[Packed]: ...
 
+    def headers(self) -> list[Packed]:
+        """All objects, in any order. Like `get`, and unlike `select`, any thread may call it."""
+
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Observation:
@@ -103,6 +106,21 @@ class Changed(Expectation):
     def check(self, cache: CacheContent) -> Verdict:
         is_watched = self.version is not None and not cache.scope.is_filtered
         return Verdict.BEHIND if is_watched else Verdict.MUST_ASK
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Departed(Changed):
+    """A list lacks an object that had matched it, and which may now belong in another cache."""
+
+    query: Query
+    last_seen: int
+    """The version at which it matched."""
+
+    def check(self, cache: CacheContent) -> Verdict:
+        held = cache.get(self.key)
+        if held is not None and (ordinal(held.version) or 0) >= self.last_seen:
+            return Verdict.MET
+        return Verdict.MUST_ASK if self.query.can_lose_to(cache.scope) else Verdict.MET
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -225,14 +243,20 @@ class Listed(Observation):
     def last_key(self) -> str:
         return self._span[1]
 
-    def about(self, key: str) -> Expectation | None:
-        """What the list says of one object; None if the key belongs to another page."""
+    def lacks(self, key: str) -> bool:
+        """Whether the object is not on this page, and would be if it matched."""
         namespace, (first, last) = split_key(key)[0], self._span
         has_begun = self.is_first_page or (first <= key if self.after is None else self.after < key)
+        is_in_span = has_begun and (self.is_last_page or key <= last)
+        return is_in_span and key not in self.by_namespace.get(namespace, ())
+
+    def about(self, key: str) -> Expectation | None:
+        """What the list says of one object; None if the key belongs to another page."""
+        namespace = split_key(key)[0]
         expectation: Expectation
         if (item := self.by_namespace.get(namespace, {}).get(key)) is not None:
             expectation = present(item, self.learned, self.sent, self.query)
-        elif has_begun and (self.is_last_page or key <= last):
+        elif self.lacks(key):
             expectation = Absent(
                 key=key,
                 namespace=namespace,

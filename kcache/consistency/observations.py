@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from cachetools import LRUCache
 
+from kcache.consistency.departures import Departures
 from kcache.consistency.expectations import (
     CacheContent,
     Changed,
@@ -66,6 +67,9 @@ class ObservationLog:
         """With the time as of which each is known to be current."""
         self._namespaces: Counter[str | None] = Counter()
         """How many caches are scoped to each namespace; under None, to all of them."""
+        self._filtered: dict[CacheContent, None] = {}
+        """The caches that an object can enter by changing. Only these need `_departures`."""
+        self._departures = Departures()
         self._entries: deque[Observation] = deque()
         self._by_namespace: dict[str | None, deque[Observation]] = {}
         self._by_key: dict[str, list[Expectation]] = {}
@@ -83,6 +87,8 @@ class ObservationLog:
         with self._lock:
             self._caches[cache] = -math.inf
             self._namespaces[cache.scope.namespace] += 1
+            if cache.scope.selects_by_state:
+                self._filtered[cache] = None
 
     def detach(self, cache: CacheContent) -> None:
         with self._lock:
@@ -91,6 +97,9 @@ class ObservationLog:
             self._namespaces[namespace] -= 1
             if not self._namespaces[namespace]:
                 del self._namespaces[namespace]
+            self._filtered.pop(cache, None)
+            if not self._filtered:
+                self._departures = Departures()
             self.sequence += 1  # What happens from now on may go unrecorded.
             if not self._caches:
                 self.newest_version = 0
@@ -134,6 +143,22 @@ class ObservationLog:
         if version is not None and version < newest_before:
             with self._lock:
                 self.restored_at, self.newest_version = max(self.restored_at, sent), version
+
+    def add_reply(self, entry: Observation) -> None:
+        """As `add`, for a live reply that the program itself gets."""
+        with self._lock:
+            if isinstance(entry, Listed):
+                self.add_departures(entry)
+            if self._filtered:
+                self._departures.remember(entry)
+            self.add(entry)
+
+    def add_departures(self, listed: Listed) -> None:
+        """Add the objects that have left a list which the program may see."""
+        with self._lock:
+            if any(listed.query.can_lose_to(cache.scope) for cache in self._filtered):
+                for departed in self._departures.find(listed, self._caches):
+                    self.add(departed)
 
     def add(self, entry: Observation) -> None:
         with self._lock:

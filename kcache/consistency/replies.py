@@ -112,9 +112,8 @@ def record_own_list(
     """The first page of a list that kcache made to compare a cache with the server."""
     target = Target(resource.group, resource.version, resource.plural, query.namespace)
     log.detect_restore(ordinal(page.metadata.version), newest_before, sent)
-    record(
-        log, target, now, lambda: [observe_page(target, page, query, sent, now, is_first_page=True)]
-    )
+    for entry in _read(target, now, lambda: [observe_page(target, page, query, sent, now, True)]):
+        log.add(entry)
 
 
 def record_cached_list(
@@ -124,17 +123,16 @@ def record_cached_list(
     scope, version = cache.scope, cache.position or None
     log.reached(cache.position)
     if log.is_shared(scope.namespace):
-        namespace = scope.namespace
-        log.add(
-            Listed(
-                namespace=namespace,
-                query=scope,
-                items=items,
-                version=version,
-                learned=now,
-                sent=sent,
-            )
+        listed = Listed(
+            namespace=scope.namespace,
+            query=scope,
+            items=items,
+            version=version,
+            learned=now,
+            sent=sent,
         )
+        log.add_departures(listed)
+        log.add(listed)
 
 
 def record_cached_event(
@@ -153,14 +151,9 @@ def record(
     log: ObservationLog, target: Target, now: float, read: Callable[[], Iterable[Observation]]
 ) -> None:
     """Add what `read` finds in a reply. With no cache to protect, the reply is not even decoded."""
-    if not log.has_caches:
-        return
-    try:
-        entries = list(read())
-    except (*UNREADABLE, LookupError, TypeError, SelectorError):
-        entries = [may_have_changed(target, now)]
-    for entry in entries:
-        log.add(entry)
+    if log.has_caches:
+        for entry in _read(target, now, read):
+            log.add_reply(entry)
 
 
 def observe_object(target: Target, body: bytes, now: float, sent: float) -> Observation:
@@ -201,6 +194,15 @@ def observe_page(
         is_first_page=is_first_page,
         is_last_page=not page.metadata.token,
     )
+
+
+def _read(
+    target: Target, now: float, read: Callable[[], Iterable[Observation]]
+) -> list[Observation]:
+    try:
+        return list(read())
+    except (*UNREADABLE, LookupError, TypeError, SelectorError):
+        return [may_have_changed(target, now)]
 
 
 def _header(target: Target, document: bytes | msgspec.Raw) -> Header:

@@ -57,6 +57,9 @@ class Cache:
     def select(self, query: Query, limit: int | None = None) -> list[Packed]:
         return self.store.select(query.within(self.scope), limit)
 
+    def headers(self) -> list[Packed]:
+        return list(self.store.objects.values())
+
     def check_fields(self, query: Query) -> Query:
         """What is left of a query to be checked here, or SelectorError if that cannot be."""
         local, converter = query.within(self.scope), self.converter

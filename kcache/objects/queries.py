@@ -80,6 +80,19 @@ class Query(NamedTuple):
             and other.labels.implies(self.labels)
         )
 
+    def can_lose_to(self, other: Query) -> bool:
+        """Whether a change to an object can take it out of this, and into `other`."""
+        return (
+            self.selects_by_state
+            and other.selects_by_state
+            and self.overlaps(other.namespace)
+            and not self._replace(namespace=None).covers(other)
+        )
+
+    def overlaps(self, namespace: str | None) -> bool:
+        """Whether this can have objects of that namespace, or of any for None."""
+        return namespace is None or self.namespace in (None, namespace)
+
     def within(self, scope: Query) -> Query:
         """What is left to check of objects known to be in `scope`."""
         if not scope.fields:

@@ -33,6 +33,9 @@ class HandFedCache:
     def select(self, query):
         return self.store.select(query)
 
+    def headers(self):
+        return list(self.store.objects.values())
+
     def relist(self, version, sent, *objects):
         self.store, self.position = Store(), version
         for packed in objects:

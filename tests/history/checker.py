@@ -4,6 +4,9 @@ Each call that ends rules out the states of an object that are certainly older t
 A call is right if the object had some state that explains it, which no call had ruled out before
 it began, and which was still the object's state `max_staleness` before it began. Nothing is asked
 of the order between different objects, except within one list or one watch.
+
+A list that lacks an object tells the program less if it was never shown the state that matched: it
+must not be shown that state later, but it cannot notice that another list lacks the object too.
 """
 
 import itertools
@@ -26,6 +29,10 @@ class Checker:
         self.history, self.log = history, history.log
         self.ruled_out = defaultdict(dict)
         """By object and the version that began a state: the first call that ruled it out."""
+        self.unlisted = defaultdict(dict)
+        """The same way: the first list that lacked a state which the program was never shown."""
+        self.shown = {}
+        """When the program was first shown each state."""
         self.possible = defaultdict(dict)
         """The same way: the states that are not ruled out, up to the newest that a call showed."""
 
@@ -54,7 +61,8 @@ class Checker:
             explanations = (
                 version
                 for version, state in self.log.states(key, oldest, newest)
-                if call.fits(key, state) and not self.ruled_out_by(key, version, call.start)
+                if call.fits(key, state)
+                and not self.ruled_out_by(key, version, call.start, is_shown=call.shows(state))
             )
             if (version := next(explanations, None)) is not None:
                 self.rule_out(key, version, call)
@@ -66,9 +74,9 @@ class Checker:
         for key in call.keys or self.log.keys:
             self.rule_out(key, call.version, call)
 
-    def ruled_out_by(self, key, version, moment):
-        call = self.ruled_out[key].get(version)
-        return call if call and call.end < moment else None
+    def ruled_out_by(self, key, version, moment, *, is_shown):
+        calls = self.ruled_out[key].get(version), is_shown and self.unlisted[key].get(version)
+        return next((call for call in calls if call and call.end < moment), None)
 
     def rule_out(self, key, version, call):
         """Older states that look the same to this call stay, as the program cannot tell."""
@@ -76,7 +84,13 @@ class Checker:
         if version > (newest := max(possible, default=0)):
             possible.update(self.log.states(key, newest, version))
         for older, state in list(possible.items()):
-            if older < version and not call.fits(key, state):
+            if call.shows(state):
+                self.shown.setdefault(state, call.end)
+            elif older >= version or call.fits(key, state):
+                continue
+            elif call.lacks(key) and self.shown.get(state, math.inf) > call.start:
+                self.unlisted[key].setdefault(older, call)
+            else:
                 self.ruled_out[key].setdefault(older, call)
                 del possible[older]
 
@@ -147,7 +161,7 @@ class Checker:
         for key in self.log.keys:
             shown = watch.query.view(self.log.state(key, version))
             calls = [
-                self.ruled_out_by(key, began, watch.start)
+                self.ruled_out_by(key, began, watch.start, is_shown=shown is not None)
                 for began, state in self.log.states(key, version, newest)
                 if watch.query.view(state) == shown
             ]
@@ -180,7 +194,7 @@ class Checker:
         fitting = [v for v, state in self.log.states(key, 0, newest) if call.fits(key, state)]
         if not fitting:
             return _lines(f"{key} never had a state that explains", self.describe(call, key))
-        earlier = self.ruled_out_by(key, fitting[-1], call.start)
+        earlier = self.ruled_out_by(key, fitting[-1], call.start, is_shown=True)
         too_old = "the server's own answer" if call.latest else "max_staleness allows"
         states = self.log.states(key, fitting[-1], max(oldest, newest))
         seen = {change.version: change.not_after for change in self.log.changes}

@@ -219,6 +219,14 @@ class Call:
     not_older_than: int | None = None
     """The version that a list asked for. The server then promises no more than that."""
 
+    def shows(self, state):
+        """Whether the program got the object in this very state."""
+        return state is not None and (self.outcome == str(state) or state in (self.items or ()))
+
+    def lacks(self, key):
+        """Whether it is about a collection, and would be explained if the object did not exist."""
+        return self.keys is None and self.fits(key, None)
+
 
 @dataclass(eq=False, kw_only=True)
 class Watch:

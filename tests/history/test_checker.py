@@ -5,7 +5,7 @@ import pytest
 from tests.history.checker import violations
 from tests.history.records import Call, ChangeLog, Event, History, Key, Query, State, Watch
 
-KEY, RED = Key("east", "a"), Query("east", "color=red")
+KEY, RED, BLUE = Key("east", "a"), Query("east", "color=red"), Query("east", "color=blue")
 # Version n is committed at the time n. The object turns blue at 3, and is deleted at 4.
 V1, V2, V3 = State(KEY, 1), State(KEY, 2, tags=("2",)), State(KEY, 3, color="blue", tags=("3",))
 MODIFIED, LEFT = Event("MODIFIED", 2, V2), Event("DELETED", 3, V2._replace(version=3))
@@ -13,13 +13,14 @@ MODIFIED, LEFT = Event("MODIFIED", 2, V2), Event("DELETED", 3, V2._replace(versi
 
 def get(shown, start, end=None):
     fits = lambda _, state: state == shown  # noqa: E731
-    return Call(verb="get", subject=KEY, start=start, end=end or start, fits=fits, keys=[KEY])
+    times = {"start": start, "end": end or start}
+    return Call(verb="get", subject=KEY, outcome=str(shown), fits=fits, keys=[KEY], **times)
 
 
-def listed(items, version, time, **details):
-    fits = lambda _, state: RED.view(state) == next(iter(items), None)  # noqa: E731
+def listed(items, version, time, query=RED, **details):
+    fits = lambda _, state: query.view(state) == next(iter(items), None)  # noqa: E731
     details |= {"items": items, "version": version}
-    return Call(verb="list", subject=RED, start=time, end=time, fits=fits, **details)
+    return Call(verb="list", subject=query, start=time, end=time, fits=fits, **details)
 
 
 def watch(version, *events, end=5):
@@ -27,9 +28,9 @@ def watch(version, *events, end=5):
     return Watch(query=RED, version=version, start=4.5, end=end, events=events, arrivals=arrivals)
 
 
-def verdicts(*records, handled=None):
+def verdicts(*records, handled=None, changes=(V2, V3, None)):
     log = ChangeLog(1, [V1])
-    for version, state in enumerate([V2, V3, None], start=2):
+    for version, state in enumerate(changes, start=2):
         log.append(version, KEY, state, seen=version)
     history = History(log=log, max_staleness=10, start=0, handled=handled or {})
     for each in records:
@@ -57,6 +58,7 @@ def test_it_accepts(records):
     [
         ([get(V2, 5), get(V1, 6)], "east/a went backwards"),
         ([get(None, 5), listed([V2], 2, 6)], "east/a went backwards"),
+        ([listed([], 3, 3.2), get(V2, 3.4)], "east/a went backwards"),
         ([watch(1, MODIFIED), get(V1, 6)], "east/a went backwards"),
         ([get(V1, 12.5)], "east/a is older than max_staleness allows"),
         ([get(V3, 2.5)], "east/a never had a state that explains"),
@@ -73,6 +75,12 @@ def test_it_rejects(records, title):
     assert [each.splitlines()[0] for each in verdicts(*records)] == [title]
 
 
+def test_an_object_may_be_missing_from_two_lists_only_if_it_was_never_seen():
+    in_neither = listed([], 3, 4), listed([], 2, 5, BLUE)
+    assert verdicts(*in_neither, changes=[V2, V3]) == []
+    assert "went backwards" in verdicts(get(V2, 2.5), *in_neither, changes=[V2, V3])[0]
+
+
 def test_a_handler_s_events_must_add_up():
     added = Event("ADDED", 1, V1)
     assert verdicts(handled={RED: [added, LEFT]}) == []
@@ -82,11 +90,10 @@ def test_a_handler_s_events_must_add_up():
 
 def test_a_counterexample_has_both_calls_and_the_server_s_changes():
     first, second = get(V2, 2.5), get(V1, 2.75)
-    first.outcome, second.outcome = "v2", "v1"
     assert verdicts(first, second)[0].splitlines()[:6] == [
         "east/a went backwards",
-        "  2.500-2.500  get east/a -> v2",
-        "  2.750-2.750  get east/a -> v1",
+        f"  2.500-2.500  get east/a -> {V2}",
+        f"  2.750-2.750  get east/a -> {V1}",
         "  on the server:",
         f"    by 0.000  {V1}",
         f"    by 2.000  {V2}",
