@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import kcache
 from kcache.controller import Controller, LeaderElection, Requeue, WorkQueue
 from kcache.fleet import Fleet
-from kcache.metrics import _HELP, Collector
+from kcache.metrics import Collector
+from kcache.metrics.names import HELP
 from tests.controller.support import manifest, running
 from tests.support import until
 
@@ -201,4 +202,4 @@ def test_mistakes_are_named():
 def test_the_docs_list_exactly_these_metrics():
     text = (Path(__file__).parent.parent / "docs/metrics.md").read_text()
     cells = " ".join(re.findall(r"^\| (`.*?) \|", text, re.M))
-    assert set(re.findall(r"`(\w+)`", cells)) == set(_HELP)
+    assert set(re.findall(r"`(\w+)`", cells)) == set(HELP)

@@ -11,7 +11,7 @@ from typing import Any, cast
 from kubernetes_asyncio import client
 
 from kcache import ApiClient, Resource
-from kcache.objects.resources import api_class_name, model_names
+from kcache.adapters.models import codec_for
 
 Document = dict[str, Any]
 """An object as the server's JSON has it."""
@@ -63,11 +63,10 @@ def path_of(resource: Resource, name: str, namespace: str | None) -> str:
 
 def as_model(api: ApiClient, resource: Resource, document: Document) -> Any:
     """The model of a built-in kind. Custom resources have none, and stay dicts."""
-    group, version = resource.group, resource.version
-    for name in model_names(group, version, resource.kind):
-        if hasattr(client, name) and hasattr(client, api_class_name(group, version)):
-            return cast(Any, api).deserialize(SimpleNamespace(data=json.dumps(document)), name)
-    return document
+    model = codec_for(client).model_for(resource.group, resource.version, resource.kind)
+    if model is None:
+        return document
+    return cast(Any, api).deserialize(SimpleNamespace(data=json.dumps(document)), model.__name__)
 
 
 async def send(

@@ -14,12 +14,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextvars import Context, ContextVar
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from kcache.errors import UsageError
 from kcache.util import clock
-from kcache.util.runtime import Cancelled, Runtime, Task
+from kcache.util.runtime import Runtime, Task
+from kcache.util.thread_task import ThreadTask
+from kcache.util.thread_waits import Caller, ThreadSignal, ThreadTimeout, current_caller, drive
 
 T = TypeVar("T")
 
@@ -28,39 +29,6 @@ _CANCEL_PATIENCE = 1.0
 # Locks are not fair: without a real pause, the thread that yields would take the lock back.
 _SHORTEST_SLEEP = 0.00002
 _POLLS, _SECONDS_BETWEEN_POLLS = 10, 0.002
-
-
-class _Caller:
-    """One coroutine that a thread is running, and what may interrupt its waits."""
-
-    __slots__ = ("cancel_requested", "interrupt", "task", "timeouts")
-
-    def __init__(self, task: Task[Any] | None = None) -> None:
-        self.task = task
-        self.cancel_requested = False
-        self.timeouts: list[_Timeout] = []
-        self.interrupt: Callable[[], object] | None = None
-        """Ends the wait or the I/O that the thread is in now."""
-
-    def time_left(self) -> float:
-        return min((each.deadline for each in self.timeouts), default=math.inf) - clock.now()
-
-    def wake(self) -> None:
-        if self.interrupt is not None:
-            self.interrupt()
-
-    def raise_if_interrupted(self) -> None:
-        if self.cancel_requested:
-            self.cancel_requested = False  # Raised once, so that clean-up code can still wait.
-            raise Cancelled
-        for timeout in self.timeouts:
-            if timeout.deadline <= clock.now():
-                timeout.deadline, timeout.fired = math.inf, True
-                raise Cancelled
-
-
-# A context variable and not a thread-local, so that each greenlet has its own under gevent.
-_caller: ContextVar[_Caller] = ContextVar("kcache.caller")
 
 
 class ThreadRuntime(Runtime):
@@ -94,23 +62,23 @@ class ThreadRuntime(Runtime):
         try:
             taken.extend(map(self._lock.acquire, (True,)))
             # A handler that closes its own informer is still that task, and must not wait for it.
-            return _drive(work, _Caller(self.current_task()))
+            return drive(work, Caller(self.current_task()))
         finally:
             if taken:
                 self._lock.release()
 
     def time_left(self) -> float:
         """Until the running coroutine's nearest timeout. Sockets must be given this themselves."""
-        return _caller.get().time_left()
+        return current_caller.get().time_left()
 
     def abandon(self) -> None:
         """In a forked child: stop the tasks that survive there as greenlets, touching no socket."""
         self.closed = self._inherited = True
         for task in self._tasks:
-            cast("_Thread[Any]", task).abandon()
+            cast("ThreadTask[Any]", task).abandon()
 
-    def signal(self) -> _Signal:
-        return _Signal(self._lock)
+    def signal(self) -> ThreadSignal:
+        return ThreadSignal(self._lock)
 
     async def sleep(self, seconds: float) -> None:
         if seconds > _SHORTEST_SLEEP:
@@ -119,12 +87,12 @@ class ThreadRuntime(Runtime):
             with self.blocking():
                 time.sleep(_SHORTEST_SLEEP)  # noqa: ASYNC251 (this thread has no event loop)
 
-    def timeout(self, seconds: float | None) -> _Timeout:
-        return _Timeout(math.inf if seconds is None else clock.now() + seconds)
+    def timeout(self, seconds: float | None) -> ThreadTimeout:
+        return ThreadTimeout(math.inf if seconds is None else clock.now() + seconds)
 
     @contextlib.contextmanager
     def blocking(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
-        caller = _caller.get()
+        caller = current_caller.get()
         caller.raise_if_interrupted()
         caller.interrupt = interrupt
         # As `threading.Condition` does, to release a lock that may be held several times over.
@@ -140,7 +108,7 @@ class ThreadRuntime(Runtime):
             caller.interrupt = None
 
     def current_task(self) -> Task[Any] | None:
-        caller = _caller.get(None)
+        caller = current_caller.get(None)
         return None if caller is None else caller.task
 
     async def cancel(self, *tasks: Task[Any] | None) -> None:
@@ -151,7 +119,7 @@ class ThreadRuntime(Runtime):
         for task in others:
             if await self.wait(task, deadline - clock.now()):
                 with self.blocking():
-                    cast("_Thread[Any]", task).join(_CANCEL_PATIENCE)
+                    cast("ThreadTask[Any]", task).join(_CANCEL_PATIENCE)
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         def call() -> None:
@@ -185,143 +153,5 @@ class ThreadRuntime(Runtime):
                 return
             time.sleep(_SECONDS_BETWEEN_POLLS)
 
-    def _start(self, work: Coroutine[Any, Any, T], name: str) -> _Thread[T]:
-        return _Thread(work, name, self._lock)
-
-
-def _drive(work: Coroutine[Any, Any, T], caller: _Caller) -> T:
-    token = _caller.set(caller)
-    try:
-        work.send(None)
-    except StopIteration as end:
-        return cast(T, end.value)
-    finally:
-        _caller.reset(token)
-    work.close()
-    raise RuntimeError("a coroutine of a synchronous client awaited something of asyncio's")
-
-
-class _Signal:
-    """A condition variable whose waits heed cancellation and timeouts."""
-
-    def __init__(self, lock: threading.RLock) -> None:
-        self._changed = threading.Condition(lock)
-
-    def notify(self) -> None:
-        self._changed.notify_all()
-
-    async def until(self, condition: Callable[[], object], timeout: float = math.inf) -> bool:
-        caller, deadline = _caller.get(), clock.now() + timeout
-        while not condition():
-            caller.raise_if_interrupted()
-            if (left := deadline - clock.now()) <= 0:
-                return False
-            caller.interrupt = self.notify
-            try:
-                self._changed.wait(min(left, caller.time_left(), threading.TIMEOUT_MAX))
-            finally:
-                caller.interrupt = None
-            if caller.cancel_requested:
-                caller.raise_if_interrupted()
-        return True
-
-
-class _Timeout:
-    """Like `asyncio.timeout`, it cancels the wait, so no `except Exception` inside can hide it."""
-
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
-        self.fired = False
-        self._caller = _caller.get()
-
-    async def __aenter__(self) -> Self:
-        self._caller.timeouts.append(self)
-        return self
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._caller.timeouts.remove(self)
-        if self.fired and isinstance(error, Cancelled):
-            raise TimeoutError from error
-
-    def expire(self) -> None:
-        if not self.fired:
-            self.deadline = -math.inf
-            self._caller.wake()
-
-    def expired(self) -> bool:
-        return self.fired
-
-
-class _Thread(Generic[T]):
-    """A background task. Its methods are those of `asyncio.Task`, called with the lock held."""
-
-    def __init__(self, work: Coroutine[Any, Any, T], name: str, lock: threading.RLock) -> None:
-        self._caller = _Caller(self)
-        self._cancelling = 0
-        self._done = False
-        self._result: T
-        self._error: BaseException | None = None
-        self._callbacks: list[Callable[[Any], object]] = []
-        self._thread = threading.Thread(
-            target=Context().run, args=(self._run, work, lock), name=f"kcache {name}", daemon=True
-        )
-        try:
-            self._thread.start()
-        except RuntimeError:
-            work.close()
-            raise
-
-    def cancel(self) -> None:
-        if not self._done:
-            self.abandon()
-            self._caller.wake()
-
-    def abandon(self) -> None:
-        self._cancelling += 1
-        self._caller.cancel_requested = True
-
-    def cancelling(self) -> int:
-        return self._cancelling
-
-    def cancelled(self) -> bool:
-        return isinstance(self._error, Cancelled)
-
-    def done(self) -> bool:
-        return self._done
-
-    def result(self) -> T:
-        if self._error is not None:
-            raise self._error
-        return self._result
-
-    def exception(self) -> BaseException | None:
-        return self._error
-
-    def get_name(self) -> str:
-        return self._thread.name
-
-    def add_done_callback(self, callback: Callable[[Any], object], /) -> None:
-        if self._done:
-            callback(self)
-        else:
-            self._callbacks.append(callback)
-
-    def join(self, timeout: float) -> None:
-        self._thread.join(timeout)
-
-    def _run(self, work: Coroutine[Any, Any, T], lock: threading.RLock) -> None:
-        with lock:
-            try:
-                self._caller.raise_if_interrupted()
-                self._result = _drive(work, self._caller)
-            except BaseException as error:
-                work.close()
-                self._error = error
-            self._done = True
-            callbacks, self._callbacks = self._callbacks, []
-            for callback in callbacks:
-                callback(self)
-        # Under gevent it can outlive a fork. `threading` has then forgotten it, and would print a
-        # KeyError if it ended.
-        if self.cancelling() and self._thread not in threading.enumerate():
-            threading.Event().wait()
+    def _start(self, work: Coroutine[Any, Any, T], name: str) -> ThreadTask[T]:
+        return ThreadTask(work, name, self._lock)
