@@ -9,7 +9,6 @@ from typing import Protocol
 from kcache.informers.changes import Change
 from kcache.informers.router import Router, as_seen_through
 from kcache.objects.queries import Query
-from kcache.objects.versions import ordinal
 
 # Enough to bridge a program's list and the watch that follows it, or two of its watches.
 MOST_CHANGES = 2000
@@ -73,8 +72,8 @@ class ChangeLog:
     def unfollow(self, follower: Follower) -> None:
         self._router.remove(follower)
 
-    def append(self, change: Change) -> None:
-        version = ordinal(change.version) or 0
+    def append(self, change: Change, version: int) -> None:
+        """`version` is the cache's position after it. One that has not advanced makes a gap."""
         if not 0 < self.version < version:
             self.restart(max(version, self.version))
             return

@@ -98,7 +98,7 @@ class CacheWriter:
         if event.is_repaired or len(found) != 1 or found[0].type != event.type:
             cache.change_log.restart(cache.position)
         elif cache.converter.is_whole:
-            cache.change_log.append(found[0])
+            cache.change_log.append(found[0], cache.position)
         for change in found:
             self._publisher.publish(change)
 

@@ -56,7 +56,7 @@ async def test_one_that_left_a_live_list(start, listed, turn_blue, proxy, namesp
 
 async def test_one_that_left_a_cache_across_a_relist(start, listed, turn_blue, proxy):
     v1 = await start(RED, BLUE)
-    proxy.faults.hold_watches()
+    proxy.faults.silence_watches()
     await turn_blue()
     red_watch = {"verb": "watch", "where": lambda each: each.query.get("labelSelector") == RED}
     proxy.faults.respond(410, **red_watch)

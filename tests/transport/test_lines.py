@@ -15,13 +15,13 @@ def test_lines_survive_any_chunking(lines, size):
         LineSplitter(""),
     )
     chunks = [text[start : start + size] for start in range(0, len(text), size)]
-    assert [line.decode() for chunk in chunks for line in splitter.feed(chunk)] == lines
+    assert [line.decode()[:-1] for each in chunks for line in splitter.feed(each)] == lines
     assert splitter.pending == 3
 
 
 def test_an_endless_line_is_refused(monkeypatch):
     monkeypatch.setattr("kcache.transport.lines.MAX_EVENT_BYTES", 10)
     splitter = LineSplitter("pods")
-    assert splitter.feed(b"0123456789\n01234") == [b"0123456789"]
+    assert splitter.feed(b"012345678\n01234") == [b"012345678\n"]
     with pytest.raises(kcache.EventTooLargeError, match="pods is larger than the limit of 10 "):
         splitter.feed(b"567890")

@@ -27,6 +27,7 @@ from kcache.objects.resources import api_class_name, model_names
 
 # The entry of `__dict__` that holds the JSON: its members, or a function that returns them.
 _SOURCE = "_kcache_source"
+_SECTIONS = ("metadata", "spec", "status")
 _CONTAINER = re.compile(r"[Ll]ist\[(?P<item>.*)\]|[Dd]ict[(\[]str, (?P<value>.*)[)\]]")
 
 _new = object.__new__
@@ -136,6 +137,10 @@ class LazyClass:
         # The lazy class hides `__dict__`, so the real one is reached by the stock descriptor.
         real = next(vars(base)["__dict__"] for base in model.__mro__ if "__dict__" in vars(base))
         self.state_of, self._set_state = real.__get__, real.__set__
+        self._descriptors = {
+            each.key: (_Section if each.key in _SECTIONS else _Field)(each, models, self.state_of)
+            for each in self.fields
+        }
         self._class = self._derive()
 
     def instance(self, state: dict[str, Any]) -> Any:
@@ -152,12 +157,21 @@ class LazyClass:
             members = {}
         return self.instance({_SOURCE: members})
 
+    def read_all(self, instance: Any) -> dict[str, Any]:
+        """Decode the remaining fields. Returns the instance's state, which may lack absent ones."""
+        state: dict[str, Any] = self.state_of(instance)
+        for key, raw in (_members(state) or {}).items():
+            if (field := self._descriptors.get(key)) and field.attribute not in state:
+                state.setdefault(field.attribute, field.decode(raw))
+        return state
+
     def to_stock(self, instance: Any) -> Any:
         """Decode the remaining fields, and make it an instance of the stock class itself."""
         with _turning_stock:
             if type(instance) is not self.model:
-                fields = {name: getattr(instance, name) for name in self.attributes.values()}
-                state = self._models.complete(instance, fields) | self.state_of(instance)
+                read = self.read_all(instance)
+                fields = {name: read.get(name) for name in self.attributes.values()}
+                state = self._models.complete(instance, fields) | read
                 del state[_SOURCE]
                 self._set_state(instance, state)
                 _set_class(instance, self.model)
@@ -180,9 +194,7 @@ class LazyClass:
             "__copy__": lambda instance: copy.copy(to_stock(instance)),
             "__deepcopy__": lambda instance, memo=None: self._deepcopy(instance, memo),
         }
-        for field in self.fields:
-            descriptor = _Section if field.key in ("metadata", "spec", "status") else _Field
-            members[field.attribute] = descriptor(field, self._models, self.state_of)
+        members |= {each.attribute: each for each in self._descriptors.values()}
         members |= self._models.members(self)
         # Not through pydantic's metaclass, which would spend milliseconds on a second schema.
         maker: Any = ABCMeta if isinstance(model, ABCMeta) else type
@@ -218,35 +230,40 @@ class _Stored:
         return split_object(self()[key])
 
 
+def _members(state: dict[str, Any]) -> Members | None:
+    """An instance's JSON. None if another thread has just made it a stock model."""
+    source = state.get(_SOURCE)
+    if type(source) is _Stored:
+        return source()
+    if callable(source):
+        source = state[_SOURCE] = source()
+    return source
+
+
 class _Field:
     """The descriptor that decodes one field, and stores it in the instance."""
 
     def __init__(
         self, field: Field, models: LazyModels, state_of: Callable[[Any], dict[str, Any]]
     ) -> None:
-        _, self._key, self._attribute, self._type_name = field
+        _, self._key, self.attribute, self._type_name = field
         self._models = models
         self._state_of = state_of
 
     # Made on first use, since some models contain themselves.
     @functools.cached_property
-    def _decode(self) -> Decode:
+    def decode(self) -> Decode:
         return self._models.decoder(self._type_name)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
         state = self._state_of(instance)
-        source = state.get(_SOURCE)
-        if source is None:  # Another thread has just made it a stock model.
-            return state[self._attribute]
-        if type(source) is _Stored:
-            source = source()
-        elif type(source) is not dict:
-            source = state[_SOURCE] = source()
-        raw = source.get(self._key)
+        if (members := _members(state)) is None:
+            return state[self.attribute]
+        raw = members.get(self._key)
         # setdefault, so that two threads that race here end up with the same value.
-        return state.setdefault(self._attribute, None if raw is None else self._decode(raw))
+        return state.setdefault(self.attribute, None if raw is None else self.decode(raw))
 
 
 class _Section(_Field):
@@ -271,7 +288,7 @@ class _Section(_Field):
                 and (known := self._known(source.packed, lazy))
             ):
                 known[_SOURCE] = functools.partial(source.members_of, self._key)
-                return state.setdefault(self._attribute, lazy.instance(known))
+                return state.setdefault(self.attribute, lazy.instance(known))
         return super().__get__(instance, owner)
 
     def _known(self, packed: Packed, lazy: LazyClass) -> dict[str, Any]:

@@ -40,9 +40,9 @@ class PlainModels(LazyModels):
 
         def to_dict(self: Any, serialize: bool = False) -> dict[str, Any]:
             """As the stock method, which spends most of its time inspecting signatures."""
-            result = {}
+            result, state = {}, lazy.read_all(self)
             for name, key, attribute, _ in fields:
-                value = getattr(self, attribute)
+                value = state.get(attribute)
                 if value is not None and type(value) is not str:
                     if isinstance(value, list):
                         value = [plain(each, serialize) for each in value]
