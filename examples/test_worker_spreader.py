@@ -203,7 +203,8 @@ async def test_the_count_returns_after_the_loss_of_any_cluster(fakes, tmp_path, 
     async with spreading(fakes, tmp_path, "--check-timeout=0.5") as scene:
         await scene.reach(eus=2, cus=2, wus=6)
         with fakes[lost].faults.outage():
-            scene.clusters[lost].ready = 0
+            scene.clusters[lost].ready, body = 0, {"status": {"readyReplicas": 0}}
+            fakes[lost].objects.patch("deployment", "workers", body=body, subresource="status")
             await scene.reach(**rest)
         scene.ready_counts.clear()
         await scene.reach(eus=2, cus=2, wus=6)
