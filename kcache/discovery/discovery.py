@@ -16,6 +16,7 @@ from kcache.discovery.fetching import Fetcher
 from kcache.discovery.names import Match, Query
 from kcache.errors import AmbiguousResourceError, UnknownResourceError
 from kcache.objects.resources import Resource
+from kcache.transport.interruptions import is_from_signal_handler
 from kcache.transport.messages import Request, Response
 from kcache.transport.transport import Transport
 from kcache.util import clock
@@ -97,6 +98,8 @@ class Discovery:
         try:
             version = await self._current().server_version()
         except Exception as error:  # Credential hooks are users' code, and may raise anything.
+            if is_from_signal_handler(error):
+                raise
             _log.debug("server version unknown", error=type(error).__name__)
             return None
         return None if version is None else version.minor

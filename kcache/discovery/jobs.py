@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 
 from kcache.errors import Error
+from kcache.transport.interruptions import is_from_signal_handler
 from kcache.util.runtime import Runtime, Signal
 
 Work = Callable[[], Awaitable[None]]
@@ -60,7 +61,8 @@ class SharedJobs:
             try:
                 await work()
             except Exception as error:
-                job.error = error
+                if not is_from_signal_handler(error):  # That is meant for this caller alone.
+                    job.error = error
                 raise
             job.has_succeeded = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from kcache.errors import Error
 from kcache.informers.cache import Cache
 from kcache.informers.pool import InformerPool
 from kcache.informers.shared import SharedInformer
+from kcache.transport.interruptions import is_from_signal_handler
 from kcache.util import clock
 from kcache.util.runtime import Runtime
 
@@ -150,9 +150,12 @@ class CacheFinder:
             await self._automatic.wait_for_list(read, left() / 2)
             choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
-            with contextlib.suppress(Exception):  # The read itself will show what is wrong.
+            try:
                 async with self._runtime.timeout(left() / 2):
                     await self._selectable.learn(choice.informer, read.query)
+            except Exception as error:  # The read itself will show what is wrong.
+                if is_from_signal_handler(error):
+                    raise
             choice = self.choose(read, up_to)
         if choice.obstacle == "behind" and choice.informer is not None:
             await choice.informer.catch_up.wait(read.query, up_to, left() / 2)

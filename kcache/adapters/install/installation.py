@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from kcache.adapters.aio.tls_contents import note_new_clients
 from kcache.adapters.install.first_calls import FirstCalls
 from kcache.adapters.install.hook import MODULES, complain, hook
+from kcache.transport.interruptions import is_from_signal_handler
 
 if TYPE_CHECKING:
     from kcache.adapters.install.router import ProcessRouter
@@ -170,6 +171,8 @@ class _Installation:
                     self._patched.add(package)
                     self._undo.append(adapter.patch(router))
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             complain(f"cannot serve {package}, so its clients run uncached: {error!r}")
             logging.getLogger(__name__).debug("the adapter failed to load", exc_info=True)
 

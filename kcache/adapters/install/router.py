@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, cast
@@ -22,6 +23,7 @@ from kcache.consistency import Observations
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options, live
 from kcache.errors import AmbiguousResourceError, ApiError, Error, UnknownResourceError, UsageError
+from kcache.transport.interruptions import is_from_signal_handler
 from kcache.transport.messages import Request, Response
 from kcache.util.log import get_logger
 from kcache.util.thread_runtime import ThreadRuntime
@@ -29,6 +31,11 @@ from kcache.util.thread_runtime import ThreadRuntime
 # Beyond this many, loops that the program has left without closing them are let go.
 _MOST_STOPPED_LOOPS = 16
 _NAME_CHECK_SECONDS = 5.0
+# The packages whose exceptions a bug in kcache could raise.
+_PACKAGES_IN_USE = sys.stdlib_module_names | {
+    *("kcache", "kubernetes", "kubernetes_asyncio", "aiohttp", "urllib3"),
+    *("dateutil", "msgspec", "pydantic", "pydantic_core", "yaml", "zstandard"),
+}
 
 _log = get_logger(__name__)
 
@@ -165,13 +172,16 @@ class ProcessRouter:
         """Nothing else would tell whoever set KCACHE that a name is misspelt."""
         names, self._unchecked_names = self._unchecked_names, []
         problems = []
-        with contextlib.suppress(Exception):  # The call itself will show what ails the server.
+        try:
             async with engine.runtime.timeout(_NAME_CHECK_SECONDS):
                 for name in names:
                     try:
                         await engine.discovery.resolve(name)
                     except (UnknownResourceError, AmbiguousResourceError) as error:
                         problems.append(f"{name!r} ({error})")
+        except Exception as error:  # The call itself will show what ails the server.
+            if _is_from_the_program(error):
+                raise
         if problems:
             complain(f"not caching {', '.join(problems)}; check KCACHE, or install(cache=...)")
 
@@ -186,7 +196,13 @@ def _is_for_the_program(error: Exception, request: Request, backend: StockBacken
     if isinstance(error, Error):
         # A write budget may refuse a write. A cache that cannot sync must not fail a read.
         return not request.is_read and not isinstance(error, UsageError)
-    return backend.classify(error) is not None
+    return backend.classify(error) is not None or _is_from_the_program(error)
+
+
+def _is_from_the_program(error: Exception) -> bool:
+    """A class that kcache never meets was thrown in, as by gevent, or raised by a hook."""
+    package = type(error).__module__.partition(".")[0]
+    return package not in _PACKAGES_IN_USE or is_from_signal_handler(error)
 
 
 def _resource_names(options: Options) -> list[str]:

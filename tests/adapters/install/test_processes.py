@@ -87,6 +87,31 @@ def test_a_bad_value_gives_one_line(python, value):
     assert (output, "") == python("import sys; print(len(sys.meta_path))", KCACHE="off")
 
 
+def test_a_signal_handler_ends_the_call_that_loads_the_engine(python):
+    program = """
+        import signal
+
+        def give_up(number, frame):
+            raise RuntimeError("time is up")
+
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "kcache.engine":
+                    sys.meta_path.remove(self)
+                    signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGINT, give_up)
+        sys.meta_path.insert(0, Interrupter())
+        try:
+            for _ in range(10):
+                read()
+        except RuntimeError as error:
+            print(error)
+            warm()
+    """
+    assert python(SYNC, program) == ("time is up", "")
+
+
 def test_a_misspelt_name_gives_one_line_and_the_others_are_cached(python):
     _, errors = python(SYNC, "warm()", KCACHE=" Namespaces, atuo,")
     assert errors.startswith("kcache: not caching 'atuo'")

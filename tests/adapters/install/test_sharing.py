@@ -131,6 +131,24 @@ async def test_a_fault_in_kcache_fails_no_call_and_repeats_no_write(
     assert "KeyError: 'a bug'" in logging.Formatter().format(warning)
 
 
+async def test_an_exception_of_the_programs_own_class_reaches_it(
+    install, on_fake, fake_apiserver, monkeypatch, caplog
+):
+    class TimeIsUpError(Exception):
+        pass
+
+    async def interrupted(engine, request, backend=None):
+        raise TimeIsUpError
+
+    install()
+    monkeypatch.setattr(Engine, "handle", interrupted)
+    for call in (on_fake.read, on_fake.write):
+        with pytest.raises(TimeIsUpError):
+            await call("default")
+    assert not fake_apiserver.requests.matching(resource="configmaps")
+    assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
+
+
 async def test_a_lost_reply_fails_a_write_as_in_stock(install, on_fake, fake_apiserver):
     errors = []
     for name in ("stock", "installed"):

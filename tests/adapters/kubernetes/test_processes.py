@@ -163,6 +163,34 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server
     assert_ends_quietly(process)
 
 
+@pytest.mark.parametrize("arguments", ["number, frame", "*arguments"])
+def test_a_signal_handler_ends_a_call_with_any_exception(start, server, arguments):
+    server.faults.hang(resource="configmaps")
+    server.faults.hang(resource="nodes", times=1)
+    program = f"""
+        import signal
+
+        def give_up({arguments}):
+            raise RuntimeError("time is up")
+
+        signal.signal(signal.SIGUSR1, give_up)
+        for wait in (v1.list_node, value):
+            try:
+                print("calling", flush=True)
+                wait()
+                print("returned", flush=True)
+            except RuntimeError as error:
+                print(error, flush=True)
+    """
+    process = start(program)
+    for resource in ("nodes", "configmaps"):
+        assert process.stdout.readline() == "calling\n"
+        until(lambda: server.requests.matching(resource=resource))  # noqa: B023
+        process.send_signal(signal.SIGUSR1)
+        assert process.stdout.readline() == "time is up\n"
+    assert_ends_quietly(process)
+
+
 def test_a_forked_child_starts_afresh_and_does_its_parent_no_harm(start):
     assert_ends_quietly(start(FORK))
 
