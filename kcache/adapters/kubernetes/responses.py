@@ -15,19 +15,37 @@ from kcache.transport.messages import Response, Stream
 from kcache.util.thread_runtime import ThreadRuntime
 
 
+class InMemory(HTTPResponse):
+    """A reply whose whole body is at hand."""
+
+    def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Any:
+        """The server sends all but its shortest replies in chunks."""
+        return self.stream(amt)
+
+
+class _Body(io.BytesIO):
+    """Closes once it is read whole, as a socket's reply does. `stream(None)` reads until then."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if size is None or size < 0:
+            self.close()
+        return data
+
+
 def in_memory(
     status: int,
     headers: Mapping[str, str],
     body: bytes,
     reason: str | None = None,
-    kind: type[HTTPResponse] = HTTPResponse,
+    kind: type[InMemory] = InMemory,
 ) -> HTTPResponse:
     """A response that has yet to be read, with a body that is already decompressed."""
     headers = HTTPHeaderDict(headers)
     if headers.pop("Content-Encoding", None):
         headers.discard("Content-Length")
     return kind(
-        io.BytesIO(body),
+        _Body(body),
         headers,
         status,
         version=11,
@@ -37,7 +55,7 @@ def in_memory(
     )
 
 
-class Log(HTTPResponse):
+class Log(InMemory):
     """A reply that holds a pod's log, as valid UTF-8."""
 
 
