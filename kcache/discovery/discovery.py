@@ -16,10 +16,10 @@ from kcache.discovery.fetching import Fetcher
 from kcache.discovery.names import Match, Query
 from kcache.errors import AmbiguousResourceError, UnknownResourceError
 from kcache.objects.resources import Resource
-from kcache.transport.interruptions import is_from_signal_handler
 from kcache.transport.messages import Request, Response
 from kcache.transport.transport import Transport
 from kcache.util import clock
+from kcache.util.interruptions import is_from_signal_handler
 from kcache.util.log import get_logger
 from kcache.util.runtime import Runtime
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 
 from kcache.errors import Error
-from kcache.transport.interruptions import is_from_signal_handler
+from kcache.util.interruptions import is_from_signal_handler
 from kcache.util.runtime import Runtime, Signal
 
 Work = Callable[[], Awaitable[None]]

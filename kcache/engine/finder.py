@@ -16,8 +16,8 @@ from kcache.errors import Error
 from kcache.informers.cache import Cache
 from kcache.informers.pool import InformerPool
 from kcache.informers.shared import SharedInformer
-from kcache.transport.interruptions import is_from_signal_handler
 from kcache.util import clock
+from kcache.util.interruptions import is_from_signal_handler
 from kcache.util.runtime import Runtime
 
 # When several caches cannot answer, the reason that came closest to an answer counts.

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from kcache.adapters.aio.tls_contents import note_new_clients
 from kcache.adapters.install.first_calls import FirstCalls
 from kcache.adapters.install.hook import MODULES, complain, hook
-from kcache.transport.interruptions import is_from_signal_handler
+from kcache.util.interruptions import is_from_signal_handler
 
 if TYPE_CHECKING:
     from kcache.adapters.install.router import ProcessRouter

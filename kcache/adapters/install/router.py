@@ -23,8 +23,8 @@ from kcache.consistency import Observations
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options, live
 from kcache.errors import AmbiguousResourceError, ApiError, Error, UnknownResourceError, UsageError
-from kcache.transport.interruptions import is_from_signal_handler
 from kcache.transport.messages import Request, Response
+from kcache.util.interruptions import is_from_signal_handler
 from kcache.util.log import get_logger
 from kcache.util.thread_runtime import ThreadRuntime
 

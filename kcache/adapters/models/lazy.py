@@ -186,6 +186,7 @@ class LazyClass:
 
         members: dict[str, Any] = {
             "__doc__": model.__doc__,
+            "__module__": model.__module__,
             "__init__": initialize,
             "__class__": property(lambda _: model),
             "__dict__": property(lambda instance: vars(to_stock(instance))),

@@ -82,7 +82,7 @@ def test_equal_both_ways_and_as_dicts_and_text(library, document, expected):
     assert repr(library.stored(document)) == repr(expected)
     lazy = library.stored(document)
     assert client.V1PodList(items=[lazy]).to_dict() == client.V1PodList(items=[expected]).to_dict()
-    assert type(lazy).__name__ == "V1Pod"
+    assert repr(type(lazy)) == repr(lazy.__class__)
     assert lazy.__class__ is client.V1Pod
     assert type(type(lazy)(kind="Pod")) is client.V1Pod
     if expected.to_dict.__code__.co_argcount > 1:
