@@ -1,9 +1,10 @@
 """What KCACHE=auto costs processes that are too short to gain from it.
 
-python -m tests.benchmarks.short_lived [--rounds 15]
+python -m tests.benchmarks.short_lived [--seconds 40]
 """
 
 import argparse
+import random
 import resource
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import time
 from kcache.testing import ControlPlane
 
 _SYNC = """
+import time
 from kubernetes import client, config
 config.load_kube_config()
 def task(_=None):
@@ -21,12 +23,13 @@ def task(_=None):
     core.patch_namespace("default", {"metadata": {}})
     for _ in range(READS):
         core.read_namespace("default")
+        time.sleep(PAUSE)
 """
 _POOL = """
 import multiprocessing
 client.CoreV1Api
 with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-    pool.map(task, range(20), chunksize=1)
+    pool.map(task, range(10), chunksize=1)
 """
 _ASYNC = """
 import asyncio
@@ -44,11 +47,13 @@ print([line.split()[1] for line in open("/proc/self/status") if line.startswith(
 """
 SCRIPTS = {
     "No client": "",
-    "One shot, kubernetes": f"READS = 1{_SYNC}task()",
+    "One shot, kubernetes": f"READS, PAUSE = 1, 0{_SYNC}task()",
     "One shot, kubernetes-asyncio": _ASYNC,
-    "One shot that polls 10 times": f"READS = 10{_SYNC}task()",
-    "A fork for each of 20 tasks, 3 polls": f"READS = 3{_SYNC}{_POOL}",
-    "A fork for each of 20 tasks, 10 polls": f"READS = 10{_SYNC}{_POOL}",
+    "10 polls with no pause": f"READS, PAUSE = 10, 0{_SYNC}task()",
+    "10 polls 0.2 s apart": f"READS, PAUSE = 10, 0.2{_SYNC}task()",
+    "10 forks, each 3 polls with no pause": f"READS, PAUSE = 3, 0{_SYNC}{_POOL}",
+    "10 forks, each 10 polls with no pause": f"READS, PAUSE = 10, 0{_SYNC}{_POOL}",
+    "10 forks, each 10 polls 0.2 s apart": f"READS, PAUSE = 10, 0.2{_SYNC}{_POOL}",
 }
 
 
@@ -60,9 +65,20 @@ def measure(python, script, environment):
     return seconds, sum(after[:2]) - sum(before[:2]), int(peak) / 1024
 
 
+def compare(python, script, environments, seconds):
+    """Each one's figures, from turns in changing order. Noise only adds, hence lower quartiles."""
+    turns, end = [(each, []) for each in environments], time.monotonic() + seconds
+    while time.monotonic() < end or len(turns[0][1]) < 3:
+        for environment, runs in random.sample(turns, len(turns)):
+            runs.append(measure(python, script, environment))
+    return [
+        [statistics.quantiles(column)[0] for column in zip(*runs, strict=True)] for _, runs in turns
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=40, help="for each script")
     parser.add_argument("--python", default=sys.executable, help="one with kcache installed")
     options = parser.parse_args()
     with ControlPlane() as plane:
@@ -71,15 +87,10 @@ def main():
         check = "import sys; assert 'kcache' in sys.modules, 'kcache.pth is not installed'"
         subprocess.run([options.python, "-c", check], env=cached, check=True)
         for title, script in SCRIPTS.items():
-            rounds = [
-                [measure(options.python, script, environment) for environment in (stock, cached)]
-                for _ in range(options.rounds)
-            ]
             print(title)
-            for column, label in enumerate(("seconds", "seconds of CPU", "MiB")):
-                base = statistics.median(pair[0][column] for pair in rounds)
-                ratio = statistics.median(pair[1][column] / pair[0][column] for pair in rounds)
-                print(f"  {label:<15} stock {base:7.3f}   KCACHE=auto {ratio - 1:+.1%}", flush=True)
+            figures = compare(options.python, script, [stock, cached], options.seconds)
+            for label, base, ours in zip(("seconds", "CPU seconds", "MiB"), *figures, strict=True):
+                print(f"  {label:<12} stock {base:7.3f}  auto {ours / base - 1:+.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Importing the engine costs more than a short script could save, so this module i
 from __future__ import annotations
 
 import atexit
-import importlib
 import logging
 import os
 import sys
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from kcache.adapters.aio.tls_contents import note_new_clients
 from kcache.adapters.install.first_calls import FirstCalls
 from kcache.adapters.install.hook import MODULES, complain, hook
+from kcache.adapters.install.loading import Loader
 from kcache.util.interruptions import is_from_signal_handler
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class _Installation:
     def __init__(self, options: dict[str, Any], *, patient: bool) -> None:
         self._options = options
         self._first_calls = FirstCalls(patient=patient)
+        self._loader = Loader(_RELEASES)
         self._router: ProcessRouter | None = None
         self._seen: set[str] = set()
         self._patched: set[str] = set()
@@ -117,6 +118,9 @@ class _Installation:
         self._first_calls.after_fork()
         if self._router is not None:
             self._router.after_fork()
+
+    def after_fork_in_parent(self) -> None:
+        self._loader.preload(self._seen - self._patched)
 
     def router(self) -> ProcessRouter:
         # No import happens under the lock: a thread that is importing a client may wait for it.
@@ -164,7 +168,7 @@ class _Installation:
 
     def _patch(self, package: str) -> None:
         try:
-            adapter = importlib.import_module(f"kcache.adapters.{package.replace('.', '_')}.patch")
+            adapter = self._loader.adapter(package)
             router = self.router()
             with _lock:
                 if package not in self._patched and not self._stopped:
@@ -188,6 +192,11 @@ def _after_fork() -> None:
         _current.after_fork()
 
 
+def _after_fork_in_parent() -> None:
+    if _current is not None:
+        _current.after_fork_in_parent()
+
+
 @atexit.register
 def _at_exit() -> None:
     if _current is not None:
@@ -195,4 +204,4 @@ def _at_exit() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_after_fork, after_in_parent=_after_fork_in_parent)

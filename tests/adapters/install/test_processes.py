@@ -149,6 +149,23 @@ def test_a_short_script_never_loads_the_engine(python, fake_apiserver, script):
     assert {each.verb for each in fake_apiserver.requests} in ({"get"}, {"list"})
 
 
+@pytest.mark.parametrize(("reads", "inherited"), [(3, "False False"), (4, "False True")])
+def test_children_inherit_the_engine_once_one_has_needed_it(python, reads, inherited):
+    program = f"""
+        import gc
+        connect()
+        for child in range(3):
+            if (pid := os.fork()) == 0:
+                if child != 1:  # The parent loads it after the next fork, when that is safe.
+                    print("kcache.engine" in sys.modules, end=" ", flush=True)
+                for _ in range({reads}):
+                    read()
+                os._exit(not gc.isenabled())
+            assert os.waitpid(pid, 0)[1] == 0
+    """
+    assert python(SYNC, program) == (inherited, "")
+
+
 def test_a_synchronous_program_is_cached_without_asyncio_libraries(python):
     code = "warm(); print([name in sys.modules for name in ('aiohttp', 'kubernetes_asyncio')])"
     assert python(SYNC, code) == ("[False, False]", "")
