@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Or each of the tests' subprocesses would compile kcache and the client libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
-PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# Tests spend half their time waiting, so even two cores keep three workers busy.
+PARALLEL ?= --numprocesses=3 --dist=worksteal
 # Further requirements, such as PIN=kubernetes-asyncio==32.0.0. Give them a VENV of their own.
 PIN ?=
 
