@@ -10,7 +10,7 @@ from kcache.errors import ApiError, Error, EventTooLargeError, SyncError
 from kcache.informers.cache import Cache
 from kcache.informers.checkpoints import Checkpoints
 from kcache.informers.failures import Attempts
-from kcache.informers.lists import ListFetcher
+from kcache.informers.list_fetcher import ListFetcher
 from kcache.informers.listwatch import ListWatch
 from kcache.informers.watch import Watch, WatchStoppedError
 from kcache.informers.writer import CacheWriter

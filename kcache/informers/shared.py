@@ -17,7 +17,7 @@ from kcache.informers.checkpoints import Checkpoints
 from kcache.informers.converter import Converter
 from kcache.informers.failures import Attempts, CallbackErrors
 from kcache.informers.indexes import IndexFunction, IndexFunctions
-from kcache.informers.lists import ListFetcher
+from kcache.informers.list_fetcher import ListFetcher
 from kcache.informers.listwatch import ListWatch
 from kcache.informers.publisher import Publisher
 from kcache.informers.reflector import Reflector

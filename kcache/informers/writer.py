@@ -9,7 +9,7 @@ from kcache.consistency.replies import record_cached_event, record_cached_list
 from kcache.informers.cache import Cache
 from kcache.informers.changes import Change, changes, difference
 from kcache.informers.indexes import IndexFunctions
-from kcache.informers.listing import Listing
+from kcache.informers.pending_list import PendingList
 from kcache.informers.publisher import Publisher
 from kcache.objects.versions import ordinal
 from kcache.objects.wire import Page, WatchEvent
@@ -48,10 +48,10 @@ class CacheWriter:
     def learn_shape(self, page: Page) -> None:
         self._cache.converter.learn_shape(page)
 
-    def begin_list(self) -> Listing:
+    def begin_list(self) -> PendingList:
         cache = self._cache
         self.lists_begun += 1
-        listing = Listing(
+        pending = PendingList(
             cache.converter,
             cache.store,
             number=self.lists_begun,
@@ -59,19 +59,19 @@ class CacheWriter:
             newest_version=self._log.newest_version,
             max_bytes=self.max_list_bytes,
         )
-        listing.store.set_user_indexes(self._indexes.indexers)
-        return listing
+        pending.store.set_user_indexes(self._indexes.indexers)
+        return pending
 
-    async def finish_list(self, listing: Listing, version: str) -> None:
+    async def finish_list(self, pending: PendingList, version: str) -> None:
         cache, now = self._cache, clock.now()
         self.lists += 1
-        self.list_number, self.list_seconds = listing.number, now - listing.sent
+        self.list_number, self.list_seconds = pending.number, now - pending.sent
         cache.version, cache.position = version, ordinal(version) or 0
-        cache.freshness.listed(listing.sent, listing.identity)
-        self._log.detect_restore(ordinal(version), listing.newest_version, listing.sent)
-        self._log.note_current(cache, listing.sent)
-        record_cached_list(self._log, cache, listing.store.objects.values(), listing.sent, now)
-        await self._swap(listing)
+        cache.freshness.listed(pending.sent, pending.identity)
+        self._log.detect_restore(ordinal(version), pending.newest_version, pending.sent)
+        self._log.note_current(cache, pending.sent)
+        record_cached_list(self._log, cache, pending.store.objects.values(), pending.sent, now)
+        await self._swap(pending)
 
     async def empty(self) -> None:
         """The resource itself is gone, and with it every object."""
@@ -116,11 +116,11 @@ class CacheWriter:
             cache.barrier.prune()
         cache.changed.notify()
 
-    async def _swap(self, listing: Listing) -> None:
+    async def _swap(self, pending: PendingList) -> None:
         cache = self._cache
         old, initial = cache.store, not cache.synced
-        listing.store.set_user_indexes(self._indexes.indexers)
-        cache.store, cache.synced = listing.store, True
+        pending.store.set_user_indexes(self._indexes.indexers)
+        cache.store, cache.synced = pending.store, True
         cache.barrier.relisted()
         cache.change_log.restart(cache.position)
         cache.changed.notify()

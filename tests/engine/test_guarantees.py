@@ -20,7 +20,7 @@ from kubernetes_asyncio.client import ApiException, V1ConfigMap
 
 import kcache
 from kcache.engine.options import bypassing
-from kcache.informers.lists import PAGE_SIZE
+from kcache.informers.list_fetcher import PAGE_SIZE
 from kcache.testing import FakeApiServer
 from tests.proxy import Proxy
 from tests.support import Replay, config_map, identities, until
@@ -314,7 +314,7 @@ def test_the_guarantees_hold(monkeypatch):
     monkeypatch.setattr("kcache.informers.catch_up.STUCK_AFTER", 0.2)
     # A list that ends while the clock is ahead seems so slow that the next would be put off.
     monkeypatch.setattr("kcache.informers.catch_up.LIST_SPACING", 0)
-    monkeypatch.setattr("kcache.informers.lists.STALL", 0.05)
+    monkeypatch.setattr("kcache.informers.list_fetcher.STALL", 0.05)
     # No shrinking: it takes minutes, and sockets make a run only roughly repeatable.
     brief = settings(max_examples=40, stateful_step_count=20, phases=[Phase.generate])
     run_state_machine_as_test(Cluster, settings=brief)

@@ -165,13 +165,13 @@ async def test_a_quiet_cache_stays_fresh_for_one_small_list_a_watch(follow, prox
 async def test_a_streaming_list_falls_back_to_pages(
     connect, proxy, other, namespace, trouble, monkeypatch
 ):
-    monkeypatch.setattr("kcache.informers.lists.PAGE_SIZE", 2)
+    monkeypatch.setattr("kcache.informers.list_fetcher.PAGE_SIZE", 2)
     for name in "abcde":
         await other.create_namespaced_config_map(namespace, config_map(name))
     phantom = {"metadata": {"name": "phantom", "namespace": namespace, "resourceVersion": "1"}}
     if trouble == "stalled":
         monkeypatch.setattr("kcache.informers.watch.QUEUE_TIMEOUT", 0.1)
-        monkeypatch.setattr("kcache.informers.lists.STALL", 0.1)
+        monkeypatch.setattr("kcache.informers.list_fetcher.STALL", 0.1)
         proxy.faults.hang(times=1, where=is_streaming_list)
     elif trouble == "refused":
         proxy.faults.respond(422, body=status(422, "Invalid"), where=is_streaming_list)
@@ -188,7 +188,7 @@ async def test_a_streaming_list_falls_back_to_pages(
 async def test_an_expired_page_token_starts_the_list_again(
     connect, proxy, other, namespace, monkeypatch
 ):
-    monkeypatch.setattr("kcache.informers.lists.PAGE_SIZE", 2)
+    monkeypatch.setattr("kcache.informers.list_fetcher.PAGE_SIZE", 2)
     for name in "abc":
         await other.create_namespaced_config_map(namespace, config_map(name))
     proxy.faults.respond(422, body=status(422, "Invalid"), where=is_streaming_list)

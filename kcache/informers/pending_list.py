@@ -18,7 +18,7 @@ from kcache.util.log import get_logger
 _log = get_logger("kcache.informers")
 
 
-class Listing:
+class PendingList:
     """A list in progress. It fills a store of its own, so that no reader sees a part of it."""
 
     def __init__(

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from kcache.errors import ApiError, ResponseTooLargeError, SyncError
 from kcache.informers.failures import UnwatchableError
-from kcache.informers.listing import Listing
 from kcache.informers.listwatch import ListWatch
+from kcache.informers.pending_list import PendingList
 from kcache.informers.watch import Watch
 from kcache.informers.writer import CacheWriter
 from kcache.objects.wire import decode_bookmark
@@ -37,10 +37,10 @@ class ListFetcher:
 
     async def by_stream(self, watch: Watch, on_complete: Callable[[], None]) -> bool:
         """Whether the list came whole. The watch then goes on with the changes after it."""
-        listing = self._writer.begin_list()
+        pending = self._writer.begin_list()
         try:
             await watch.open(sendInitialEvents="true", resourceVersionMatch="NotOlderThan")
-            version = await self._read_initial_events(watch, listing)
+            version = await self._read_initial_events(watch, pending)
             if self._writer.needs_sample_list:
                 self._writer.learn_shape(await self._listwatch.list(limit=1))
         except (UnwatchableError, ResponseTooLargeError):
@@ -53,26 +53,26 @@ class ListFetcher:
             if status in (400, 422, 500):
                 self._cannot_stream.add(self._listwatch.resource.group)
             return False
-        await self._finish(listing, version, on_complete)
+        await self._finish(pending, version, on_complete)
         return True
 
     async def by_pages(self, on_complete: Callable[[], None]) -> None:
-        listing, token = self._writer.begin_list(), None
+        pending, token = self._writer.begin_list(), None
         try:
-            version, token = await self._read_page(listing, None)
+            version, token = await self._read_page(pending, None)
             while token:
-                version, token = await self._read_page(listing, token)
+                version, token = await self._read_page(pending, token)
         except ApiError as error:
             if error.status == 410 and token:
                 self._is_paged = False  # Paging again could outlast etcd's history again.
             raise
         self._is_paged = True
-        await self._finish(listing, version, on_complete)
+        await self._finish(pending, version, on_complete)
 
-    async def _read_initial_events(self, watch: Watch, listing: Listing) -> str:
+    async def _read_initial_events(self, watch: Watch, pending: PendingList) -> str:
         while (event := await watch.next(STALL)) is not None:
             if event.type == "ADDED":
-                listing.add(event.object, from_page=False, is_repaired=event.is_repaired)
+                pending.add(event.object, from_page=False, is_repaired=event.is_repaired)
             elif event.type != "BOOKMARK":
                 break
             elif (bookmark := decode_bookmark(event.object)).ends_initial_events:
@@ -80,25 +80,25 @@ class ListFetcher:
         raise SyncError("the server ignored sendInitialEvents")
 
     async def _read_page(
-        self, listing: Listing, token: str | None
+        self, pending: PendingList, token: str | None
     ) -> tuple[str | None, str | None]:
         """Gives the list's version and the next token, so that the page's text can be freed."""
         limit = PAGE_SIZE if self._is_paged else None
-        page = await self._listwatch.list(limit=limit, token=token, max_bytes=listing.bytes_left)
+        page = await self._listwatch.list(limit=limit, token=token, max_bytes=pending.bytes_left)
         self._writer.learn_shape(page)
         pacer = Pacer(self._runtime)
         for item in page.items or ():
-            listing.add(item, from_page=True, is_repaired=page.is_repaired(item))
+            pending.add(item, from_page=True, is_repaired=page.is_repaired(item))
             if pacer.due:
                 await pacer.pause()
         return page.metadata.version, page.metadata.token
 
     async def _finish(
-        self, listing: Listing, version: str | None, on_complete: Callable[[], None]
+        self, pending: PendingList, version: str | None, on_complete: Callable[[], None]
     ) -> None:
         if not version:
             raise UnwatchableError(
                 f"cannot watch {self._listwatch}: its list has no resourceVersion"
             )
         on_complete()
-        await self._writer.finish_list(listing, version)
+        await self._writer.finish_list(pending, version)
