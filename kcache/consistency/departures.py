@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import chain
+
+from cachetools import FIFOCache
 
 from kcache.consistency.expectations import CacheContent, Departed, Listed, Observation, Present
 from kcache.objects.packing import Header
@@ -22,8 +23,10 @@ class Departures:
     """Remembers the objects that live replies have shown. The caches hold all others."""
 
     def __init__(self) -> None:
-        self._shown: dict[str, Header] = {}
-        """The latest state of each, the one shown longest ago first."""
+        self._shown: FIFOCache[str, Header] = FIFOCache(MOST_REMEMBERED)
+        """The latest state of each."""
+        self._reported: FIFOCache[str, int] = FIFOCache(MOST_REMEMBERED)
+        """The versions that have departed, which a lagging cache would offer again at each list."""
 
     def remember(self, entry: Observation) -> None:
         if isinstance(entry, Present):
@@ -35,33 +38,33 @@ class Departures:
 
     def find(self, listed: Listed, caches: Iterable[CacheContent]) -> Iterator[Departed]:
         """The objects that the program may have seen matching this list, and that it now lacks."""
-        query = listed.query
-        held = (cache.headers() for cache in caches if cache.scope.overlaps(query.namespace))
-        for header in chain(list(self._shown.values()), *held):
-            is_older = _version(header) < (listed.version or math.inf)
-            if _may_match(query, header) and listed.lacks(header.key) and is_older:
-                if self._shown.get(header.key) is header:
-                    del self._shown[header.key]
+        for header in self._seen_matching(listed.query, caches):
+            key, seen = header.key, _version(header)
+            is_news = self._reported.get(key, -1) < seen < (listed.version or math.inf)
+            if is_news and listed.lacks(key):
+                self._reported[key] = seen
                 yield Departed(
-                    key=header.key,
+                    key=key,
                     namespace=header.namespace or None,
                     learned=listed.learned,
                     version=listed.version,
-                    query=query,
-                    last_seen=_version(header),
+                    last_seen=seen,
                 )
+
+    def _seen_matching(self, query: Query, caches: Iterable[CacheContent]) -> Iterator[Header]:
+        # A header can lack a field that the server has selected on, so its labels must do.
+        by_labels = Query(query.namespace, query.labels)
+        for header in self._shown.values():
+            if (query if query.can_judge(header) else by_labels).matches(header):
+                yield header
+        for cache in caches:
+            if cache.scope.overlaps(query.namespace):
+                rest = query.within(cache.scope)
+                yield from (h for h in cache.headers() if rest.can_judge(h) and rest.matches(h))
 
     def _remember(self, header: Header) -> None:
         # Replies can arrive out of order.
-        self._shown[header.key] = max(header, self._shown.pop(header.key, header), key=_version)
-        if len(self._shown) > MOST_REMEMBERED:
-            del self._shown[next(iter(self._shown))]
-
-
-def _may_match(query: Query, header: Header) -> bool:
-    # A metadata-only header lacks the fields, so only its labels can rule it out.
-    checkable = query if query.can_judge(header) else Query(query.namespace, query.labels)
-    return checkable.matches(header)
+        self._shown[header.key] = max(header, self._shown.get(header.key, header), key=_version)
 
 
 def _version(header: Header) -> int:

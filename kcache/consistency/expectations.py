@@ -112,7 +112,6 @@ class Changed(Expectation):
 class Departed(Changed):
     """A list lacks an object that had matched it, and which may now belong in another cache."""
 
-    query: Query
     last_seen: int
     """The version at which it matched."""
 
@@ -120,7 +119,7 @@ class Departed(Changed):
         held = cache.get(self.key)
         if held is not None and (ordinal(held.version) or 0) >= self.last_seen:
             return Verdict.MET
-        return Verdict.MUST_ASK if self.query.can_lose_to(cache.scope) else Verdict.MET
+        return Verdict.MUST_ASK if cache.scope.selects_by_state else Verdict.MET
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
