@@ -155,7 +155,7 @@ class ReadBarrier:
             doubt = self._doubts.get(listed.namespace)
             if doubt is not None and listed.is_later_than(doubt):
                 del self._doubts[listed.namespace]
-        keys = {held.key for held in self._cache.select(listed.query.within(scope))}
+        keys = {held.key for held in self._cache.select(listed.query, keys=listed.keys)}
         namespace = listed.namespace or scope.namespace
         for by_namespace in (listed.by_namespace, self._unmet):
             for each in by_namespace if namespace is None else [namespace]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kcache.objects.key_ranges import AFTER_ANY_KEY, KeyRange
 from kcache.objects.packing import Header, Packed, split_key
 from kcache.objects.queries import Query
 from kcache.objects.versions import ordinal
@@ -33,7 +34,7 @@ class Verdict(enum.IntEnum):
 
 
 class CacheContent(Protocol):
-    """What this package may see of a cache."""
+    """What this package may see of a cache. Any thread may look."""
 
     @property
     def scope(self) -> Query: ...
@@ -44,10 +45,10 @@ class CacheContent(Protocol):
 
     def get(self, key: str) -> Packed | None: ...
 
-    def select(self, query: Query) -> list[Packed]: ...
+    def select(self, query: Query, *, keys: KeyRange) -> list[Packed]: ...
 
-    def headers(self) -> list[Packed]:
-        """All objects, in any order. Like `get`, and unlike `select`, any thread may call it."""
+    def can_judge(self, query: Query) -> bool:
+        """Whether its objects' headers are enough to tell which of them match."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -232,7 +233,7 @@ class Listed(Observation):
         for item in items:
             self.by_namespace.setdefault(item.namespace or None, {})[item.key] = item
         self.size = len(items)
-        self._span = (items[0].key, items[-1].key) if items else ("\U0010ffff", "")
+        self._span = (items[0].key, items[-1].key) if items else (AFTER_ANY_KEY, "")
 
     @property
     def is_complete(self) -> bool:
@@ -242,12 +243,19 @@ class Listed(Observation):
     def last_key(self) -> str:
         return self._span[1]
 
+    @property
+    def keys(self) -> KeyRange:
+        """The keys that would be on this page if their objects matched."""
+        first, last = self._span
+        if self.after is not None:
+            first = f"{self.after}\0"  # The lowest text that sorts after it.
+        return KeyRange(
+            "" if self.is_first_page else first, AFTER_ANY_KEY if self.is_last_page else last
+        )
+
     def lacks(self, key: str) -> bool:
         """Whether the object is not on this page, and would be if it matched."""
-        namespace, (first, last) = split_key(key)[0], self._span
-        has_begun = self.is_first_page or (first <= key if self.after is None else self.after < key)
-        is_in_span = has_begun and (self.is_last_page or key <= last)
-        return is_in_span and key not in self.by_namespace.get(namespace, ())
+        return key not in self.by_namespace.get(split_key(key)[0], ()) and self.keys.includes(key)
 
     def about(self, key: str) -> Expectation | None:
         """What the list says of one object; None if the key belongs to another page."""

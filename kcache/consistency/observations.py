@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from operator import attrgetter
 
 from cachetools import LRUCache
 
-from kcache.consistency.departures import Departures
+from kcache.consistency.departures import Departures, cached_matching
 from kcache.consistency.expectations import (
     CacheContent,
     Changed,
@@ -65,9 +65,9 @@ class ObservationLog:
         self._lock = threading.RLock()
         self._caches: dict[CacheContent, float] = {}
         """With the time as of which each is known to be current."""
-        self._namespaces: Counter[str | None] = Counter()
-        """How many caches are scoped to each namespace; under None, to all of them."""
-        self._filtered: dict[CacheContent, None] = {}
+        self._namespaces: dict[str | None, list[CacheContent]] = {}
+        """The caches that are scoped to each namespace; under None, to all of them."""
+        self._filtered: set[CacheContent] = set()
         """The caches that an object can enter by changing. Only these need `_departures`."""
         self._departures = Departures()
         self._entries: deque[Observation] = deque()
@@ -86,18 +86,18 @@ class ObservationLog:
     def attach(self, cache: CacheContent) -> None:
         with self._lock:
             self._caches[cache] = -math.inf
-            self._namespaces[cache.scope.namespace] += 1
+            self._namespaces.setdefault(cache.scope.namespace, []).append(cache)
             if cache.scope.selects_by_state:
-                self._filtered[cache] = None
+                self._filtered.add(cache)
 
     def detach(self, cache: CacheContent) -> None:
         with self._lock:
             del self._caches[cache]
             namespace = cache.scope.namespace
-            self._namespaces[namespace] -= 1
+            self._namespaces[namespace].remove(cache)
             if not self._namespaces[namespace]:
                 del self._namespaces[namespace]
-            self._filtered.pop(cache, None)
+            self._filtered.discard(cache)
             if not self._filtered:
                 self._departures = Departures()
             self.sequence += 1  # What happens from now on may go unrecorded.
@@ -117,7 +117,7 @@ class ObservationLog:
         """Whether more than one cache may hold objects of a namespace, or of any for None."""
         if namespace is None:
             return len(self._caches) > 1
-        return self._namespaces[None] + self._namespaces[namespace] > 1
+        return len(self._namespaces.get(None, ())) + len(self._namespaces.get(namespace, ())) > 1
 
     def cached_copies(self, key: str) -> dict[CacheContent, Packed]:
         """What each cache holds under a key now."""
@@ -146,18 +146,21 @@ class ObservationLog:
 
     def add_reply(self, entry: Observation) -> None:
         """As `add`, for a live reply that the program itself gets."""
+        if isinstance(entry, Listed):
+            self.add_departures(entry)
         with self._lock:
-            if isinstance(entry, Listed):
-                self.add_departures(entry)
             if self._filtered:
                 self._departures.remember(entry)
             self.add(entry)
 
     def add_departures(self, listed: Listed) -> None:
         """Add the objects that have left a list which the program may see."""
-        with self._lock:
-            if any(listed.query.can_lose_to(cache.scope) for cache in self._filtered):
-                for departed in self._departures.find(listed, self._caches):
+        caches = self._overlapping(listed.namespace)
+        if any(listed.query.can_lose_to(cache.scope) for cache in caches):
+            # A cache may have to build an index for this, so the log is not locked meanwhile.
+            cached = list(cached_matching(listed, caches))
+            with self._lock:
+                for departed in self._departures.find(listed, cached):
                     self.add(departed)
 
     def add(self, entry: Observation) -> None:
@@ -211,6 +214,12 @@ class ObservationLog:
                 if concerned and (said := listed.about(key)) is not None:
                     found.append(said)
         return sorted(found, key=attrgetter("sequence"))
+
+    def _overlapping(self, namespace: str | None) -> list[CacheContent]:
+        with self._lock:
+            if namespace is None:
+                return list(self._caches)
+            return [*self._namespaces.get(None, ()), *self._namespaces.get(namespace, ())]
 
     def _add_expectation(self, entry: Expectation) -> None:
         entry.blocks_from = entry.sequence

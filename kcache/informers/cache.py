@@ -8,6 +8,7 @@ from kcache.consistency import Freshness, ObservationLog, ReadBarrier, why_not
 from kcache.informers.change_log import ChangeLog
 from kcache.informers.converter import Converter
 from kcache.informers.store import Store
+from kcache.objects.key_ranges import ALL_KEYS, KeyRange
 from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
 from kcache.util import clock
@@ -54,11 +55,13 @@ class Cache:
     def get(self, key: str) -> Packed | None:
         return self.store.objects.get(key)
 
-    def select(self, query: Query, limit: int | None = None) -> list[Packed]:
-        return self.store.select(query.within(self.scope), limit)
+    def select(
+        self, query: Query, limit: int | None = None, keys: KeyRange = ALL_KEYS
+    ) -> list[Packed]:
+        return self.store.select(query.within(self.scope), limit, keys)
 
-    def headers(self) -> list[Packed]:
-        return list(self.store.objects.values())
+    def can_judge(self, query: Query) -> bool:
+        return self.store.can_judge(query.within(self.scope))
 
     def check_fields(self, query: Query) -> Query:
         """What is left of a query to be checked here, or SelectorError if that cannot be."""

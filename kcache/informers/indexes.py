@@ -1,4 +1,4 @@
-"""Indexes from values to the keys of the objects that have them."""
+"""The indexes that a program defines with functions of its own."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kcache.errors import UsageError
 from kcache.informers.failures import CallbackErrors
+from kcache.objects.indexed import Index
 from kcache.objects.packing import Packed
 
 Indexer = Callable[[Packed], tuple[str, ...]]
@@ -15,36 +16,7 @@ IndexFunction = Callable[[Any], str | Iterable[str] | None]
 BUILT_IN_INDEXES = ("namespace", "label", "spec.nodeName", "owner")
 
 
-class Index(dict[str, set[str]]):
-    """Object keys by value. It never holds an empty set, so it does not grow under churn."""
-
-    def __init__(self, indexer: Indexer, objects: Iterable[Packed]) -> None:
-        self.indexer = indexer
-        for packed in objects:
-            self.replace(None, packed)
-
-    def replace(self, old: Packed | None, new: Packed | None) -> None:
-        before = () if old is None else self._filed_under(old)
-        after = () if new is None else self._to_file_under(new)
-        if before == after:
-            return
-        if old is not None:
-            for value in before:
-                self[value].remove(old.key)
-                if not self[value]:
-                    del self[value]
-        if new is not None:
-            for value in after:
-                self.setdefault(value, set()).add(new.key)
-
-    def _filed_under(self, old: Packed) -> tuple[str, ...]:
-        return self.indexer(old)
-
-    def _to_file_under(self, new: Packed) -> tuple[str, ...]:
-        return self.indexer(new)
-
-
-class UserIndex(Index):
+class UserIndex(Index[Packed]):
     """Remembers each object's values, since a program's function may not repeat its answer."""
 
     def __init__(self, indexer: Indexer, objects: Iterable[Packed]) -> None:

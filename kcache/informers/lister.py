@@ -14,10 +14,10 @@ from kcache.informers.handle import InformerHandle
 from kcache.informers.indexes import BUILT_IN_INDEXES
 from kcache.informers.shared import SharedInformer
 from kcache.informers.statistics import InformerStatistics
-from kcache.informers.terms import Attribute
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
+from kcache.objects.terms import Attribute
 from kcache.util.checks import check_function
 
 T = TypeVar("T")

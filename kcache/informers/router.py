@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import Generic, TypeVar
 
 from kcache.informers.changes import Change
-from kcache.informers.terms import Attribute, terms_of
 from kcache.objects.queries import Query
+from kcache.objects.terms import Attribute, terms_of
 
 R = TypeVar("R")
 

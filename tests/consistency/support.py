@@ -30,11 +30,11 @@ class HandFedCache:
     def get(self, key):
         return self.store.objects.get(key)
 
-    def select(self, query):
-        return self.store.select(query)
+    def select(self, query, keys):
+        return self.store.select(query.within(self.scope), keys=keys)
 
-    def headers(self):
-        return list(self.store.objects.values())
+    def can_judge(self, query):
+        return self.store.can_judge(query.within(self.scope))
 
     def relist(self, version, sent, *objects):
         self.store, self.position = Store(), version

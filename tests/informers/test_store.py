@@ -1,6 +1,8 @@
 """The parts of an informer that do no I/O, against plain models of what they should do."""
 
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -11,11 +13,12 @@ from kcache.informers.backlog import Backlog
 from kcache.informers.changes import Change, changes
 from kcache.informers.router import Router
 from kcache.informers.store import Store
-from kcache.informers.terms import Attribute
 from kcache.objects.compression import Compressor
+from kcache.objects.key_ranges import KeyRange
 from kcache.objects.packing import Packer
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
+from kcache.objects.terms import Attribute
 
 PACKER = Packer(
     Resource(group="", version="v1", plural="pods", kind="Pod", namespaced=True, verbs=frozenset()),
@@ -95,6 +98,40 @@ def test_indexes_give_what_a_scan_gives_and_empty_out(steps, query):
         store.pop(pod.key)
     mine = store._user_indexes["mine"]
     assert not (store.size or store._order or any(store._indexes.values()) or mine or mine._values)
+
+
+KEYS = st.sampled_from(["", "n-m/b", "n/a", "n/b", "n/b\0", "n/c", "z"])
+
+
+@given(STEPS, QUERIES, KEYS, KEYS)
+def test_a_range_of_keys_gives_that_part_of_the_result(steps, query, first, last):
+    store = Store()
+    for step in steps:
+        apply(store, *step)
+    part = [pod for pod in store.select(query) if first <= pod.key <= last]
+    assert store.select(query, keys=KeyRange(first, last)) == part
+
+
+def test_another_thread_may_query_it_while_it_changes(request):
+    interval = sys.getswitchinterval()
+    request.addfinalizer(lambda: sys.setswitchinterval(interval))
+    sys.setswitchinterval(1e-6)
+    store, pods = Store(), [packed(f"p{n}", labels={"x": "1"}) for n in range(50)]
+    store.put(stays := packed("stays", labels={"x": "1"}))
+
+    def query():
+        # So many labels that indexes are built and dropped all the time.
+        for n in range(2000):
+            assert store.select(Query.parse("n", f"label{n % 40}", "")) == []
+            assert store.select(Query.parse("n", "x=1", ""))[-1] is stays
+
+    with ThreadPoolExecutor(1) as pool:
+        queries = pool.submit(query)
+        while not queries.done():
+            for keep in True, False:
+                for pod in pods:
+                    apply(store, keep, pod)
+        queries.result()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from kcache.objects.packing import Packed
+from kcache.objects.packing import Header
 from kcache.objects.queries import Query
 
 
@@ -15,12 +15,12 @@ class Attribute(NamedTuple):
     kind: Literal["label", "field", "owner"]
     name: str = ""
 
-    def values_of(self, packed: Packed) -> tuple[str, ...]:
+    def values_of(self, header: Header) -> tuple[str, ...]:
         if self.kind == "field":
-            return (packed.field(self.name),)
+            return (header.field(self.name),)
         if self.kind == "owner":
-            return packed.owners
-        value = packed.labels.get(self.name)
+            return header.owners
+        value = header.labels.get(self.name)
         return () if value is None else (value,)
 
 
