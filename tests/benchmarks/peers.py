@@ -22,12 +22,12 @@ from tests.benchmarks.peers_report import draw, report, report_holding
 from tests.support import create_crd
 
 NAMESPACES = 20
-# The two that the closest target compares are run in turn, this many times.
+# Those that are close enough for noise to matter are run in turn with client-go, this many times.
 ROUNDS = 5
+CLOSE = {"kcache": "kcache_lister", "floor": "floor", "kcache, on kubernetes": "kcache_official"}
 PEERS = {
     "kubernetes-asyncio, paged list": "stock_list",
     "kubernetes SharedInformer": "shared_informer",
-    "kcache, on kubernetes": "kcache_official",
     "lightkube, paged list": "lightkube_list",
     "kopf index": "kopf_index",
 }
@@ -57,7 +57,7 @@ def median(runs):
     first = runs[0]
     if isinstance(first, dict):
         return {key: median([run[key] for run in runs]) for key in first}
-    return statistics.median(runs)
+    return None if first is None else statistics.median(runs)
 
 
 def hold(plane, contestant, count, *resource):
@@ -71,13 +71,13 @@ def first_syncs(plane, pods, peers):
     asyncio.run(population.populate(plane.configuration, **sizes))
     time.sleep(5)  # The server is still collecting its garbage.
     rounds = [
-        {"kcache": hold(plane, "kcache_lister", pods), "floor": hold(plane, "floor", pods)}
+        {name: hold(plane, function, pods) for name, function in CLOSE.items()}
+        | {"client-go": {key: value - empty[key] for key, value in client_go(plane).items()}}
         for _ in range(ROUNDS)
     ]
     holding = median(rounds)
-    holding |= {name: hold(plane, function, pods) for name, function in peers.items()}
-    holding["client-go"] = {key: value - empty[key] for key, value in client_go(plane).items()}
-    return holding
+    holding["kcache"]["of_client_go"] = [r["kcache"]["cpu"] / r["client-go"]["cpu"] for r in rounds]
+    return holding | {name: hold(plane, function, pods) for name, function in peers.items()}
 
 
 def uniform(pods, recording, peers):
@@ -145,8 +145,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.streaming_lists:
         with ControlPlane(streaming_lists=True) as plane:
-            peers = {name: function for name, function in PEERS.items() if "kcache" in name}
-            report_holding(arguments.pods, first_syncs(plane, arguments.pods, peers))
+            report_holding(arguments.pods, first_syncs(plane, arguments.pods, {}))
         return
     peers = {n: f for n, f in PEERS.items() if not (arguments.without_kopf and "kopf" in n)}
     with tempfile.TemporaryDirectory() as folder:

@@ -43,6 +43,9 @@ def targets(holding, reads, events):
     yield "First sync, CPU", "15x less than kubernetes-asyncio", f"{less:.1f}x", less >= 15
     above = ours["cpu"] / floor
     yield "First sync, CPU", "within 1.5x of the floor", f"{above:.2f}x", above <= 1.5
+    shares = ours["of_client_go"]
+    text = ", ".join(f"{share:.2f}x" for share in shares)
+    yield "First sync, CPU", "below client-go in every round", text, max(shares) < 1
     yield "Memory held", "20 MiB", mib(ours["held"]), ours["held"] <= 20
     yield "Memory at peak", "60 MiB", mib(ours["peak"]), ours["peak"] <= 60
     again = ours["relist"]["peak"] / ours["held"]
