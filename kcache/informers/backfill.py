@@ -25,6 +25,12 @@ WAIT_TIMEOUT = 5.0
 # If nothing later follows, a replay shows that it is complete only by this silence before its end.
 _SECONDS = 1
 _SILENCE = 0.5
+# A busy program sees a replay's start or its events late, and then misjudges that silence.
+MOST_ATTEMPTS = 3
+
+
+class _InconclusiveError(Exception):
+    """A replay ended with no sign that it was complete."""
 
 
 class Backfill:
@@ -52,7 +58,7 @@ class Backfill:
         while wanted := [v for v in self._wanted if self._out_of_reach < v < self._log.start]:
             self._wanted, version, start = [], min(wanted), self._log.start
             try:
-                changes = await self._replay(version, start)
+                changes = await self._fetch(version, start)
             except Exception as error:
                 if not (isinstance(error, ApiError) and error.status == 410):
                     break  # The watches will meet the trouble themselves.
@@ -61,8 +67,14 @@ class Backfill:
                 self._out_of_reach = version
         self._wanted = []
 
-    async def _replay(self, version: int, start: int) -> list[Change] | None:
+    async def _fetch(self, version: int, start: int) -> list[Change] | None:
         """Every change after `version` and up to `start`; None if they cannot be had."""
+        for _ in range(MOST_ATTEMPTS):
+            with contextlib.suppress(_InconclusiveError):
+                return await self._replay(version, start)
+        return None
+
+    async def _replay(self, version: int, start: int) -> list[Change] | None:
         changes: list[Change] = []
         latest: dict[str, Packed] = {}
         with contextlib.closing(Watch(self._listwatch, self._runtime, _SECONDS)) as watch:
@@ -80,7 +92,9 @@ class Backfill:
                 if reached >= start:
                     return changes
         is_complete = watch.has_run_its_time and last_change < watch.ends - _SILENCE
-        return changes if is_complete and self._are_all_in(changes, version, start) else None
+        if not (is_complete and self._are_all_in(changes, version, start)):
+            raise _InconclusiveError
+        return changes
 
     def _change(self, event: WatchEvent, latest: dict[str, Packed]) -> Change:
         packed = self._cache.converter.pack(event.object)

@@ -9,6 +9,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap
 
 import kcache
+from kcache.informers.backfill import MOST_ATTEMPTS
 from tests.support import config_map, status, until
 
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -66,6 +67,10 @@ async def api(connect, proxy, namespace, put):
     await api.wait_synced()
     await until(lambda: proxy.watches)
     return api
+
+
+def is_replay(request):
+    return request.query.get("timeoutSeconds") == "1"
 
 
 async def churn(put, other, namespace):
@@ -223,5 +228,20 @@ async def test_watches_from_before_the_list_share_one_replay(
     assert [await each.up_to("later") for each in served] == [expected] * 5
     # Whether the first update took the object out of the selector, only the server knows.
     assert api.statistics().watch_hits == (0 if selector and first == "updated" else 5)
-    replays = [e for e in proxy.seen("watch", "configmaps") if e.query.get("timeoutSeconds") == "1"]
-    assert len(replays) == 1
+    assert sum(map(is_replay, proxy.seen("watch", "configmaps"))) == 1
+
+
+@pytest.mark.parametrize(("cut_short", "hits"), [(1, 4), (None, 0)])
+async def test_a_replay_that_ends_early_is_tried_again_but_not_for_ever(
+    connect, proxy, other, namespace, watch, put, cut_short, hits
+):
+    version = await put("unrelated")
+    await churn(put, other, namespace)
+    api = connect(cache=[kcache.Cached(V1ConfigMap, namespace=namespace)])
+    await api.wait_synced()
+    proxy.faults.respond(200, body=b"", times=cut_short, verb="watch", where=is_replay)
+    for _ in range(2):
+        served = await asyncio.gather(*(watch(api, resource_version=version) for _ in range(2)))
+        assert [len(await each.up_to("last")) for each in served] == [7, 7]
+    assert api.statistics().watch_hits == hits
+    assert sum(map(is_replay, proxy.seen("watch", "configmaps"))) <= MOST_ATTEMPTS
