@@ -121,8 +121,8 @@ class ObservationLog:
 
     def cached_copies(self, key: str) -> dict[CacheContent, Packed]:
         """What each cache holds under a key now."""
-        with self._lock:
-            return {cache: held for cache in self._caches if (held := cache.get(key)) is not None}
+        caches = self._overlapping(split_key(key)[0])
+        return {cache: held for cache in caches if (held := cache.get(key)) is not None}
 
     def link_page(self, page: Listed, token: str, next_token: str | None) -> None:
         """Tell a page where the one before it ended: what lay between the two was absent too."""
@@ -155,6 +155,8 @@ class ObservationLog:
 
     def add_departures(self, listed: Listed) -> None:
         """Add the objects that have left a list which the program may see."""
+        if not self._filtered:
+            return
         caches = self._overlapping(listed.namespace)
         if any(listed.query.can_lose_to(cache.scope) for cache in caches):
             # A cache may have to build an index for this, so the log is not locked meanwhile.
