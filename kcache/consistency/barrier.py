@@ -90,7 +90,7 @@ class ReadBarrier:
         """Take in the entries that the log has gained."""
         if self._sequence == self._log.sequence:
             return
-        entries, self._sequence = self._log.since(self._sequence, self._cache.scope.namespace)
+        entries, latest = self._log.since(self._sequence, self._cache.scope.namespace)
         for entry in entries:
             if isinstance(entry, Listed):
                 self._add_list(entry)
@@ -98,6 +98,7 @@ class ReadBarrier:
                 self._add(entry, entry.sequence)
             elif isinstance(entry, Doubt):
                 self._doubts[entry.namespace] = entry
+        self._sequence = latest  # Only now, or a read that Ctrl-C ends would skip the rest.
         if sum(map(len, self._unmet.values())) > MOST_ENTRIES:
             self.prune()
 

@@ -266,13 +266,15 @@ class ObservationLog:
         )
 
     def _drop_oldest(self) -> Observation:
+        """Ctrl-C may have ended `add` before the entry was in every collection."""
         entry = self._entries.popleft()
-        self._by_namespace[entry.namespace].popleft()
-        if not self._by_namespace[entry.namespace]:
-            del self._by_namespace[entry.namespace]
+        if (neighbours := self._by_namespace.get(entry.namespace)) and neighbours[0] is entry:
+            neighbours.popleft()
+        if not neighbours:
+            self._by_namespace.pop(entry.namespace, None)
         if self._unversioned and self._unversioned[0] is entry:
             self._unversioned.popleft()
-        if isinstance(entry, Listed):
+        if isinstance(entry, Listed) and entry in self._lists:
             del self._lists[entry]
             self._listed_objects -= entry.size
         elif isinstance(entry, Expectation) and entry in self._by_key.get(entry.key, ()):

@@ -38,12 +38,14 @@ class LiveRequests:
         if self._observations is None or not (request.may_store or request.is_dry_run):
             return await self._transport.send(request, backend)
         recorder = WriteRecorder(self._observations, request, target, clock.now())
-        request.buffered, response = True, None
+        request.buffered = True
         try:
             response = await self._transport.send(request, backend)
-            return response
-        finally:
             recorder.finish(response, clock.now())
+        except BaseException:
+            recorder.finish(None, clock.now())
+            raise
+        return response
 
     async def read(self, request: Request, read: Read, backend: Backend | None) -> Response:
         log = self._log_of(read.target)

@@ -192,8 +192,7 @@ class Subscriber:
         self._busy = True
         try:
             arguments = self.arguments(about) if isinstance(about, Change) else (about,)
-            with self.runtime.blocking():
-                result = handler(*arguments)
+            result = self.runtime.call_unlocked(lambda: handler(*arguments))
             if result is not None and inspect.isawaitable(result):
                 await result
         except (Exception, Cancelled):

@@ -29,7 +29,7 @@ class Backend(ABC):
     """Sends bytes with one library's own connections and credentials.
 
     Only `host` and `send` are required. A backend of a synchronous library simply blocks in its
-    coroutines, inside `Runtime.blocking`.
+    coroutines, through `Runtime.call_unlocked`.
     """
 
     @property

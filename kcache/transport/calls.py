@@ -10,6 +10,7 @@ from typing import Literal, NoReturn
 from kcache.errors import UsageError
 from kcache.transport.backend import Backend
 from kcache.transport.budget_scopes import Scope
+from kcache.transport.congestion import Slot
 from kcache.transport.counters import stored_size
 from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import QuotaLimiter
@@ -29,6 +30,8 @@ class Call:
         """The WriteBudgets that each attempt must pass."""
         self.admitted_by: list[QuotaLimiter] = []
         """The quotas that must be told how it ended."""
+        self.slot: Slot | None = None
+        """Its place in the throttle, from an attempt's admission to its end."""
         self.attempts = 0
         self.doing: str | Callable[[], str] = "waiting for discovery"
         """What it waits for now. A function is called only if someone asks."""

@@ -8,9 +8,10 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kcache.transport.calls import Call
 from kcache.transport.congestion import CongestionControl, Slot
 from kcache.transport.limiters import TokenBucket
-from kcache.transport.messages import Request, Response
+from kcache.transport.messages import Response
 from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
@@ -56,16 +57,15 @@ class Flow(NamedTuple):
 class _Waiter:
     """A request in a queue."""
 
+    call: Call
     signal: Signal
-    slot: Slot | None = None
-    """Set when it is admitted."""
     wake_at: float = math.inf
     """When it must look whether the next request may start. Only one waiter has such a time."""
 
     async def sleep(self) -> None:
         wake_at = self.wake_at
         await self.signal.until(
-            lambda: self.slot is not None or self.wake_at != wake_at, wake_at - clock.now()
+            lambda: self.call.slot is not None or self.wake_at != wake_at, wake_at - clock.now()
         )
 
 
@@ -89,44 +89,58 @@ class AdmissionQueue:
         self._queues: OrderedDict[Flow, OrderedDict[_Waiter, None]] = OrderedDict()
         self._timekeeper: _Waiter | None = None
         self._counted: OrderedDict[Slot, None] = OrderedDict()  # In flight, and not overdue.
-        self._in_flight = 0
+        self._in_flight: set[Slot] = set()
         self._extra_lease: Slot | None = None
         self._last_start = -math.inf
         self._queued = self._refusals = self._delayed = 0
         self._seconds_waited = 0.0
 
-    async def enter(self, request: Request, flow: Flow) -> Slot:
-        """Wait for a turn. The slot must be given to `leave`."""
+    async def enter(self, call: Call, flow: Flow) -> None:
+        """Wait until the call has a slot. However this ends, `release` must follow."""
         now = clock.now()
         if not self._in_flight:
             self._congestion.resume(now)
         if not self._queues and self._next_start(now) <= now:
-            slot = self._admit(now)
+            slot = self._admit(call, now)
         else:
-            slot = await self._wait(flow)
+            slot = await self._wait(call, flow)
             slot.started = clock.now()
-        target = request.target
+        request, target = call.request, call.request.target
         # A list, or the deletion of a collection, takes as long as the collection is large.
         if target and (target.name or request.method == "POST"):
             slot.kind = request.method, target.group, target.plural, target.subresource
-        return slot
 
-    def leave(self, slot: Slot, response: Response | None, *, is_overload: bool) -> None:
+    def leave(self, call: Call, response: Response | None, *, is_overload: bool) -> None:
+        """Learn from the outcome of an attempt, and release its slot."""
+        if (slot := call.slot) is None:
+            return
         now = clock.now()
         if response is not None and is_overload:
             self._refusals += 1
-            self._congestion.refused(slot, self._in_flight, retry_after(response.headers), now)
+            self._congestion.refused(slot, len(self._in_flight), retry_after(response.headers), now)
         elif response is None or response.status >= 500:
             self._congestion.abandoned(slot, now)
         else:
             if not response.ok:  # Often answered early, which would make every success look slow.
                 slot.kind = None
             self._congestion.accepted(slot, now)
-        self._release(slot)
+        self.release(call)
 
-    def exceeds_pool(self, slot: Slot) -> bool:
+    def release(self, call: Call) -> None:
+        """Free the call's slot, if it has one. Safe to call again."""
+        if (slot := call.slot) is None:
+            return
+        self._counted.pop(slot, None)
+        self._in_flight.discard(slot)
+        if slot is self._extra_lease:
+            self._extra_lease = None
+        if self._queues:
+            self._dispatch()
+        call.slot = None
+
+    def exceeds_pool(self, call: Call) -> bool:
         """Whether this is the lease call that passed the limit, and may find the pool full."""
-        return slot is self._extra_lease
+        return call.slot is not None and call.slot is self._extra_lease
 
     def cause(self) -> Cause:
         """Why requests are waiting now."""
@@ -134,7 +148,7 @@ class AdmissionQueue:
         if self._is_at_ceiling:
             return Cause("qps", f"the client's own ceiling of {self._qps:g} a second")
         if state.cause is None:
-            return Cause("busy", f"{self._in_flight} requests are in flight", logging.INFO)
+            return Cause("busy", f"{len(self._in_flight)} requests are in flight", logging.INFO)
         pace = f"{state.rate:.0f} a second" if state.rate else f"{state.limit} at a time"
         return Cause("overload", f"{state.cause}, so the client sends {pace}")
 
@@ -143,7 +157,7 @@ class AdmissionQueue:
         return ThrottleStatistics(
             limit=self._congestion.limit,
             rate=min(rates, default=None),
-            in_flight=self._in_flight,
+            in_flight=len(self._in_flight),
             queued=self._queued,
             refusals=self._refusals,
             cuts=self._congestion.cuts,
@@ -151,27 +165,25 @@ class AdmissionQueue:
             seconds_waited=self._seconds_waited,
         )
 
-    async def _wait(self, flow: Flow) -> Slot:
-        waiter, began = _Waiter(self._runtime.signal()), clock.now()
+    async def _wait(self, call: Call, flow: Flow) -> Slot:
+        waiter, began = _Waiter(call, self._runtime.signal()), clock.now()
         self._queues.setdefault(flow, OrderedDict())[waiter] = None
         self._queued += 1
         self._delayed += 1
         try:
             self._dispatch()
-            while waiter.slot is None:
+            while call.slot is None:
                 await waiter.sleep()
                 if clock.now() - began >= LONG_WAIT:
                     self._logger.log(self.cause())
-                if waiter.slot is None and waiter.wake_at <= clock.now():
+                if call.slot is None and waiter.wake_at <= clock.now():
                     waiter.wake_at = math.inf
                     self._dispatch()
-            return waiter.slot
+            return call.slot
         except BaseException:
-            if waiter.slot is None:
+            if call.slot is None:
                 self._remove(flow, waiter)
                 self._dispatch()
-            else:  # Cancelled just as its turn came.
-                self._release(waiter.slot)
             raise
         finally:
             self._queued -= 1
@@ -206,7 +218,7 @@ class AdmissionQueue:
     def _next_start(self, now: float) -> float:
         """When the next request may start; infinite if another has to end first."""
         state = self._congestion
-        if self._in_flight >= state.most:
+        if len(self._in_flight) >= state.most:
             allowed_at = math.inf
         else:
             allowed_at = max(self._under_limit_at(now), self._last_start + self._spacing())
@@ -234,9 +246,8 @@ class AdmissionQueue:
         waiter = next(iter(self._queues[flow]))
         self._queues.move_to_end(flow)
         self._remove(flow, waiter)
-        waiter.slot = self._admit(now)
         waiter.signal.notify()
-        return waiter.slot
+        return self._admit(waiter.call, now)
 
     def _remove(self, flow: Flow, waiter: _Waiter) -> None:
         del self._queues[flow][waiter]
@@ -245,19 +256,11 @@ class AdmissionQueue:
         if waiter is self._timekeeper:
             self._timekeeper = None
 
-    def _admit(self, now: float) -> Slot:
-        slot = Slot(now, self._congestion.cuts, None)
+    def _admit(self, call: Call, now: float) -> Slot:
+        call.slot = slot = Slot(now, self._congestion.cuts, None)
         self._counted[slot] = None
-        self._in_flight += 1
+        self._in_flight.add(slot)
         self._last_start = now
         if self._ceiling is not None:
             self._ceiling.take(1)
         return slot
-
-    def _release(self, slot: Slot) -> None:
-        self._counted.pop(slot, None)
-        self._in_flight -= 1
-        if slot is self._extra_lease:
-            self._extra_lease = None
-        if self._queues:
-            self._dispatch()

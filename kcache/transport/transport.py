@@ -15,7 +15,6 @@ from kcache.transport.budget_queues import BudgetQueues
 from kcache.transport.budget_scopes import Resolve, Scope, Scopes
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.calls import Call, summary
-from kcache.transport.congestion import Slot
 from kcache.transport.counters import Counters
 from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import OpenInformer, Quota
@@ -90,6 +89,8 @@ class Transport:
             response = await self._send_in_time(call)
             return response
         finally:
+            if self._throttle and call.slot:  # It was cancelled or interrupted outside an attempt.
+                self._throttle.release(call)
             for limiter in call.admitted_by:
                 limiter.finished(request, response)
 
@@ -132,7 +133,8 @@ class Transport:
         allowed = self._retries if request.retries is None else min(request.retries, self._retries)
         retries, may_renew = 0, request.own_credentials
         while True:
-            outcome, reason = await self._attempt(call, await self._wait_for_turn(call))
+            await self._wait_for_turn(call)
+            outcome, reason = await self._attempt(call)
             if may_renew and isinstance(outcome, Response) and outcome.status == 401:
                 may_renew, call.last_failure = False, outcome
                 call.doing = "renewing its credentials"
@@ -148,22 +150,21 @@ class Transport:
             call.last_failure = outcome
             await self._back_off(call, retries, reason, outcome)
 
-    async def _wait_for_turn(self, call: Call) -> Slot | None:
+    async def _wait_for_turn(self, call: Call) -> None:
         began, limit = clock.now(), call.queue_limit
         if limit is None:
-            slot = await self._pass_budgets_and_throttle(call)
+            await self._pass_budgets_and_throttle(call)
         else:
             try:
                 async with self._runtime.timeout(limit) as deadline:
-                    slot = await self._pass_budgets_and_throttle(call)
+                    await self._pass_budgets_and_throttle(call)
             except TimeoutError as error:
                 if deadline.expired():
                     call.time_out("connect", limit, error)
                 raise
         self._counters.note_wait(call.request, clock.now() - began)
-        return slot
 
-    async def _pass_budgets_and_throttle(self, call: Call) -> Slot | None:
+    async def _pass_budgets_and_throttle(self, call: Call) -> None:
         size, is_retry = call.stored_size, call.attempts > 0
         if self._scopes.all and size is not None and not is_retry:
             for scope in await self._scopes.covering(call.request):
@@ -172,10 +173,11 @@ class Transport:
                 else:
                     call.budgets += (scope,)
         if not (budgets := call.budgets):
-            return await self._pass_throttle(call)
+            await self._pass_throttle(call)
+            return
         call.doing = lambda: "waiting for " + " and ".join(str(each.budget) for each in budgets)
         async with self._budgets.turn(budgets, size or 0, is_retry=is_retry):
-            return await self._pass_throttle(call)
+            await self._pass_throttle(call)
 
     async def _pass_quota(self, call: Call, scope: Scope, quota: Quota) -> None:
         limiter = self._budgets.limiter_of(scope, quota)
@@ -184,17 +186,15 @@ class Transport:
             await self._budgets.pass_quota(scope, call.request)
             call.admitted_by.append(limiter)
 
-    async def _pass_throttle(self, call: Call) -> Slot | None:
+    async def _pass_throttle(self, call: Call) -> None:
         request, throttle = call.request, self._throttle
         if throttle is None or not request.throttled or request.streaming or request.is_relayed:
-            return None
+            return
         call.doing = lambda: f"queued in the client: {throttle.cause().text}"
         flow = Flow(request.is_lease, request.is_read, call.attempts > 0, bool(call.budgets))
-        return await throttle.enter(request, flow)
+        await throttle.enter(call, flow)
 
-    async def _attempt(
-        self, call: Call, slot: Slot | None
-    ) -> tuple[Response | Exception, Reason | None]:
+    async def _attempt(self, call: Call) -> tuple[Response | Exception, Reason | None]:
         """Send once. Gives what came of it, and a reason if that deserves another try."""
         request, throttle = call.request, self._throttle
         response, reason = None, None
@@ -210,7 +210,7 @@ class Transport:
                     return call.last_failure, None
                 raise UsageError(f"{request} was not sent: the client has turned to another server")
             sent = call.request_with_time_left()
-            if throttle and slot and throttle.exceeds_pool(slot):
+            if throttle and throttle.exceeds_pool(call):
                 sent = dataclasses.replace(sent, streaming=True)
             try:
                 response = await self._exchange(call, sent, credentials)
@@ -221,8 +221,8 @@ class Transport:
             reason = reason_in_response(request, response)
             return response, reason
         finally:
-            if throttle and slot:
-                throttle.leave(slot, response, is_overload=reason == "overload")
+            if throttle:
+                throttle.leave(call, response, is_overload=reason == "overload")
 
     async def _exchange(
         self, call: Call, sent: Request, credentials: Mapping[str, str]

@@ -7,7 +7,6 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar, cast
 
 from kcache.errors import UsageError
@@ -16,13 +15,11 @@ from kcache.util.runtime import Runtime, Task
 
 T = TypeVar("T")
 
-_NOTHING = contextlib.nullcontext()
-
 
 class AsyncioRuntime(Runtime):
     """Runs everything on the event loop that created it, and refuses any other caller."""
 
-    lock = _NOTHING
+    lock = contextlib.nullcontext()
     tasks_are_threads = False
 
     def __init__(self) -> None:
@@ -44,10 +41,10 @@ class AsyncioRuntime(Runtime):
     def timeout(self, seconds: float | None) -> _Timeout:
         return _Timeout(None if seconds == math.inf else seconds)
 
-    def blocking(
-        self, interrupt: Callable[[], object] | None = None
-    ) -> AbstractContextManager[None]:
-        return _NOTHING
+    def call_unlocked(
+        self, function: Callable[[], T], interrupt: Callable[[], object] | None = None
+    ) -> T:
+        return function()
 
     async def run_blocking(self, function: Callable[[], T]) -> T:
         return await asyncio.to_thread(function)

@@ -88,13 +88,13 @@ class Runtime(ABC):
         """As `asyncio.timeout`: interrupts the block's waits, and then raises TimeoutError."""
 
     @abstractmethod
-    def blocking(
-        self, interrupt: Callable[[], object] | None = None
-    ) -> AbstractContextManager[None]:
-        """Wraps a call that may block its thread, such as a handler or a socket's read.
+    def call_unlocked(
+        self, function: Callable[[], T], interrupt: Callable[[], object] | None = None
+    ) -> T:
+        """On this thread, call a function that may block, such as a handler or a socket's read.
 
-        Others run meanwhile if they have threads of their own, so the block must not touch the
-        engine's state. `interrupt` makes the call return early when the task is cancelled.
+        Others run meanwhile if they have threads of their own, so it must not touch the engine's
+        state. `interrupt` makes it return early when the task is cancelled.
         """
 
     @abstractmethod
@@ -134,8 +134,7 @@ class Runtime(ABC):
 
     async def run_blocking(self, function: Callable[[], T]) -> T:
         """Call a function that may block for long, such as one that reads a file."""
-        with self.blocking():
-            return function()
+        return self.call_unlocked(function)
 
     async def wait(self, task: Task[Any], timeout: float = math.inf) -> bool:
         """Whether the task ended in time. It carries on if the caller leaves first."""

@@ -13,7 +13,8 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from kcache.errors import UsageError
@@ -52,17 +53,21 @@ class ThreadRuntime(Runtime):
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine of this runtime on the calling thread. Ctrl-C interrupts its waits."""
-        if self.abandoned:
-            work.close()
-            raise UsageError("this was opened before a fork, and only the parent can go on with it")
-        self._await_lock()
-        # On Python 3.14, Ctrl-C can come between a `with` taking its lock and guarding it. One call
-        # into C takes the lock and notes that it has, so nothing can come between those two.
         taken: list[bool] = []
         try:
+            if self.abandoned:
+                raise UsageError(
+                    "this was opened before a fork, and only the parent can go on with it"
+                )
+            self._await_lock()
+            # On Python 3.14, Ctrl-C can come between a `with` taking its lock and guarding it. One
+            # call into C takes the lock and notes that it has, so nothing can come between those.
             taken.extend(map(self._lock.acquire, (True,)))
             # A handler that closes its own informer is still that task, and must not wait for it.
             return drive(work, Caller(self.current_task()))
+        except BaseException:
+            work.close()  # If it has not begun, Python would warn that it was never awaited.
+            raise
         finally:
             if taken:
                 self._lock.release()
@@ -84,28 +89,21 @@ class ThreadRuntime(Runtime):
         if seconds > _SHORTEST_SLEEP:
             await self.signal().until(bool, seconds)
         else:
-            with self.blocking():
-                time.sleep(_SHORTEST_SLEEP)  # noqa: ASYNC251 (this thread has no event loop)
+            self.call_unlocked(partial(time.sleep, _SHORTEST_SLEEP))
 
     def timeout(self, seconds: float | None) -> ThreadTimeout:
         return ThreadTimeout(math.inf if seconds is None else clock.now() + seconds)
 
-    @contextlib.contextmanager
-    def blocking(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
+    def call_unlocked(
+        self, function: Callable[[], T], interrupt: Callable[[], object] | None = None
+    ) -> T:
         caller = current_caller.get()
         caller.raise_if_interrupted()
-        caller.interrupt = interrupt
-        # As `threading.Condition` does, to release a lock that may be held several times over.
-        lock: Any = self._lock
-        held = lock._release_save()
         try:
-            yield
+            return caller.call_unlocked(self._lock, function, interrupt)
         except Exception:
             caller.raise_if_interrupted()  # The error is only how the interruption showed.
             raise
-        finally:
-            lock._acquire_restore(held)
-            caller.interrupt = None
 
     def current_task(self) -> Task[Any] | None:
         caller = current_caller.get(None)
@@ -118,8 +116,7 @@ class ThreadRuntime(Runtime):
         deadline = clock.now() + _CANCEL_PATIENCE
         for task in others:
             if await self.wait(task, deadline - clock.now()):
-                with self.blocking():
-                    cast("ThreadTask[Any]", task).join(_CANCEL_PATIENCE)
+                self.call_unlocked(partial(cast("ThreadTask[Any]", task).join, _CANCEL_PATIENCE))
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         def call() -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 from kcache.util import clock
@@ -42,6 +44,24 @@ class Caller:
                 timeout.deadline, timeout.fired = math.inf, True
                 raise Cancelled
 
+    def call_unlocked(
+        self, lock: Any, function: Callable[[], T], interrupt: Callable[[], object] | None
+    ) -> T:
+        """Release a lock, however often this thread holds it, for the length of a call.
+
+        Ctrl-C can come after any call and at the start of any Python function. So one call into C
+        releases the lock and notes that it has, and this is no context manager.
+        """
+        held: list[object] = []
+        try:
+            self.interrupt = interrupt
+            held.extend(map(operator.call, [lock._release_save]))
+            return function()
+        finally:
+            if held:
+                lock._acquire_restore(held[0])
+            self.interrupt = None
+
 
 # A context variable and not a thread-local, so that each greenlet has its own under gevent.
 current_caller: ContextVar[Caller] = ContextVar("kcache.caller")
@@ -55,18 +75,24 @@ def drive(work: Coroutine[Any, Any, T], caller: Caller) -> T:
         return cast(T, end.value)
     finally:
         current_caller.reset(token)
-    work.close()
     raise RuntimeError("a coroutine of a synchronous client awaited something of asyncio's")
 
 
 class ThreadSignal:
-    """A condition variable whose waits heed cancellation and timeouts."""
+    """A condition variable whose waits heed cancellation and timeouts.
+
+    `threading.Condition` would not do: Ctrl-C can end its wait with the lock released.
+    """
 
     def __init__(self, lock: threading.RLock) -> None:
-        self._changed = threading.Condition(lock)
+        self._lock = lock
+        self._waiters: set[threading.Lock] = set()
+        """Each thread that waits is blocked on one of these."""
 
     def notify(self) -> None:
-        self._changed.notify_all()
+        for waiter in self._waiters:
+            if waiter.locked():
+                waiter.release()
 
     async def until(self, condition: Callable[[], object], timeout: float = math.inf) -> bool:
         caller, deadline = current_caller.get(), clock.now() + timeout
@@ -74,14 +100,19 @@ class ThreadSignal:
             caller.raise_if_interrupted()
             if (left := deadline - clock.now()) <= 0:
                 return False
-            caller.interrupt = self.notify
-            try:
-                self._changed.wait(min(left, caller.time_left(), threading.TIMEOUT_MAX))
-            finally:
-                caller.interrupt = None
+            self._wait(caller, max(0, min(left, caller.time_left(), threading.TIMEOUT_MAX)))
             if caller.cancel_requested:
                 caller.raise_if_interrupted()
         return True
+
+    def _wait(self, caller: Caller, seconds: float) -> None:
+        waiter = threading.Lock()
+        waiter.acquire()
+        try:
+            self._waiters.add(waiter)
+            caller.call_unlocked(self._lock, partial(waiter.acquire, timeout=seconds), self.notify)
+        finally:
+            self._waiters.discard(waiter)
 
 
 class ThreadTimeout:

@@ -1,5 +1,8 @@
 """An expectation that stands in for others holds the reads that they did, and is met no sooner."""
 
+import functools
+import itertools
+
 import pytest
 
 from kcache.consistency import Verdict
@@ -7,6 +10,7 @@ from kcache.consistency.expectations import Deleted, Doubt
 from kcache.consistency.replies import record_cached_event
 from kcache.objects.queries import Query
 from tests.consistency.support import EVERYTHING, HandFedCache, at, tick
+from tests.interruptions import is_interrupted
 
 
 @pytest.fixture
@@ -157,3 +161,32 @@ def test_the_log_forgets_the_namespaces_of_caches_that_have_stopped(cache):
     for number in range(3):
         cache.log.detach(HandFedCache(cache.log, Query(f"job-{number}")))
     assert list(cache.log._namespaces) == [None]
+
+
+def test_an_interrupted_read_loses_no_expectation():
+    for point in itertools.count():
+        cache = HandFedCache()
+        cache.saw(at(11, "a"))
+        cache.saw_list(EVERYTHING, [at(11, "a"), at(12, "b")], 12)
+        cache.saw(at(13, "c"))
+        was_interrupted = is_interrupted(cache.barrier.update, point)
+        assert sorted(cache.blocked()) == ["n/a", "n/b", "n/c"]
+        if not was_interrupted:
+            break
+    assert point > 20
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_an_entry_that_was_added_in_part_takes_no_other_with_it(is_list):
+    for point in itertools.count():
+        cache = HandFedCache(scope=Query("n"))
+        see_list = functools.partial(cache.saw_list, EVERYTHING, [], 10)
+        see = see_list if is_list else functools.partial(cache.saw, at(10))
+        was_interrupted = is_interrupted(see, point)
+        between = tick()
+        cache.saw(at(13, "c"))
+        cache.log.note_current(cache, between)
+        assert cache.blocked() == ["n/c"]
+        if not was_interrupted:
+            break
+    assert point > 5

@@ -23,8 +23,7 @@ class Body(Stream):
         self.socket, self.reply = connection, reply
 
     async def read(self):
-        with runtime.blocking(self.interrupt):
-            return self.reply.read1(65536)
+        return runtime.call_unlocked(lambda: self.reply.read1(65536), self.interrupt)
 
     def interrupt(self):
         with contextlib.suppress(OSError):
@@ -42,14 +41,14 @@ class Plain(Backend):
         return {"Authorization": sys.argv[2]}
 
     async def send(self, request, credentials):
+        return runtime.call_unlocked(lambda: self.exchange(request, credentials))
+
+    def exchange(self, request, credentials):
         url, body = urlsplit(request.url), request.body and json.dumps(request.body)
-        with runtime.blocking():
-            connection = http.client.HTTPConnection(url.netloc)
-            headers = request.headers | credentials | {"Connection": "close"}
-            connection.request(
-                request.method, f"{url.path}?{urlencode(request.query)}", body, headers
-            )
-            connected, reply = connection.sock.dup(), connection.getresponse()
+        connection = http.client.HTTPConnection(url.netloc)
+        headers = request.headers | credentials | {"Connection": "close"}
+        connection.request(request.method, f"{url.path}?{urlencode(request.query)}", body, headers)
+        connected, reply = connection.sock.dup(), connection.getresponse()
         return Response(reply.status, reply.headers, stream=Body(connected, reply))
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 import signal
 import socket
 import threading
@@ -11,6 +12,7 @@ import pytest
 from kcache.errors import UsageError
 from kcache.util.runtime import Cancelled
 from kcache.util.thread_runtime import ThreadRuntime
+from tests.interruptions import is_interrupted
 
 
 @pytest.fixture
@@ -91,12 +93,14 @@ def test_cancelling_interrupts_a_read_and_lets_clean_up_wait(runtime):
     reading, steps = threading.Event(), []
     near, far = socket.socketpair()
 
+    def read():
+        reading.set()
+        if not near.recv(1):
+            raise ConnectionError
+
     async def task():
         try:
-            with runtime.blocking(lambda: near.shutdown(socket.SHUT_RDWR)):
-                reading.set()
-                if not near.recv(1):
-                    raise ConnectionError
+            runtime.call_unlocked(read, lambda: near.shutdown(socket.SHUT_RDWR))
         except Cancelled:
             await runtime.sleep(0.001)
             steps.append("cleaned up")
@@ -104,8 +108,7 @@ def test_cancelling_interrupts_a_read_and_lets_clean_up_wait(runtime):
 
     async def work():
         started = runtime.spawn(task(), "test")
-        with runtime.blocking():
-            reading.wait()
+        runtime.call_unlocked(reading.wait)
         await runtime.cancel(started)
         return started.cancelled()
 
@@ -126,8 +129,7 @@ def test_a_task_that_is_cancelled_before_it_starts_never_runs(runtime):
 
 def test_a_handler_that_closes_the_runtime_is_not_cancelled(runtime):
     async def task():
-        with runtime.blocking():
-            runtime.run(runtime.close())
+        runtime.call_unlocked(lambda: runtime.run(runtime.close()))
         await runtime.sleep(0)
         return "finished"
 
@@ -155,6 +157,24 @@ def test_ctrl_c_at_any_moment_leaves_the_lock_free(runtime):
         signal.signal(signal.SIGVTALRM, previous)
     with pytest.raises(RuntimeError, match="un-acquired"):
         runtime.lock.release()
+
+
+def test_ctrl_c_at_each_point_of_a_wait_lets_clean_up_run_under_the_lock(runtime):
+    held = []
+
+    async def work():
+        try:
+            await runtime.sleep(0)
+            await runtime.sleep(0.001)
+        finally:
+            held.append(runtime.lock._is_owned())
+
+    for point in itertools.count():
+        was_interrupted = is_interrupted(lambda: runtime.run(work()), point)
+        assert not runtime.lock._is_owned()
+        if not was_interrupted:
+            break
+    assert len(held) > 20 and all(held)
 
 
 def test_awaiting_asyncio_is_a_clear_error(runtime):

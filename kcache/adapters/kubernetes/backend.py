@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import ssl
 from abc import abstractmethod
@@ -69,19 +70,20 @@ class PoolBackend(Backend):
             connect=socket_timeout(connect, left), read=socket_timeout(read, left)
         )
         url = f"{request.url}?{urlencode(request.query)}" if request.query else request.url
+        exchange = functools.partial(
+            manager.request,
+            request.method,
+            url,
+            headers=headers,
+            timeout=timeout,
+            preload_content=False,
+            enforce_content_length=True,  # Not the default before urllib3 2.
+            **options,
+        )
         interrupter = Interrupter()
         token = awaiting_reply.set(interrupter)
         try:
-            with self._runtime.blocking(interrupter):
-                response = manager.request(
-                    request.method,
-                    url,
-                    headers=headers,
-                    timeout=timeout,
-                    preload_content=False,
-                    enforce_content_length=True,  # Not the default before urllib3 2.
-                    **options,
-                )
+            response = self._runtime.call_unlocked(exchange, interrupter)
         finally:
             awaiting_reply.reset(token)
         # For a body that the program reads itself, urllib3's total limits each silence.

@@ -48,12 +48,10 @@ class Body(Stream):
         if self._closed:
             raise ProtocolError("the response was closed before its end")
         self._set_timeout(socket_timeout(self._read_timeout, self._runtime.time_left()))
-        self._interrupter = Interrupter()
-        self._interrupter.aim(self._socket())
         try:
-            with self._runtime.blocking(self._interrupter):
-                chunk = next(self._chunks, b"")
-                self._interrupter.aim(self._socket())  # At the end, it has gone back to the pool.
+            self._interrupter = interrupter = Interrupter()
+            interrupter.aim(self._socket())
+            chunk = self._runtime.call_unlocked(lambda: self._next_chunk(interrupter), interrupter)
         except BaseException:
             self._closed = True
             raise
@@ -80,6 +78,11 @@ class Body(Stream):
     def tap(self, listener: Callable[[bytes], None]) -> None:
         self.response.__class__ = _Tapped
         self.response.listener = listener
+
+    def _next_chunk(self, interrupter: Interrupter) -> bytes:
+        chunk = next(self._chunks, b"")
+        interrupter.aim(self._socket())  # At the end, it has gone back to the pool.
+        return chunk
 
     def _socket(self) -> Any:
         return getattr(self.response.connection, "sock", None)

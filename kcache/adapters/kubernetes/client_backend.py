@@ -66,8 +66,7 @@ class ClientBackend(PoolBackend):
         return self._twin
 
     async def credentials(self) -> Mapping[str, str]:
-        with self._runtime.blocking():
-            return credentials.credential_headers(self._api)
+        return self._runtime.call_unlocked(lambda: credentials.credential_headers(self._api))
 
     async def renew(self, rejected: Response) -> bool:
         credentials.expire_service_account_token(self._api.configuration)

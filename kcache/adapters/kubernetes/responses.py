@@ -117,7 +117,8 @@ class ServedWatch(HTTPResponse):
         return SimpleNamespace(sock=self)
 
     def __del__(self) -> None:
-        self._events.drop()
+        if hasattr(self, "_events"):  # Ctrl-C may have ended `__init__`.
+            self._events.drop()
 
 
 class _Events:

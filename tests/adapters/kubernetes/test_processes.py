@@ -40,6 +40,26 @@ def until(condition):
         time.sleep(0.005)
 """
 
+# Each byte on stdin asks for one signal. It is sent once the main thread stands still, since Python
+# handles a signal that comes just before a thread blocks only when that thread wakes.
+SIGNALLER = """
+import os, signal, sys, threading, time
+
+def place():
+    frame = sys._current_frames()[threading.main_thread().ident]
+    return frame, frame.f_lasti
+
+def signal_waits():
+    while number := os.read(0, 1):
+        before = None
+        while before != (before := place()):
+            time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, number[0])
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=signal_waits, daemon=True).start()
+"""
+
 # Each child writes a value, which the parent can learn of only from the watch that it had before.
 FORK = """
 import multiprocessing, warnings
@@ -88,6 +108,7 @@ def start(request, server):
         process = subprocess.Popen(
             [sys.executable, "-c", script, request.param],
             env=os.environ | {"KUBECONFIG": str(server.kubeconfig)},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -99,6 +120,10 @@ def start(request, server):
     for process in started:
         with process:
             process.kill()
+
+
+def signal_its_wait(process, number):
+    os.write(process.stdin.fileno(), bytes([number]))
 
 
 def assert_ends_quietly(process):
@@ -150,7 +175,7 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server
         write("1")
         assert value() == "1"
     """
-    process = start(program, "import signal; signal.signal(2, signal.default_int_handler)")
+    process = start(program, SIGNALLER)
     for resource in ("configmaps", "nodes", "pods", None):
         assert process.stdout.readline() == "calling\n"
         if resource:
@@ -158,7 +183,7 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_client_usable(start, server
         else:
             syncing.lift()
             assert process.stdout.readline() == "ADDED\n"
-        process.send_signal(signal.SIGINT)
+        signal_its_wait(process, signal.SIGINT)
         assert process.stdout.readline() == "interrupted\n"
     assert_ends_quietly(process)
 
@@ -168,8 +193,6 @@ def test_a_signal_handler_ends_a_call_with_any_exception(start, server, argument
     server.faults.hang(resource="configmaps")
     server.faults.hang(resource="nodes", times=1)
     program = f"""
-        import signal
-
         def give_up({arguments}):
             raise RuntimeError("time is up")
 
@@ -182,11 +205,11 @@ def test_a_signal_handler_ends_a_call_with_any_exception(start, server, argument
             except RuntimeError as error:
                 print(error, flush=True)
     """
-    process = start(program)
+    process = start(program, SIGNALLER)
     for resource in ("nodes", "configmaps"):
         assert process.stdout.readline() == "calling\n"
         until(lambda: server.requests.matching(resource=resource))  # noqa: B023
-        process.send_signal(signal.SIGUSR1)
+        signal_its_wait(process, signal.SIGUSR1)
         assert process.stdout.readline() == "time is up\n"
     assert_ends_quietly(process)
 
