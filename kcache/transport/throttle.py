@@ -181,7 +181,7 @@ class AdmissionQueue:
                     self._dispatch()
             return call.slot
         except BaseException:
-            if call.slot is None:
+            if waiter in self._queues.get(flow, ()):
                 self._remove(flow, waiter)
                 self._dispatch()
             raise

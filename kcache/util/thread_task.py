@@ -28,7 +28,8 @@ class ThreadTask(Generic[T]):
         )
         try:
             self._thread.start()
-        except RuntimeError:
+        except BaseException:
+            self.abandon()  # After Ctrl-C the thread may start all the same, with no owner.
             work.close()
             raise
 

@@ -177,6 +177,24 @@ def test_ctrl_c_at_each_point_of_a_wait_lets_clean_up_run_under_the_lock(runtime
     assert len(held) > 20 and all(held)
 
 
+def test_a_task_never_runs_if_ctrl_c_came_while_its_thread_started(runtime, monkeypatch):
+    threads, ran = [], []
+
+    def start(thread, start=threading.Thread.start):
+        threads.append(thread)
+        start(thread)
+        raise KeyboardInterrupt
+
+    async def task():
+        ran.append(True)
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    with pytest.raises(KeyboardInterrupt), runtime.lock:
+        runtime.spawn(task(), "test")
+    threads[0].join()
+    assert not ran
+
+
 def test_awaiting_asyncio_is_a_clear_error(runtime):
     with pytest.raises(RuntimeError, match="asyncio"):
         runtime.run(asyncio.sleep(0))
