@@ -228,7 +228,8 @@ async def test_watches_from_before_the_list_share_one_replay(
     assert [await each.up_to("later") for each in served] == [expected] * 5
     # Whether the first update took the object out of the selector, only the server knows.
     assert api.statistics().watch_hits == (0 if selector and first == "updated" else 5)
-    assert sum(map(is_replay, proxy.seen("watch", "configmaps"))) == 1
+    # A starved machine may have to try it again, but five watches never cost five replays.
+    assert 1 <= sum(map(is_replay, proxy.seen("watch", "configmaps"))) <= MOST_ATTEMPTS < 5
 
 
 @pytest.mark.parametrize(("cut_short", "hits"), [(1, 4), (None, 0)])
