@@ -19,6 +19,7 @@ from kcache.objects.queries import Query
 from kcache.objects.versions import ordinal
 
 _ANYTHING = Query()
+_NODE = "spec.nodeName"
 
 
 class Verdict(enum.IntEnum):
@@ -197,8 +198,8 @@ class Transition(Expectation):
     """From the request's precondition, if it had one."""
     is_done: Callable[[Packed], bool]
     """Whether a pod shows the change: it is on that node, or terminating."""
-    may_remove: bool
-    """Whether the pod's disappearance can be this very change."""
+    node: str | None
+    """The node of a binding; None for an eviction."""
 
     def check(self, cache: CacheContent) -> Verdict:
         before, held = self.before.get(cache), cache.get(self.key)
@@ -207,9 +208,18 @@ class Transition(Expectation):
         if before is None or self.is_done(before) or self.uid not in (None, before.uid):
             return Verdict.MUST_ASK
         if held is None:
-            is_explained = self.may_remove or cache.scope.selects_by_state
-            return Verdict.MET if is_explained or self.uid is not None else Verdict.MUST_ASK
+            return Verdict.MET if self._explains_absence(cache.scope) else Verdict.MUST_ASK
         return Verdict.MET if held.uid == before.uid and self.is_done(held) else Verdict.MAY_ARRIVE
+
+    def _explains_absence(self, scope: Query) -> bool:
+        """Whether a pod that has vanished from a cache can stay missing after this change."""
+        if self.node is not None and scope.excludes(_NODE, self.node):
+            return True
+        # A pod's node is set once. By any other selector, it may have left and then returned.
+        if scope.without(_NODE).selects_by_state:
+            return False
+        # A binding removes no pod, so the one that vanished may be an earlier one of that name.
+        return self.node is None or self.uid is not None
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

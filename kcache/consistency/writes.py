@@ -110,10 +110,10 @@ class WriteRecorder:
     def _transition(self, now: float) -> Transition:
         body = self._request.body
         if self.target.subresource == "binding":
-            uid = dig(body, "metadata", "uid")
-            is_done = functools.partial(_is_bound, dig(body, "target", "name"))
+            node, uid = str(dig(body, "target", "name")), dig(body, "metadata", "uid")
+            is_done = functools.partial(_is_bound, node)
         else:
-            uid = dig(body, "deleteOptions", "preconditions", "uid")
+            node, uid = None, dig(body, "deleteOptions", "preconditions", "uid")
             is_done = functools.partial(_lingers, dig(body, "deleteOptions", "gracePeriodSeconds"))
         return Transition(
             key=self._key,
@@ -122,7 +122,7 @@ class WriteRecorder:
             before=self._before,
             uid=uid,
             is_done=is_done,
-            may_remove=self.target.subresource == "eviction",
+            node=node,
         )
 
     def _deleted_collection(self, body: bytes, now: float) -> Iterator[Observation]:
@@ -157,7 +157,7 @@ def _deleted(key: str, uid: str | None, target: Target, now: float, sent: float)
     return Deleted(key=key, namespace=target.namespace, learned=now, sent=sent, uid=uid)
 
 
-def _is_bound(node: str | None, pod: Packed) -> bool:
+def _is_bound(node: str, pod: Packed) -> bool:
     return pod.field("spec.nodeName") == node
 
 

@@ -49,6 +49,18 @@ class Query(NamedTuple):
                 return requirement.value
         return None
 
+    def excludes(self, path: str, value: str) -> bool:
+        """Whether no object with this value in a field can match."""
+        return any(
+            each.key == path and (each.value == value) is not each.equal
+            for each in self.fields.requirements
+        )
+
+    def without(self, path: str) -> Query:
+        """This, less what it demands of a field."""
+        kept = frozenset(each for each in self.fields.requirements if each.key != path)
+        return self._replace(fields=FieldSelector(kept))
+
     def can_judge(self, header: Header) -> bool:
         """Whether a header has every field that this selects on."""
         return all(header.has_field(requirement.key) for requirement in self.fields.requirements)

@@ -9,14 +9,15 @@ from tests.support import config_map, names, pod, until
 
 pytestmark = pytest.mark.usefixtures("quick")
 BINDING = {"metadata": {"name": "a"}, "target": {"kind": "Node", "name": "new"}}
+ON = {"on": "1"}
 
 
 @pytest.fixture
 def lagging(connect, proxy, namespace):
     """Gives a client whose cache of a resource has synced, and the hold on its watch."""
 
-    async def start(resource):
-        api = connect(cache=[kcache.Cached(resource, namespace=namespace)])
+    async def start(resource, **selectors):
+        api = connect(cache=[kcache.Cached(resource, namespace=namespace, **selectors)])
         await api.wait_synced()
         await until(lambda: proxy.watches)
         return client.CoreV1Api(api), proxy.faults.hold_watches()
@@ -67,16 +68,63 @@ async def test_a_write_that_changed_nothing(lagging, other, namespace, write):
     assert (await v1.read_namespaced_config_map("a", namespace)).data == {"v": "2"}
 
 
-async def test_an_earlier_pods_deletion_is_no_binding(lagging, other, namespace):
-    await other.create_namespaced_pod(namespace, pod("a"))
-    v1, hold = await lagging("pods")
+@pytest.mark.parametrize(
+    "scope",
+    [
+        {},
+        {"label_selector": "on=1"},
+        {"field_selector": "status.phase=Pending"},
+        {"field_selector": "spec.nodeName!=old"},
+    ],
+    ids=str,
+)
+async def test_an_earlier_pods_deletion_is_no_binding(lagging, other, namespace, scope):
+    await other.create_namespaced_pod(namespace, pod("a", ON))
+    v1, hold = await lagging("pods", **scope)
     await other.delete_namespaced_pod("a", namespace)
-    await other.create_namespaced_pod(namespace, pod("a"))
+    await other.create_namespaced_pod(namespace, pod("a", ON))
     await v1.create_namespaced_pod_binding("a", namespace, BINDING, _preload_content=False)
     hold.release(2)  # The first pod is marked, and then removed.
     await until(lambda: v1.api_client.statistics().informers[0].events == 2)
-    [found] = (await v1.list_namespaced_pod(namespace)).items
+    [found] = (await v1.list_namespaced_pod(namespace, **scope)).items
     assert found.spec.node_name == "new"
+
+
+@pytest.mark.parametrize("names_uid", [False, True])
+@pytest.mark.parametrize("action", ["binding", "eviction"])
+async def test_a_pod_that_left_a_selector_may_have_returned(
+    lagging, other, namespace, action, names_uid
+):
+    spec = {"nodeName": "new"} if action == "eviction" else {}
+    created = await other.create_namespaced_pod(namespace, pod("a", ON, **spec))
+    await other.patch_namespaced_pod_status("a", namespace, {"status": {"phase": "Running"}})
+    v1, hold = await lagging("pods", label_selector="on=1")
+    for value in "01":
+        await other.patch_namespaced_pod("a", namespace, {"metadata": {"labels": {"on": value}}})
+    uid = {"uid": created.metadata.uid} if names_uid else {}
+    if action == "binding":
+        body = BINDING | {"metadata": {"name": "a"} | uid}
+    else:
+        body = {"metadata": {"name": "a"}, "deleteOptions": {"preconditions": uid}}
+    send = getattr(v1, f"create_namespaced_pod_{action}")
+    await send("a", namespace, body, _preload_content=False)
+    hold.release(1)
+    await until(lambda: v1.api_client.statistics().informers[0].events == 1)
+    [found] = (await v1.list_namespaced_pod(namespace, label_selector="on=1")).items
+    assert found.spec.node_name == "new"
+    assert (found.metadata.deletion_timestamp is not None) == (action == "eviction")
+
+
+@pytest.mark.parametrize("labels", ["", "on=1"])
+async def test_a_bound_pod_leaves_a_schedulers_cache_at_no_cost(lagging, other, namespace, labels):
+    unbound = {"field_selector": "spec.nodeName=", "label_selector": labels}
+    await other.create_namespaced_pod(namespace, pod("a", ON))
+    v1, hold = await lagging("pods", **unbound)
+    await v1.create_namespaced_pod_binding("a", namespace, BINDING, _preload_content=False)
+    hold.release(1)
+    await until(lambda: v1.api_client.statistics().informers[0].events == 1)
+    assert (await v1.list_namespaced_pod(namespace, **unbound)).items == []
+    assert not v1.api_client.statistics().live_reads
 
 
 @pytest.mark.parametrize("cluster", [pytest.param("real", marks=pytest.mark.real)], indirect=True)
