@@ -19,9 +19,11 @@ import pytest
 
 from kcache.testing import ControlPlane, FakeApiServer
 from kcache.testing.proxy import ProxyServer
+from kcache.util.backoff import Backoff
 from tests.history.faults import BREAKS, LAGS, STALLS
 from tests.history.programs import KCACHE_MODULES, Program, Setup
 from tests.history.run import run
+from tests.support import until
 
 LONG_LIVED = Setup(caches="overlapping", max_staleness=10)
 SHORT_BOUND = 3
@@ -30,6 +32,11 @@ MOST_GROWTH = 1.05
 # leak. Short ones also make some watches and pages outlive them.
 HISTORIES = ["kcache.informers.change_log.MOST_CHANGES", "kcache.informers.snapshots.MOST_CHANGES"]
 SHORT_HISTORY = 100
+# Faults come too often for the real backoff to reset, so a long-lived client would spend whole
+# rounds without a watch, and its reads would not test the caches.
+SHORT_BACKOFF = Backoff(0.4, 2.0)
+# By then each library has run in each way, so its modules are imported and its models built.
+WARM_UP_SAMPLES = 3
 
 
 def setups(chance):
@@ -54,6 +61,29 @@ async def play_round(program, seed):
     return result
 
 
+async def settled_memory(program):
+    """Counted once all caches have passed the round, as its observations are kept until then."""
+    ended = time.monotonic()
+
+    def has_passed(informer):
+        return informer.synced and informer.staleness < time.monotonic() - ended
+
+    await until(lambda: all(map(has_passed, program.statistics().informers)))
+    program.server.requests.clear()
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+def is_flat(blocks):
+    print("blocks of memory after each round of the long-lived client:", *blocks)
+    warm = blocks[WARM_UP_SAMPLES:]
+    if len(warm) < 2:
+        print("too few rounds to judge memory")
+        return True
+    print(f"memory is {warm[-1] / warm[0]:.1%} of what it was after the warm-up")
+    return warm[-1] < MOST_GROWTH * warm[0]
+
+
 async def soak(server, seconds, first_seed):
     """Returns whether all was well."""
     results, blocks, end = [], [], time.monotonic() + seconds
@@ -67,18 +97,12 @@ async def soak(server, seconds, first_seed):
                     results.append(await play_round(program, seed))
             else:
                 results.append(await play_round(long_lived, seed))
-                server.requests.clear()
-                gc.collect()
-                blocks.append(sys.getallocatedblocks())
+                blocks.append(await settled_memory(long_lived))
     made, cached = (sum((getattr(r, n) for r in results), Counter()) for n in ("made", "cached"))
     print(f"{len(results)} rounds, each with a restart; {sum(r.changes for r in results)} changes")
     for verb, count in made.most_common():
         print(f"{verb}: {count}, {cached[verb]} from a cache")
-    print("blocks of memory after each round of the long-lived client:", *blocks)
-    # The first rounds import the libraries and build their models.
-    is_flat = len(blocks) < 4 or blocks[-1] < MOST_GROWTH * blocks[2]
-    print("memory is flat" if is_flat else "memory has grown")
-    return is_flat and not any(result.violations for result in results)
+    return is_flat(blocks) and not any(result.violations for result in results)
 
 
 def main():
@@ -90,6 +114,7 @@ def main():
     with contextlib.ExitStack() as stack:
         for bound in HISTORIES:
             stack.enter_context(mock.patch(bound, SHORT_HISTORY))
+        stack.enter_context(mock.patch("kcache.informers.failures.RECONNECT", SHORT_BACKOFF))
         if options.server == "fake":
             server = stack.enter_context(FakeApiServer(bookmark_interval=2, history=1000))
             server.simulate(parts=[])
