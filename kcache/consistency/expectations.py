@@ -178,7 +178,9 @@ class Deleted(Expectation):
     def check(self, cache: CacheContent) -> Verdict:
         held = cache.get(self.key)
         if held is None:
-            return Verdict.MET
+            # One that lingers may have left the selector before the delete, and then returned.
+            may_return = self.may_linger is not None and cache.scope.selects_by_state
+            return Verdict.MUST_ASK if may_return else Verdict.MET
         if held.uid != self.uid:
             return Verdict.MUST_ASK  # An earlier object of that name, or a later one.
         return Verdict.MET if self.may_linger and self.may_linger(held) else Verdict.BEHIND

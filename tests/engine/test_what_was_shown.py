@@ -115,6 +115,41 @@ async def test_a_pod_that_left_a_selector_may_have_returned(
     assert (found.metadata.deletion_timestamp is not None) == (action == "eviction")
 
 
+async def test_an_object_that_outlives_a_deletecollection_may_have_left_and_returned(
+    lagging, other, namespace
+):
+    body = config_map("a", ON, finalizers=["example.com/keep"])
+    created = await other.create_namespaced_config_map(namespace, body)
+    v1, hold = await lagging("configmaps", label_selector="on=1")
+    for value in "01":
+        patch = {"metadata": {"labels": {"on": value}}}
+        await other.patch_namespaced_config_map("a", namespace, patch)
+    # The server lists and then deletes. An exact version puts those changes between the two.
+    await v1.delete_collection_namespaced_config_map(
+        namespace,
+        resource_version=created.metadata.resource_version,
+        resource_version_match="Exact",
+        body={"propagationPolicy": "Background"},  # Or the version would be a precondition too.
+    )
+    hold.release(1)
+    await until(lambda: v1.api_client.statistics().informers[0].events == 1)
+    [found] = (await v1.list_namespaced_config_map(namespace, label_selector="on=1")).items
+    assert found.metadata.deletion_timestamp is not None
+
+
+@pytest.mark.parametrize("scope", [{}, {"label_selector": "on=1"}], ids=str)
+async def test_a_deletecollection_is_soon_read_from_the_cache(lagging, other, namespace, scope):
+    for name in "abc":
+        await other.create_namespaced_config_map(namespace, config_map(name, ON))
+    v1, hold = await lagging("configmaps", **scope)
+    await v1.delete_collection_namespaced_config_map(namespace)
+    hold.release(3)
+    await until(lambda: v1.api_client.statistics().informers[0].events == 3)
+    for _ in range(5):
+        assert (await v1.list_namespaced_config_map(namespace, **scope)).items == []
+    assert sum(v1.api_client.statistics().live_reads.values()) <= len(scope)
+
+
 @pytest.mark.parametrize("labels", ["", "on=1"])
 async def test_a_bound_pod_leaves_a_schedulers_cache_at_no_cost(lagging, other, namespace, labels):
     unbound = {"field_selector": "spec.nodeName=", "label_selector": labels}
