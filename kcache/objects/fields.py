@@ -23,6 +23,9 @@ class FieldRequirement:
     value: str
     equal: bool = True
 
+    def matches(self, value: str | None) -> bool:
+        return (value == self.value) is self.equal
+
     def __str__(self) -> str:
         escaped = re.sub(r"[\\,=]", r"\\\g<0>", self.value)
         return f"{self.key}{'=' if self.equal else '!='}{escaped}"

@@ -52,8 +52,7 @@ class Query(NamedTuple):
     def excludes(self, path: str, value: str) -> bool:
         """Whether no object with this value in a field can match."""
         return any(
-            each.key == path and (each.value == value) is not each.equal
-            for each in self.fields.requirements
+            each.key == path and not each.matches(value) for each in self.fields.requirements
         )
 
     def without(self, path: str) -> Query:
@@ -80,7 +79,7 @@ class Query(NamedTuple):
         if self.namespace is not None and header.namespace != self.namespace:
             return False
         for field in self.fields.requirements:
-            if (header.field(field.key) == field.value) is not field.equal:
+            if not field.matches(header.field(field.key)):
                 return False
         return not self.labels.requirements or self.labels.matches(header.labels)
 

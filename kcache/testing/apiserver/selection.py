@@ -48,8 +48,7 @@ class Selection:
             self._namespace in (None, record.namespace)
             and self._labels.matches(record.labels)
             and all(
-                (self._field(record, each.key) == each.value) == each.equal
-                for each in self._fields.requirements
+                each.matches(self._field(record, each.key)) for each in self._fields.requirements
             )
         )
 
