@@ -137,8 +137,12 @@ async def test_an_object_that_outlives_a_deletecollection_may_have_left_and_retu
     assert found.metadata.deletion_timestamp is not None
 
 
-@pytest.mark.parametrize("scope", [{}, {"label_selector": "on=1"}], ids=str)
-async def test_a_deletecollection_is_soon_read_from_the_cache(lagging, other, namespace, scope):
+@pytest.mark.parametrize(
+    ("scope", "most_live"), [({}, 0), ({"label_selector": "on=1"}, 1)], ids=str
+)
+async def test_a_deletecollection_is_soon_read_from_the_cache(
+    lagging, other, namespace, scope, most_live
+):
     for name in "abc":
         await other.create_namespaced_config_map(namespace, config_map(name, ON))
     v1, hold = await lagging("configmaps", **scope)
@@ -147,7 +151,7 @@ async def test_a_deletecollection_is_soon_read_from_the_cache(lagging, other, na
     await until(lambda: v1.api_client.statistics().informers[0].events == 3)
     for _ in range(5):
         assert (await v1.list_namespaced_config_map(namespace, **scope)).items == []
-    assert sum(v1.api_client.statistics().live_reads.values()) <= len(scope)
+    assert sum(v1.api_client.statistics().live_reads.values()) <= most_live
 
 
 @pytest.mark.parametrize("labels", ["", "on=1"])

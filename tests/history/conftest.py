@@ -6,7 +6,7 @@ from kcache.util.backoff import Backoff
 
 @pytest.fixture(autouse=True)
 def _quick_reconnects(monkeypatch):
-    """Or the caches would spend much of a short run waiting. The soak keeps the real pauses."""
+    """Or the caches would spend much of a short run waiting."""
     monkeypatch.setattr("kcache.informers.failures.RECONNECT", Backoff(0.05, 0.4))
 
 
