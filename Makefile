@@ -42,15 +42,15 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python -m tests.benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 # Each real program gets a virtual environment of its own, with kcache beside it.
-PROGRAMS := $(patsubst %.txt,.venv-programs/%/.installed,$(notdir $(wildcard tests/benchmarks/programs/*.txt)))
+PROGRAMS := $(patsubst %.txt,.venv-programs/%/.installed,$(notdir $(wildcard benchmarks/programs/*.txt)))
 
 bench-programs: $(VENV)/.bench $(PROGRAMS)
-	$(BIN)/python -m tests.benchmarks.programs $(ARGS)
+	$(BIN)/python -m benchmarks.programs $(ARGS)
 
-.venv-programs/%/.installed: tests/benchmarks/programs/%.txt pyproject.toml
+.venv-programs/%/.installed: benchmarks/programs/%.txt pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $< --editable .
 	touch $@

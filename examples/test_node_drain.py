@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kcache.testing import ControlPlane
-from tests.benchmarks.population import populate
+from tests.population import populate
 
 SCRIPT = Path(__file__).with_name("node_drain.py")
 

@@ -12,7 +12,7 @@ from kubernetes_asyncio.client.exceptions import ApiException
 
 import kcache
 from kcache.util.backoff import Backoff
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.proxy import Proxy
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -9,7 +9,7 @@ from kubernetes_asyncio import client
 
 import kcache
 from tests.adapters.support import needs
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import (
     config_map,
     create_crd,

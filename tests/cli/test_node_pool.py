@@ -9,8 +9,8 @@ import pytest
 from kubernetes_asyncio import client
 
 from kcache.testing import ControlPlane
-from tests.benchmarks.population import send
 from tests.cli.support import KCACHE, started
+from tests.population import send
 from tests.support import MERGE, until
 
 OLD, NEW = [f"old-{number}" for number in range(10)], ["new-0", "new-1", "new-2"]

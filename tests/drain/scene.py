@@ -12,7 +12,7 @@ import pytest
 from kubernetes_asyncio.client import ApiException
 
 from kcache.drain import Drainer, DrainError
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import MERGE, pod, until
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"

@@ -9,7 +9,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import ApiException, V1ConfigMap, V1Pod
 
 import kcache
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import config_map, create_crd, names, new_group, pod, until, widget
 
 METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"

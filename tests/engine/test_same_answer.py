@@ -13,7 +13,7 @@ from kubernetes_asyncio.client.exceptions import ApiException
 
 import kcache
 from kcache.testing import ControlPlane, FakeApiServer
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import MERGE, config_map, create_crd, new_group, pod, widget
 
 pytestmark = pytest.mark.slow

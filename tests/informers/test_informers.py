@@ -10,7 +10,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap, V1Node, V1Pod
 
 import kcache
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import (
     Replay,
     config_map,

@@ -8,7 +8,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap
 
 import kcache
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import (
     CRDS,
     MERGE,

@@ -12,7 +12,7 @@ import kcache
 from kcache.informers.failures import Attempts
 from kcache.testing import ControlPlane, FakeApiServer
 from kcache.util.tasks import Signal
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.proxy import Proxy
 from tests.support import (
     CRDS,

@@ -2,8 +2,8 @@ import json
 
 from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packer
+from tests import population
 from tests.adapters.models.libraries import PODS
-from tests.benchmarks import population
 
 
 def test_an_odd_first_object_does_not_spoil_compression():

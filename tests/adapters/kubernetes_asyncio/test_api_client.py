@@ -9,7 +9,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client import ApiException, V1ConfigMap
 
 import kcache
-from tests.benchmarks.population import send
+from tests.population import send
 from tests.support import (
     config_map,
     is_list,

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from tests import population
 from tests.adapters.models.libraries import pack
-from tests.benchmarks import population
 
 # Some stock setters check that a string is base64.
 SAMPLES = {"str": "YQ==", "bytes": "YQ==", "int": 3, "float": 2, "bool": True}

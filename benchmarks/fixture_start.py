@@ -1,6 +1,6 @@
 """How long the fake apiserver takes to start, beside a real one.
 
-python -m tests.benchmarks.fixture_start [--no-real]
+python -m benchmarks.fixture_start [--no-real]
 """
 
 import argparse

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from kubernetes_asyncio import client
 
 import kcache
-from tests.benchmarks.contestants import stock_configuration
+from benchmarks.contestants import stock_configuration
 
 ROUNDS = 15
 

@@ -1,7 +1,7 @@
 """kcache beside its peers, on one real apiserver in one run. Prints the tables of the docs.
 
-python -m tests.benchmarks.peers [--pods 10000] [--without-kopf] [--chart docs/performance.svg]
-python -m tests.benchmarks.peers --streaming-lists
+python -m benchmarks.peers [--pods 10000] [--without-kopf] [--chart docs/performance.svg]
+python -m benchmarks.peers --streaming-lists
 """
 
 import argparse
@@ -15,10 +15,11 @@ from pathlib import Path
 
 from kubernetes_asyncio import client
 
+from benchmarks import replay, scaling
+from benchmarks.meters import in_own_process, memory
+from benchmarks.peers_report import draw, report, report_holding
 from kcache.testing import ControlPlane
-from tests.benchmarks import population, replay, scaling
-from tests.benchmarks.meters import in_own_process, memory
-from tests.benchmarks.peers_report import draw, report, report_holding
+from tests import population
 from tests.support import create_crd
 
 NAMESPACES = 20

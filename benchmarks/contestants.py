@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 from kubernetes_asyncio import client, config
 
-from tests.benchmarks.meters import measuring
+from benchmarks.meters import measuring
 
 PAGE = 500
 

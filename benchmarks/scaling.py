@@ -1,6 +1,6 @@
 """Costs that should not grow: a first page with the cache's size, an event with its watchers.
 
-python -m tests.benchmarks.scaling [--pods 100000] [--watches 1000]
+python -m benchmarks.scaling [--pods 100000] [--watches 1000]
 """
 
 import argparse
@@ -16,9 +16,10 @@ from pathlib import Path
 from kubernetes_asyncio import client
 
 import kcache
+from benchmarks import replay
+from benchmarks.peers_report import duration, table
 from kcache.testing import FakeApiServer
-from tests.benchmarks import population, replay
-from tests.benchmarks.peers_report import duration, table
+from tests import population
 
 ROUNDS = 7
 LISTS = 200

@@ -1,6 +1,6 @@
 """What KCACHE=auto costs processes that are too short to gain from it.
 
-python -m tests.benchmarks.short_lived [--seconds 40]
+python -m benchmarks.short_lived [--seconds 40]
 """
 
 import argparse

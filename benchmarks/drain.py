@@ -1,6 +1,6 @@
 """What it costs a real control plane to drain every node while every budget is exhausted.
 
-python -m tests.benchmarks.drain [--seconds 120] [--only live drainer] [--chart docs/drain.svg]
+python -m benchmarks.drain [--seconds 120] [--only live drainer] [--chart docs/drain.svg]
 """
 
 import argparse
@@ -17,11 +17,11 @@ from pathlib import Path
 from kubernetes_asyncio import client
 
 import kcache
+from benchmarks.drain_chart import amount, draw
+from benchmarks.drain_meters import USER, Audit, Relay, etcd_page, read_meters
 from kcache.drain import Drainer
 from kcache.testing import ControlPlane
-from tests.benchmarks.drain_chart import amount, draw
-from tests.benchmarks.drain_meters import USER, Audit, Relay, etcd_page, read_meters
-from tests.benchmarks.population import PODS_PER_OWNER, pod, populate, send
+from tests.population import PODS_PER_OWNER, pod, populate, send
 from tests.support import MERGE, until
 
 NAMESPACES = 20

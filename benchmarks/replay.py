@@ -1,6 +1,6 @@
 """Recorded pods, replayed faster and in greater numbers than an apiserver here could serve them.
 
-Run as a program, it is the server: `python -m tests.benchmarks.replay RECORDING`. A request's
+Run as a program, it is the server: `python -m benchmarks.replay RECORDING`. A request's
 path begins with `/PODS/EVENTS`: how many pods to list, and how many changes to send after them.
 """
 
@@ -17,8 +17,8 @@ import msgspec
 from aiohttp import web
 from kubernetes_asyncio import client, watch
 
+from benchmarks.meters import measuring, memory
 from kcache import ApiClient  # Now, or the first measurement would include its import.
-from tests.benchmarks.meters import measuring, memory
 
 PODS_PER_NODE = 100
 _RESOURCE = {"name": "pods", "kind": "Pod", "namespaced": True, "verbs": ["get", "list", "watch"]}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from kubernetes_asyncio import client
 
-from tests.benchmarks.population import send
+from tests.population import send
 
 PENDING_SECONDS = 12
 RUNNING_SECONDS = 20

@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 from kubernetes_asyncio import client
 
+from benchmarks.drain_meters import USER, Audit
+from benchmarks.programs.cluster import Simulation, prepare
 from kcache.testing import ControlPlane
-from tests.benchmarks.drain_meters import USER, Audit
-from tests.benchmarks.programs.cluster import Simulation, prepare
 
 DRIVERS = Path(__file__).parent / "drivers"
 LONGEST_RUN = 600
@@ -178,7 +178,7 @@ async def main():
                 same &= compare(title, *runs, options.explain)
                 counts[title] = [each.reads.total() for each in runs]
     if options.chart:
-        from tests.benchmarks.programs.chart import draw
+        from benchmarks.programs.chart import draw
 
         draw(counts, options.chart)
     return 0 if same else 1

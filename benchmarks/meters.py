@@ -49,7 +49,7 @@ async def measuring(baseline=None):
 def in_own_process(module, function, *arguments):
     """Run an async function of a benchmark module in a fresh interpreter, and give its result."""
     script = (
-        f"import asyncio, json, os, sys; from tests.benchmarks.{module} import {function} as f;"
+        f"import asyncio, json, os, sys; from benchmarks.{module} import {function} as f;"
         "run = asyncio.new_event_loop().run_until_complete;"
         "print(json.dumps(run(f(*json.loads(sys.argv[1])))), flush=True); os._exit(0)"
     )

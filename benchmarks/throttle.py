@@ -1,6 +1,6 @@
 """Goodput of a batch of creates on a real apiserver that gives the user four seats.
 
-python -m tests.benchmarks.throttle [--creates 10000] [--rounds 3] [--variants reject queue none]
+python -m benchmarks.throttle [--creates 10000] [--rounds 3] [--variants reject queue none]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Requests and time to find a resource among many CRDs, on a real apiserver.
 
-python -m tests.benchmarks.discovery [--crds 1423] [--groups 186] [--rounds 3]
+python -m benchmarks.discovery [--crds 1423] [--groups 186] [--rounds 3]
 """
 
 import argparse

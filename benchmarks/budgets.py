@@ -1,6 +1,6 @@
 """What a batch of Jobs does to etcd, and to the same client's other calls, on a real apiserver.
 
-python -m tests.benchmarks.budgets [--jobs 2000] [--writes-per-second 100]
+python -m benchmarks.budgets [--jobs 2000] [--writes-per-second 100]
 """
 
 import argparse

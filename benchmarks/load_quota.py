@@ -1,6 +1,6 @@
 """Three submitters share a LoadQuota, on a real apiserver with the Job controller.
 
-python -m tests.benchmarks.load_quota [--jobs 250] [--changes-per-second 100] [--chart FILE.svg]
+python -m benchmarks.load_quota [--jobs 250] [--changes-per-second 100] [--chart FILE.svg]
 
 It fails unless every Job exists once, and the changes of Jobs and pods stay near the quota. If
 the last change comes long after the last create, the machine could not keep up: lower the quota.
@@ -19,9 +19,9 @@ import time
 import aiohttp
 from kubernetes_asyncio import client
 
+from benchmarks.budgets import etcd_puts
 from examples import batch_jobs
 from kcache.testing import ControlPlane
-from tests.benchmarks.budgets import etcd_puts
 from tests.support import until
 
 SUBMITTERS = "abc"
