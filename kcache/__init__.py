@@ -1,15 +1,17 @@
-"""Cache-backed Kubernetes clients, for `kubernetes` and `kubernetes-asyncio`."""
+"""Cache-backed Kubernetes clients, for `kubernetes` and `kubernetes-asyncio`.
+
+PYTEST_DONT_REWRITE: with KCACHE set this is imported before pytest is, which would warn of that.
+"""
 
 # With KCACHE set, every Python process imports this module at its start, so it imports nothing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kcache.adapters.aio.shared import shared
-    from kcache.adapters.install.installation import install, statistics, uninstall
-    from kcache.adapters.kubernetes_asyncio.api_client import ApiClient
-    from kcache.adapters.kubernetes_asyncio.loading import load_configuration
-    from kcache.adapters.kubernetes_asyncio.ws_client import WsApiClient
+    from kcache.clients.install import install, statistics, uninstall
+    from kcache.clients.kubernetes_asyncio import ApiClient
+    from kcache.clients.loading import load_configuration
+    from kcache.clients.shared import shared
+    from kcache.clients.websockets import WsApiClient
     from kcache.discovery.discovery import Discovery
-    from kcache.discovery.errors import UnavailableResourceError
     from kcache.engine.options import Auto, Cached, live
     from kcache.engine.statistics import Statistics
     from kcache.errors import (
@@ -21,8 +23,11 @@ if TYPE_CHECKING:
         SelectorError,
         SyncError,
         SyncTimeoutError,
+        UnavailableResourceError,
         UnknownResourceError,
         UsageError,
+        WriteBudgetError,
+        WriteQueueFullError,
     )
     from kcache.informers.informer import Informer
     from kcache.informers.lister import Lister
@@ -30,7 +35,7 @@ if TYPE_CHECKING:
     from kcache.informers.subscriptions import Event, Events, Subscription
     from kcache.objects.resources import Resource
     from kcache.quota.settings import LoadQuota
-    from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
+    from kcache.transport.budgets import WriteBudget
     from kcache.transport.throttle import Throttle
 
 __all__ = [
@@ -72,13 +77,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "adapters.install.installation": ["install", "statistics", "uninstall"],
-    "adapters.kubernetes_asyncio.api_client": ["ApiClient"],
-    "adapters.kubernetes_asyncio.loading": ["load_configuration"],
-    "adapters.aio.shared": ["shared"],
-    "adapters.kubernetes_asyncio.ws_client": ["WsApiClient"],
+    "clients.install": ["install", "statistics", "uninstall"],
+    "clients.kubernetes_asyncio": ["ApiClient"],
+    "clients.loading": ["load_configuration"],
+    "clients.shared": ["shared"],
+    "clients.websockets": ["WsApiClient"],
     "discovery.discovery": ["Discovery"],
-    "discovery.errors": ["UnavailableResourceError"],
     "engine.options": ["Auto", "Cached", "live"],
     "engine.statistics": ["Statistics"],
     "informers.informer": ["Informer"],
@@ -87,7 +91,7 @@ _MODULES = {
     "informers.subscriptions": ["Event", "Events", "Subscription"],
     "objects.resources": ["Resource"],
     "quota.settings": ["LoadQuota"],
-    "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
+    "transport.budgets": ["WriteBudget"],
     "transport.throttle": ["Throttle"],
 }
 _SUBPACKAGES = ("controller", "drain", "fleet", "kubernetes", "metrics", "program", "testing")
@@ -97,7 +101,6 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
 
     def __getattr__(name: str) -> object:
         import importlib
-        import sys
 
         # Imported on first use: pytest loads this package, for its plugin, in every project that
         # has kcache installed, and importing kubernetes-asyncio takes half a second.
@@ -107,13 +110,6 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
             raise AttributeError(f"module 'kcache' has no attribute {name!r}")
         module = next((m for m, names in _MODULES.items() if name in names), "errors")
         value = globals()[name] = getattr(importlib.import_module(f"kcache.{module}"), name)
-        # Programs catch an ApiError as their library's ApiException, with no client made yet.
-        is_official = "kubernetes" in sys.modules and "kubernetes_asyncio" not in sys.modules
-        if isinstance(value, type) and issubclass(value, Exception) and not is_official:
-            from kcache.errors import ApiError
-
-            if issubclass(value, ApiError):
-                importlib.import_module("kcache.adapters.kubernetes_asyncio.errors")
         return value
 
 

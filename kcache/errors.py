@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import sys
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, Self
+from typing import Any, Literal, Self, cast
 
 from multidict import CIMultiDict
+
+_EXCEPTIONS = [
+    f"{package}.client.exceptions"
+    for package in ("kubernetes_asyncio", "kubernetes", "kubernetes.aio")
+]
 
 
 class Error(Exception):
@@ -22,7 +29,7 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the constructor with `args`, which suits few of the subclasses.
-        return _blank, (type(self), self.args), self.__dict__
+        return _blank, (vars(type(self)).get("_declared", type(self)), self.args), self.__dict__
 
 
 def _blank(kind: type[Error], args: tuple[Any, ...]) -> Any:
@@ -56,13 +63,19 @@ class SyncTimeoutError(SyncError, TimeoutError):
 class ApiError(Error):
     """The server refused something that kcache asked for.
 
-    It is also the `ApiException` of each client library that kcache serves in this process.
+    Each one is also an `ApiException` of every client library that the process has imported,
+    since that is what programs catch around a call.
     """
 
     status: int
     body: Any
     headers: Any
     data: Any = None
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        loaded = (getattr(sys.modules.get(name), "ApiException", None) for name in _EXCEPTIONS)
+        missing = tuple(each for each in loaded if each and not issubclass(cls, each))
+        return cast(Self, Exception.__new__(_also(cast(Any, cls), missing), *arguments))
 
     def __init__(
         self,
@@ -86,14 +99,12 @@ class ApiError(Error):
         return str(self.args[0])
 
 
-def extend_api_error(api_exception: type[Exception]) -> None:
-    """Make every ApiError an instance of a library's `ApiException`. Adapters call this.
-
-    The engine cannot import that class, and programs catch it around every call. One added base
-    spares each path out of the engine from translating its errors.
-    """
-    if not issubclass(ApiError, api_exception):
-        ApiError.__bases__ += (api_exception,)
+@functools.cache
+def _also(kind: type[ApiError], others: tuple[type, ...]) -> Any:
+    """A subclass with further bases and the same name. A pickle names `kind`, which declared it."""
+    declared = vars(kind).get("_declared", kind)
+    members = {"__module__": kind.__module__, "_declared": declared}
+    return type(kind.__name__, (kind, *others), members) if others else kind
 
 
 class UnknownResourceError(ApiError, LookupError):
@@ -101,6 +112,13 @@ class UnknownResourceError(ApiError, LookupError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, status=404)
+
+
+class UnavailableResourceError(ApiError):
+    """Discovery is down, for the whole server or for the API group that was asked about."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, status=503)
 
 
 class AmbiguousResourceError(Error, LookupError):
@@ -115,5 +133,21 @@ class ResponseTooLargeError(SyncError):
     """A reply exceeds the size that kcache was prepared to hold."""
 
 
+class RequestTimeoutError(Error, TimeoutError):
+    """A request's time ran out while kcache held it. Programs get their library's own error."""
+
+    def __init__(self, message: str, limit: Literal["total", "connect", "read"]) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
 class ConfigurationError(Error):
     """No usable cluster configuration or credentials could be had."""
+
+
+class WriteBudgetError(Error):
+    """A write was not sent, because a write budget cannot be applied to it."""
+
+
+class WriteQueueFullError(WriteBudgetError):
+    """A write was not sent, because too many already wait for a write budget."""

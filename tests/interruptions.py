@@ -36,8 +36,6 @@ def _is_a_point(frame, event, function):
         return False
     code = frame.f_code
     if event == "call":
-        # The event also comes when a generator is finalized. And `run` cannot close the
-        # coroutine that it is given before it has begun, so Python warns of that one.
-        return not (code.co_flags & inspect.CO_GENERATOR or code.co_qualname == "ThreadRuntime.run")
+        return not code.co_flags & inspect.CO_GENERATOR  # It also comes when one is finalized.
     # On Python 3.14, no `with` is safe just after it has taken its lock.
     return event == "c_return" and function.__name__ != "__enter__"

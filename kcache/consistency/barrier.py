@@ -90,15 +90,14 @@ class ReadBarrier:
         """Take in the entries that the log has gained."""
         if self._sequence == self._log.sequence:
             return
-        entries, latest = self._log.since(self._sequence, self._cache.scope.namespace)
-        for entry in entries:
+        for entry in self._log.since(self._sequence, self._cache.scope.namespace):
             if isinstance(entry, Listed):
                 self._add_list(entry)
             elif isinstance(entry, Expectation):
                 self._add(entry, entry.sequence)
             elif isinstance(entry, Doubt):
                 self._doubts[entry.namespace] = entry
-        self._sequence = latest  # Only now, or a read that Ctrl-C ends would skip the rest.
+        self._sequence = self._log.sequence
         if sum(map(len, self._unmet.values())) > MOST_ENTRIES:
             self.prune()
 
@@ -109,8 +108,8 @@ class ReadBarrier:
             is_unmet = any(each.expectation.sequence == expectation.sequence for each in unmet)
             has_replaced_others = expectation.blocks_from < expectation.sequence
             if has_replaced_others or (expectation.sequence <= self._sequence and not is_unmet):
-                # It may have replaced expectations that earlier reads were waiting for. Which
-                # reads those were is forgotten once it is met, so it now blocks them all.
+                # Reads that began before this expectation may depend on older ones that it has
+                # replaced. The barrier no longer knows which reads, so it blocks every read.
                 self._add(expectation, blocks_from=0)
 
     def relisted(self) -> None:

@@ -35,7 +35,7 @@ class Verdict(enum.IntEnum):
 
 
 class CacheContent(Protocol):
-    """What this package may see of a cache. Any thread may look."""
+    """What this package may see of a cache."""
 
     @property
     def scope(self) -> Query: ...

@@ -32,9 +32,9 @@ class Checkpoint(NamedTuple):
 class Freshness:
     """How current one cache is."""
 
-    def __init__(self, max_staleness: float, identity: Callable[[], Hashable]) -> None:
+    def __init__(self, max_staleness: float, user: Callable[[], Hashable]) -> None:
         self.max_staleness = max_staleness
-        self.identity = identity
+        self.user = user
         """Gives the server and user that the client has now."""
         self.is_revoked = False
         """Whether the server has refused the watch, so that the user may have lost the right."""
@@ -47,18 +47,18 @@ class Freshness:
         self._unconfirmed: deque[Checkpoint] = deque(maxlen=8)
 
     @property
-    def has_same_identity(self) -> bool:
-        return self.identity() == self._listed_as
+    def has_same_user(self) -> bool:
+        return self.user() == self._listed_as
 
     def seconds_left(self, now: float) -> float:
         """Until the data is older than `max_staleness`."""
-        if self.is_revoked or self.current_as_of == -math.inf or not self.has_same_identity:
+        if self.is_revoked or self.current_as_of == -math.inf or not self.has_same_user:
             return -math.inf
         return self.current_as_of + self.max_staleness - now
 
-    def listed(self, sent: float, identity: Hashable) -> None:
+    def listed(self, sent: float, user: Hashable) -> None:
         self.current_as_of = self.listed_at = sent
-        self._listed_as = identity
+        self._listed_as = user
         self._unconfirmed.clear()
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:

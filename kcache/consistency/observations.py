@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections import deque
 from collections.abc import Iterator
 from operator import attrgetter
@@ -48,7 +47,7 @@ class Observations:
 
 
 class ObservationLog:
-    """The recent observations of one resource, in order. Any thread may use it.
+    """The recent observations of one resource, in order.
 
     With no cache it keeps nothing: a cache that starts later lists a later state.
     """
@@ -62,7 +61,6 @@ class ObservationLog:
         """When versions were last found to have gone backwards, as after an etcd restore."""
         self.dropped: Doubt | None = None
         """Stands in for the entries that were dropped early."""
-        self._lock = threading.RLock()
         self._caches: dict[CacheContent, float] = {}
         """With the time as of which each is known to be current."""
         self._namespaces: dict[str | None, list[CacheContent]] = {}
@@ -84,34 +82,33 @@ class ObservationLog:
         return bool(self._caches)
 
     def attach(self, cache: CacheContent) -> None:
-        with self._lock:
-            self._caches[cache] = -math.inf
-            self._namespaces.setdefault(cache.scope.namespace, []).append(cache)
-            if cache.scope.selects_by_state:
-                self._filtered.add(cache)
+        self._caches[cache] = -math.inf
+        self._namespaces.setdefault(cache.scope.namespace, []).append(cache)
+        if cache.scope.selects_by_state:
+            self._filtered.add(cache)
 
     def detach(self, cache: CacheContent) -> None:
-        with self._lock:
-            del self._caches[cache]
-            namespace = cache.scope.namespace
-            self._namespaces[namespace].remove(cache)
-            if not self._namespaces[namespace]:
-                del self._namespaces[namespace]
-            self._filtered.discard(cache)
-            if not self._filtered:
-                self._departures = Departures()
-            self.sequence += 1  # What happens from now on may go unrecorded.
-            if not self._caches:
-                self.newest_version = 0
-                self._drop_before(math.inf)
+        del self._caches[cache]
+        namespace = cache.scope.namespace
+        self._namespaces[namespace].remove(cache)
+        if not self._namespaces[namespace]:
+            del self._namespaces[namespace]
+        self._filtered.discard(cache)
+        if not self._filtered:
+            self._departures = Departures()
+        # Reads share a reply only while the sequence stays the same, and a log without caches no
+        # longer counts writes. So a read that is in flight now must not be joined later.
+        self.sequence += 1
+        if not self._caches:
+            self.newest_version = 0
+            self._drop_before(math.inf)
 
     def note_current(self, cache: CacheContent, as_of: float) -> None:
         """Note how far a cache has come, and drop the entries that all caches have passed."""
-        with self._lock:
-            if cache in self._caches:
-                self._caches[cache] = as_of
-                if self._entries and self._entries[0].learned < as_of:
-                    self._drop_before(min(self._caches.values()))
+        if cache in self._caches:
+            self._caches[cache] = as_of
+            if self._entries and self._entries[0].learned < as_of:
+                self._drop_before(min(self._caches.values()))
 
     def is_shared(self, namespace: str | None) -> bool:
         """Whether more than one cache may hold objects of a namespace, or of any for None."""
@@ -126,14 +123,12 @@ class ObservationLog:
 
     def link_page(self, page: Listed, token: str, next_token: str | None) -> None:
         """Tell a page where the one before it ended: what lay between the two was absent too."""
-        with self._lock:
-            page.after = self._page_ends.get((page.query, token)) if token else ""
-            if next_token and (end := page.last_key or page.after) is not None:
-                self._page_ends[page.query, next_token] = end
+        page.after = self._page_ends.get((page.query, token)) if token else ""
+        if next_token and (end := page.last_key or page.after) is not None:
+            self._page_ends[page.query, next_token] = end
 
     def reached(self, version: int) -> None:
-        with self._lock:
-            self.newest_version = max(self.newest_version, version)
+        self.newest_version = max(self.newest_version, version)
 
     def detect_restore(self, version: int | None, newest_before: int, sent: float) -> None:
         """A new object or a consistent list cannot have a lower version than was seen before it.
@@ -141,17 +136,15 @@ class ObservationLog:
         If it has, etcd was restored. Watches then stay silent, and every cache must list again.
         """
         if version is not None and version < newest_before:
-            with self._lock:
-                self.restored_at, self.newest_version = max(self.restored_at, sent), version
+            self.restored_at, self.newest_version = max(self.restored_at, sent), version
 
     def add_reply(self, entry: Observation) -> None:
         """As `add`, for a live reply that the program itself gets."""
         if isinstance(entry, Listed):
             self.add_departures(entry)
-        with self._lock:
-            if self._filtered:
-                self._departures.remember(entry)
-            self.add(entry)
+        if self._filtered:
+            self._departures.remember(entry)
+        self.add(entry)
 
     def add_departures(self, listed: Listed) -> None:
         """Add the objects that have left a list which the program may see."""
@@ -159,44 +152,39 @@ class ObservationLog:
             return
         caches = self._overlapping(listed.namespace)
         if any(listed.query.can_lose_to(cache.scope) for cache in caches):
-            # A cache may have to build an index for this, so the log is not locked meanwhile.
-            cached = list(cached_matching(listed, caches))
-            with self._lock:
-                for departed in self._departures.find(listed, cached):
-                    self.add(departed)
+            for departed in self._departures.find(listed, cached_matching(listed, caches)):
+                self.add(departed)
 
     def add(self, entry: Observation) -> None:
-        with self._lock:
-            if not self._caches:
-                return
-            entry.sequence = self.sequence + 1
-            self._entries.append(entry)
-            self._by_namespace.setdefault(entry.namespace, deque()).append(entry)
-            if entry.version is None:
-                self._unversioned.append(entry)
-            else:
-                self.reached(entry.version)
-            if isinstance(entry, Listed):
-                self._add_list(entry)
-            elif isinstance(entry, Expectation) and not isinstance(entry, Changed):
-                self._add_expectation(entry)
-            self.sequence = entry.sequence
-            while len(self._entries) > MOST_ENTRIES or self._listed_objects > MOST_LISTED_OBJECTS:
-                self._drop_early()
+        if not self._caches:
+            return
+        entry.sequence = self.sequence + 1
+        self._entries.append(entry)
+        self._by_namespace.setdefault(entry.namespace, deque()).append(entry)
+        if entry.version is None:
+            self._unversioned.append(entry)
+        else:
+            self.reached(entry.version)
+        if isinstance(entry, Listed):
+            self._add_list(entry)
+        elif isinstance(entry, Expectation) and not isinstance(entry, Changed):
+            self._add_expectation(entry)
+        self.sequence = entry.sequence
+        while len(self._entries) > MOST_ENTRIES or self._listed_objects > MOST_LISTED_OBJECTS:
+            self._drop_early()
 
-    def since(self, sequence: int, namespace: str | None) -> tuple[list[Observation], int]:
-        """The later entries that concern a namespace, or any for None, and the latest sequence."""
+    def since(self, sequence: int, namespace: str | None) -> list[Observation]:
+        """The later entries that concern a namespace, or any for None."""
 
         def later(entries: deque[Observation] | None) -> Iterator[Observation]:
             return itertools.takewhile(lambda e: e.sequence > sequence, reversed(entries or ()))
 
-        with self._lock:
-            if namespace is None:
-                found = [*later(self._entries)]
-            else:
-                spaces = self._by_namespace
-                found = [*later(spaces.get(namespace)), *later(spaces.get(None))]
-            return sorted(found, key=attrgetter("sequence")), self.sequence
+        if namespace is None:
+            found = [*later(self._entries)]
+        else:
+            spaces = self._by_namespace
+            found = [*later(spaces.get(namespace)), *later(spaces.get(None))]
+        return sorted(found, key=attrgetter("sequence"))
 
     def to_recheck(self, key: str, position: int) -> list[Expectation]:
         """What an event for this key, which brought a cache to `position`, may have undone.
@@ -207,21 +195,17 @@ class ObservationLog:
         if key not in self._by_key and (not self._lists or 0 < self._newest_list <= position):
             return []
         namespace = split_key(key)[0]
-        with self._lock:
-            found = [each for each in self._by_key.get(key, ()) if each.met_at_version > position]
-            for listed in self._lists:
-                concerned = (
-                    listed.namespace in (None, namespace) and listed.met_at_version > position
-                )
-                if concerned and (said := listed.about(key)) is not None:
-                    found.append(said)
+        found = [each for each in self._by_key.get(key, ()) if each.met_at_version > position]
+        for listed in self._lists:
+            concerned = listed.namespace in (None, namespace) and listed.met_at_version > position
+            if concerned and (said := listed.about(key)) is not None:
+                found.append(said)
         return sorted(found, key=attrgetter("sequence"))
 
     def _overlapping(self, namespace: str | None) -> list[CacheContent]:
-        with self._lock:
-            if namespace is None:
-                return list(self._caches)
-            return [*self._namespaces.get(None, ()), *self._namespaces.get(namespace, ())]
+        if namespace is None:
+            return list(self._caches)
+        return [*self._namespaces.get(None, ()), *self._namespaces.get(namespace, ())]
 
     def _add_expectation(self, entry: Expectation) -> None:
         entry.blocks_from = entry.sequence
@@ -266,15 +250,13 @@ class ObservationLog:
         )
 
     def _drop_oldest(self) -> Observation:
-        """Ctrl-C may have ended `add` before the entry was in every collection."""
         entry = self._entries.popleft()
-        if (neighbours := self._by_namespace.get(entry.namespace)) and neighbours[0] is entry:
-            neighbours.popleft()
-        if not neighbours:
-            self._by_namespace.pop(entry.namespace, None)
+        self._by_namespace[entry.namespace].popleft()
+        if not self._by_namespace[entry.namespace]:
+            del self._by_namespace[entry.namespace]
         if self._unversioned and self._unversioned[0] is entry:
             self._unversioned.popleft()
-        if isinstance(entry, Listed) and entry in self._lists:
+        if isinstance(entry, Listed):
             del self._lists[entry]
             self._listed_objects -= entry.size
         elif isinstance(entry, Expectation) and entry in self._by_key.get(entry.key, ()):

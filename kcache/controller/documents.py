@@ -11,7 +11,7 @@ from typing import Any, cast
 from kubernetes_asyncio import client
 
 from kcache import ApiClient, Resource
-from kcache.adapters.models import codec_for
+from kcache.clients.models import codec_for
 
 Document = dict[str, Any]
 """An object as the server's JSON has it."""

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import cachetools
 
 from kcache.discovery.disk import CacheFile, Saved
 from kcache.discovery.documents import GroupVersion, Root, ServerVersion
-from kcache.discovery.errors import UnavailableResourceError
 from kcache.discovery.fetching import Fetcher
-from kcache.discovery.jobs import SharedJobs
-from kcache.errors import ApiError
+from kcache.errors import ApiError, Error, UnavailableResourceError
 from kcache.util import clock
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import SingleFlight, Tasks, wait
 
 # Bounds how long a deleted resource still resolves. New ones are found by the miss they cause.
 LIFETIME = 600.0
@@ -38,7 +37,7 @@ class Catalog:
     Their ages are by the wall clock, since other processes read them from disk.
     """
 
-    def __init__(self, fetcher: Fetcher, file: CacheFile, runtime: Runtime) -> None:
+    def __init__(self, fetcher: Fetcher, file: CacheFile, tasks: Tasks) -> None:
         self.versions: list[GroupVersion] = []
         self.roots: dict[str, Root] = {}
         self.revision = 0
@@ -52,22 +51,22 @@ class Catalog:
         after that moment.
         """
         self._fetcher = fetcher
+        self._tasks = tasks
         self._file = file
         self._is_loaded = False
         self._is_saved = True
         self._saved_at = 0.0
         self._version: ServerVersion | None = None
-        self._is_version_from_disk = True
         self._required_round = 0
         self._settling_until = 0.0
-        self._jobs = SharedJobs(runtime)
+        self._jobs = SingleFlight[None](tasks, "discovery")
         self._failures: cachetools.TTLCache[str, str] = cachetools.TTLCache(
             4096, _FAILURE_SECONDS, clock.now
         )
 
     @property
     def is_refreshing(self) -> bool:
-        return self._jobs.is_running("refresh")
+        return self._jobs.running("refresh") is not None
 
     @property
     def is_confirmed(self) -> bool:
@@ -89,7 +88,7 @@ class Catalog:
 
     async def load(self) -> None:
         if not self._is_loaded:
-            await self._jobs.run({"load": self._load})
+            await self._share({"load": self._load})
 
     def is_fresh(self, lifetime: float = LIFETIME) -> bool:
         return self.confirmed_round >= self._required_round and not self._expired(lifetime)
@@ -112,7 +111,7 @@ class Catalog:
         if everything and "/api" in self.roots:
             self.roots["/api"].checked = 0
         while self.confirmed_round <= after:
-            await self._jobs.run({"refresh": self._refresh})
+            await self._share({"refresh": self._refresh})
 
     async def fetch_groups(self, wanted: Iterable[GroupVersion]) -> None:
         """Ask each of these group versions itself for its resources, unless that just failed."""
@@ -123,21 +122,32 @@ class Catalog:
             if self._needs_fetch(served)
         }
         if fetches:
-            await self._jobs.run(fetches)
+            await self._share(fetches)
             await self._save()
 
-    async def server_version(self, *, trust_disk: bool = True) -> ServerVersion | None:
+    async def server_version(self) -> ServerVersion | None:
         """The server's version, or the last known if it cannot be had now."""
-
-        def known() -> ServerVersion | None:
-            return None if self._is_version_from_disk and not trust_disk else self._version
-
         await self.load()
-        version = known()
-        is_fresh = version is not None and _is_within(version.checked, LIFETIME)
+        is_fresh = self._version is not None and _is_within(self._version.checked, LIFETIME)
         if not is_fresh and "/version" not in self._failures:
-            await self._jobs.run({"version": self._fetch_version})
-        return known()
+            await self._share({"version": self._fetch_version})
+        return self._version
+
+    async def _share(self, works: Mapping[str, Callable[[], Coroutine[Any, Any, None]]]) -> None:
+        """Do each piece of work, or wait for the job that has its key. Raises the first error."""
+        while works:
+            self._tasks.check_usable()
+            jobs = {
+                key: self._jobs.running(key) or self._jobs.start(key, work())
+                for key, work in works.items()
+            }
+            for job in jobs.values():
+                await wait(job)
+            for job in jobs.values():
+                if not job.cancelled() and (error := job.exception()) is not None:
+                    raise error.copy() if isinstance(error, Error) else error
+            # A program that cancels every task may have ended a job that is still needed.
+            works = {key: works[key] for key, job in jobs.items() if job.cancelled()}
 
     def _expired(self, lifetime: float) -> list[str]:
         """The roots to ask about again. Only a new server release changes the core group."""
@@ -168,7 +178,7 @@ class Catalog:
             roots[path] = await self._fetch_root(path)
 
         try:
-            await self._jobs.run({path: partial(fetch, path) for path in paths})
+            await self._share({path: partial(fetch, path) for path in paths})
         except Exception as error:
             self._failures["refresh"] = str(error)
             raise
@@ -191,8 +201,6 @@ class Catalog:
         return root
 
     async def _fetch_group(self, served: GroupVersion) -> None:
-        if not self._needs_fetch(served):  # Another thread has come to it first.
-            return
         try:
             served.entries = await self._fetcher.entries(served.path)
             served.state = "current"
@@ -207,7 +215,6 @@ class Catalog:
         except ApiError as error:
             self._failures["/version"] = str(error)
         else:
-            self._is_version_from_disk = False
             await self._save()
 
     def _adopt(self, roots: dict[str, Root]) -> None:
@@ -226,7 +233,7 @@ class Catalog:
         """A write that is under way lacks the caller's change, so another follows it."""
         self._is_saved = False
         while not self._is_saved:
-            await self._jobs.run({"save": self._write})
+            await self._share({"save": self._write})
 
     async def _write(self) -> None:
         self._is_saved, self._saved_at = True, time.time()

@@ -11,17 +11,20 @@ from kcache.discovery import dynamic, names
 from kcache.discovery.catalog import Catalog
 from kcache.discovery.disk import CacheFile, Folder
 from kcache.discovery.documents import GroupVersion
-from kcache.discovery.errors import UnavailableResourceError
 from kcache.discovery.fetching import Fetcher
 from kcache.discovery.names import Match, Query
-from kcache.errors import AmbiguousResourceError, UnknownResourceError
+from kcache.errors import (
+    AmbiguousResourceError,
+    RequestTimeoutError,
+    UnavailableResourceError,
+    UnknownResourceError,
+)
 from kcache.objects.resources import Resource
 from kcache.transport.messages import Request, Response
 from kcache.transport.transport import Transport
 from kcache.util import clock
-from kcache.util.interruptions import is_from_signal_handler
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Tasks, time_limit
 
 # Misses may refresh three times at once, then once a second.
 _MISS_INTERVAL = 1.0
@@ -35,15 +38,15 @@ _log = get_logger(__name__)
 class Discovery:
     """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`."""
 
-    def __init__(self, transport: Transport, runtime: Runtime, *, cache_folder: Folder) -> None:
+    def __init__(self, transport: Transport, tasks: Tasks, *, cache_folder: Folder) -> None:
         if isinstance(cache_folder, str | os.PathLike):
             # Settled now, as the program may change its working directory.
             cache_folder = os.path.abspath(os.path.expanduser(cache_folder))
         self._transport = transport
-        self._runtime = runtime
+        self._tasks = tasks
         self._folder = cache_folder
         self._catalog: Catalog | None = None
-        self._identity: object = None
+        self._user: object = None
         self._resolved: cachetools.LRUCache[Query, tuple[int, Resource]] = cachetools.LRUCache(1024)
         self._next_miss_refresh = float("-inf")
         self._miss_round = 0
@@ -98,43 +101,40 @@ class Discovery:
         try:
             version = await self._current().server_version()
         except Exception as error:  # Credential hooks are users' code, and may raise anything.
-            if is_from_signal_handler(error):
-                raise
             _log.debug("server version unknown", error=type(error).__name__)
             return None
         return None if version is None else version.minor
 
     async def answer(self, request: Request) -> Response | None:
         """The reply to a DynamicClient's discovery request; None if the server must be asked."""
-        backend = self._transport.backend
-        if (path := dynamic.discovery_path(request, backend)) is None:
+        if (path := dynamic.discovery_path(request, self._transport.backend.host)) is None:
             return None
         seconds = request.timeouts.until_reply
         try:
-            async with self._runtime.timeout(seconds) as deadline:
+            async with time_limit(seconds) as deadline:
                 body = await dynamic.document(self._current(), path)
         except TimeoutError:
             if not deadline.expired():
                 raise
             message = f"timed out after {seconds:g} s, while {request} was waiting for discovery"
-            raise backend.timeout_error("total", message) from None
+            raise RequestTimeoutError(message, "total") from None
         headers = CIMultiDict({"Content-Type": "application/json"})
         return None if body is None else Response(200, headers, body=body)
 
     def invalidate(self) -> None:
         """Check with the server at the next lookup: what it serves has changed, or is about to."""
-        if not self._runtime.closed:
+        if not self._tasks.closed:
             self._current().invalidate()
 
     def _current(self) -> Catalog:
         """The catalog of the server and the user that the client has now."""
-        self._runtime.check_usable()
+        self._tasks.check_usable()
         backend = self._transport.backend
-        identity = backend.identity
-        if self._catalog is None or self._identity != identity:
-            fetcher = Fetcher(self._transport, self._runtime)
-            file = CacheFile(self._folder, backend.route, self._runtime)
-            self._catalog, self._identity = Catalog(fetcher, file, self._runtime), identity
+        user = backend.user
+        if self._catalog is None or self._user != user:
+            fetcher = Fetcher(self._transport)
+            file = CacheFile(self._folder, backend.endpoint)
+            self._catalog, self._user = Catalog(fetcher, file, self._tasks), user
             self._resolved.clear()
             self._next_miss_refresh, self._miss_round = float("-inf"), 0
         return self._catalog

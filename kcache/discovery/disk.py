@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 import os
@@ -15,11 +16,12 @@ from types import EllipsisType
 from urllib.parse import urlsplit
 
 import msgspec
+import platformdirs
 
 from kcache.discovery.documents import Root, ServerVersion
-from kcache.transport.backend import Route
+from kcache.transport.identity import Endpoint
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import time_limit
 
 Folder = str | os.PathLike[str] | EllipsisType | None
 """Where the files are: a path, `...` for the user's cache folder, or None for nowhere."""
@@ -45,19 +47,18 @@ class Saved(msgspec.Struct, kw_only=True):
 
 
 class CacheFile:
-    """One server's file. It is read and written without holding up the runtime's other work."""
+    """One server's file. It is read and written without holding up the event loop."""
 
-    def __init__(self, folder: Folder, route: Route, runtime: Runtime) -> None:
+    def __init__(self, folder: Folder, endpoint: Endpoint) -> None:
         self._folder = folder
-        self._route = route
-        self._runtime = runtime
+        self._endpoint = endpoint
         self._path: Path | None = None
 
     async def load(self) -> Saved:
         if self._folder is not None:
             with contextlib.suppress(TimeoutError):
-                async with self._runtime.timeout(_TIMEOUT):
-                    self._path, saved = await self._runtime.run_blocking(self._find_and_load)
+                async with time_limit(_TIMEOUT):
+                    self._path, saved = await asyncio.to_thread(self._find_and_load)
                     return saved
         return Saved()
 
@@ -67,8 +68,8 @@ class CacheFile:
             return
         content = msgspec.json.encode(saved)
         try:
-            async with self._runtime.timeout(_TIMEOUT):
-                await self._runtime.run_blocking(lambda: save(path, content))
+            async with time_limit(_TIMEOUT):
+                await asyncio.to_thread(lambda: save(path, content))
         except TimeoutError:
             self._path = None
 
@@ -76,14 +77,12 @@ class CacheFile:
         folder = default_folder() if self._folder is ... else self._folder
         if folder is None:
             return None, Saved()
-        path = file_for(Path(folder), self._route)
+        path = file_for(Path(folder), self._endpoint)
         return path, load(path)
 
 
 def default_folder() -> Path | None:
     """kcache's place in the user's cache folder; None for a user without a home."""
-    import platformdirs  # Here, since a program that needs no discovery should not pay for it.
-
     try:
         folder = platformdirs.user_cache_path("kcache", appauthor=False, opinion=False)
     except RuntimeError:
@@ -91,13 +90,11 @@ def default_folder() -> Path | None:
     return folder if folder.is_absolute() else None
 
 
-def file_for(folder: Path, route: Route) -> Path:
+def file_for(folder: Path, endpoint: Endpoint) -> Path:
     """Where a server's file is. Its CA counts, since a new cluster may reuse an address."""
-    host = route.host.rstrip("/")
-    digest = hashlib.sha256(repr((host, route.tls_server_name, route.proxy)).encode())
-    if route.ssl_ca_cert:
-        with contextlib.suppress(OSError):
-            digest.update(Path(route.ssl_ca_cert).read_bytes())
+    host = endpoint.host.rstrip("/")
+    digest = hashlib.sha256(repr((host, endpoint.tls_server_name, endpoint.proxy)).encode())
+    digest.update(endpoint.tls.authority)
     try:
         label = re.sub(r"[^a-z0-9.]", "_", urlsplit(host).hostname or "")[:64]
     except ValueError:

@@ -7,27 +7,25 @@ import re
 from kcache.discovery.catalog import LIFETIME, Catalog
 from kcache.discovery.documents import legacy_groups, legacy_resources
 from kcache.errors import ApiError
-from kcache.transport.backend import Backend
 from kcache.transport.messages import Request
 
-# The generated calls, such as `VersionApi.get_code`, end their paths with a slash. They go to the
-# server, since programs use them to see whether it is up.
-_PATH = re.compile(r"/version|/apis|/api/[^/]+|/apis/[^/]+/[^/]+")
+# `/version`, and the generated calls, whose paths end with a slash, always go to the server, since
+# programs use them to see whether it is up.
+_PATH = re.compile(r"/apis|/api/[^/]+|/apis/[^/]+/[^/]+")
 _HARMLESS_HEADERS = frozenset(["accept", "content-type", "user-agent"])
 # Long enough for one pass of a DynamicClient through every group.
 _GROUP_LIFETIME = 10.0
 
 
-def discovery_path(request: Request, backend: Backend) -> str | None:
+def discovery_path(request: Request, host: str) -> str | None:
     """The path that a request asks for, if it is a DynamicClient's and the cache may answer it.
 
     Any other header, such as `Impersonate-User`, might change who asks or what is answered.
     """
-    path = request.url.removeprefix(backend.host)
+    path = request.url.removeprefix(host)
     is_plain = (
         request.method == "GET"
-        and request.own_credentials
-        and not (request.query or request.buffered)
+        and not (request.query or request.uncached)
         and _HARMLESS_HEADERS.issuperset(map(str.lower, request.headers))
         and request.header("Accept") in (None, "application/json")
     )
@@ -40,9 +38,6 @@ async def document(catalog: Catalog, path: str) -> bytes | None:
     Any user of the server may have written the disk cache. So nothing from it is handed out
     until the server has accepted a discovery request with this client's credentials.
     """
-    if path == "/version":
-        version = await catalog.server_version(trust_disk=catalog.is_confirmed)
-        return None if version is None else version.document.encode()
     await catalog.load()
     lifetime = _GROUP_LIFETIME if path.startswith("/apis") else LIFETIME
     # A DynamicClient asks for `/apis` after each miss, so that must always be current.

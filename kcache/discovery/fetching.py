@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from typing import Any
 
 import msgspec
 
 from kcache.discovery.documents import Entry, Root, ServerVersion, read_entries, read_root
-from kcache.discovery.errors import UnavailableResourceError
-from kcache.transport.limiters import FairSemaphore
+from kcache.errors import UnavailableResourceError
 from kcache.transport.messages import Response
 from kcache.transport.timeouts import Timeouts
 from kcache.transport.transport import Transport
-from kcache.util.runtime import Runtime
 
 _ROOT_TIMEOUT = 30.0
 # One group that hangs delays every search through all groups by this much.
@@ -31,9 +30,9 @@ _ACCEPT = f"{_AGGREGATED.format('v2')},{_AGGREGATED.format('v2beta1')},applicati
 class Fetcher:
     """Gets discovery documents from the server, and keeps none of them."""
 
-    def __init__(self, transport: Transport, runtime: Runtime) -> None:
+    def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._group_requests = FairSemaphore(runtime, _PARALLEL_GROUPS)
+        self._group_requests = asyncio.Semaphore(_PARALLEL_GROUPS)
 
     async def root(self, path: str, known: Root | None) -> Root:
         """`/api` or `/apis`. If the server says that `known` still holds, it is renewed."""

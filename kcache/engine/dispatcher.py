@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 
-from kcache.engine.answers import GetAnswer, not_found
+from kcache.engine.answers import HEADERS, get_answer, not_found
 from kcache.engine.automatic.caches import AutomaticCaches
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
-from kcache.engine.options import bypassing
 from kcache.engine.pages import Pages
 from kcache.engine.reads import Read, Reason, parse_read
 from kcache.engine.statistics import ReadCounters
 from kcache.engine.watches import ServedWatch
 from kcache.informers.cache import Cache
 from kcache.objects.paths import Target
-from kcache.transport.backend import Backend
+from kcache.transport.backend import Backend, Sender
+from kcache.transport.loopback import serve
 from kcache.transport.messages import Request, Response
 from kcache.util import clock
-from kcache.util.runtime import Pacer, Runtime
+from kcache.util.tasks import Pacer, Tasks
 
 # A loop of cached reads never waits for the network, so it is made to let other tasks run.
 _SECONDS_BETWEEN_YIELDS = 0.002
@@ -34,20 +34,20 @@ class ReadDispatcher:
         automatic: AutomaticCaches | None,
         counters: ReadCounters,
         backend: Backend,
-        runtime: Runtime,
+        tasks: Tasks,
     ) -> None:
         self._finder = finder
         self._live = live
         self._automatic = automatic
         self._counters = counters
         self._backend = backend
-        self._runtime = runtime
-        self._pages = Pages(runtime)
-        self._pacer = Pacer(runtime, _SECONDS_BETWEEN_YIELDS)
+        self._tasks = tasks
+        self._pages = Pages(tasks)
+        self._pacer = Pacer(_SECONDS_BETWEEN_YIELDS)
         self._has_hit_since_yield = False
 
-    async def answer(self, request: Request, target: Target, backend: Backend | None) -> Response:
-        if self._has_hit_since_yield and not self._runtime.preempts and self._pacer.due:
+    async def answer(self, request: Request, target: Target, sender: Sender) -> Response:
+        if self._has_hit_since_yield and self._pacer.due:
             self._has_hit_since_yield = False
             await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()
@@ -55,41 +55,36 @@ class ReadDispatcher:
         if read.token and Pages.is_own(read.token) and read.obstacle != "version":
             self._counters.hits += 1
             return self._pages.next(read)
-        obstacle = "bypassed" if bypassing.get() else read.obstacle
+        obstacle = request.uncached or read.obstacle
         found = obstacle or await self._finder.find(read, request.timeouts.until_reply)
+        if read.user != self._backend.user:  # The engine turned to another while the read waited.
+            found = "credentials"
         if isinstance(found, str):
-            return await self._from_server(request, read, found, backend, began)
+            return await self._from_server(request, read, found, sender, began)
         self._has_hit_since_yield = True
         if read.is_watch:
-            return await self._serve_watch(request, read, found, backend)
+            return self._serve_watch(request, read, found)
         self._counters.hits += 1
         if read.key is None:
             return self._pages.first(found, read)
         if (packed := found.get(read.key)) is None:
             return not_found(found.converter.resource, target.name or "")
-        return GetAnswer(found.converter, packed, read.metadata_only)
+        return get_answer(packed, metadata_only=read.metadata_only)
 
-    async def _serve_watch(
-        self, request: Request, read: Read, cache: Cache, backend: Backend | None
-    ) -> Response:
+    def _serve_watch(self, request: Request, read: Read, cache: Cache) -> Response:
         self._counters.watch_hits += 1
-        resume = functools.partial(self._live.resume_watch, request, read)
-        backend = backend or self._backend
-        watch = ServedWatch(cache, read, request.timeouts, backend, self._runtime, resume)
-        response = watch.response()
-        if request.buffered:
-            response.body = await watch.read_to_end()
-        return response
+        watch = ServedWatch(cache, read, functools.partial(self._live.resume_watch, request, read))
+        return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))
 
     async def _from_server(
-        self, request: Request, read: Read, reason: Reason, backend: Backend | None, began: float
+        self, request: Request, read: Read, reason: Reason, sender: Sender, began: float
     ) -> Response:
         self._counters.note_live(read, reason)
         if reason in ("stale", "syncing"):
-            return await self._live.shared_read(request, read, backend)
+            return await self._live.shared_read(request, read, sender)
         if (total := request.timeouts.total) is not None:
             request.timeouts = request.timeouts.with_total_left(total - (clock.now() - began))
-        sending = self._live.read(request, read, backend)
+        sending = self._live.read(request, read, sender)
         if self._automatic is not None and reason in ("not_cached", "too_large"):
             return await self._automatic.note_reply(read, sending)
         return await sending

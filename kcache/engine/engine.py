@@ -1,4 +1,4 @@
-"""The engine: all of kcache that a client library's adapter talks to."""
+"""The engine: takes each call of the program's to a cache or to the server."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
-from kcache.engine.options import Options, bypassing
+from kcache.engine.options import Options
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import ReadCounters, Statistics
 from kcache.errors import Error
@@ -23,37 +23,37 @@ from kcache.informers.scopes import Transform, parse_scopes
 from kcache.objects.codec import ModelCodec
 from kcache.objects.paths import Target
 from kcache.objects.resources import DEFINING_GROUPS, Resource
-from kcache.transport.backend import Backend
+from kcache.transport.backend import Backend, Sender
 from kcache.transport.messages import Request, Response
 from kcache.transport.timeouts import Timeouts
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.checks import check_function
-from kcache.util.runtime import Runtime
-from kcache.util.tasks import clean_up
+from kcache.util.tasks import Tasks, clean_up
 
 
 class Engine:
     """Takes a `Request` and gives a `Response`, for one server and one user.
 
-    An adapter brings a `Backend`, which sends bytes, and a `ModelCodec`, which makes models.
-    Engines that are given the same `observations` read each other's writes.
+    It is plain asyncio on the loop of `tasks`, and has no locks. `backend` sends its own lists and
+    watches, and `codec` makes the models of its listers. Engines that are given the same
+    `observations` read each other's writes.
     """
 
     def __init__(
         self,
         backend: Backend,
-        codec: ModelCodec,
-        runtime: Runtime,
+        codec: ModelCodec | None,
+        tasks: Tasks,
         options: Options,
         *,
         observations: Observations | None = None,
     ) -> None:
-        self.runtime = runtime
+        self.tasks = tasks
         self._options = options
-        self._transport = transport = Transport(
+        self.transport = transport = Transport(
             backend,
-            runtime,
+            tasks,
             retries=options.retries,
             throttle=options.throttle,
             write_budgets=options.write_budgets,
@@ -61,48 +61,47 @@ class Engine:
             informer=self.informer,
         )
         self.discovery: Discovery = Discovery(
-            transport, runtime, cache_folder=options.discovery_cache
+            transport, tasks, cache_folder=options.discovery_cache
         )
         is_recording = bool(options.cache) or observations is not None
         observations = observations or Observations()
-        self._live = LiveRequests(transport, observations if is_recording else None, runtime)
+        self._live = LiveRequests(transport, observations if is_recording else None, tasks)
         self._pool = pool = InformerPool(
-            transport, self.discovery, codec, observations, runtime, options.max_staleness
+            transport, self.discovery, codec, observations, tasks, options.max_staleness
         )
         self._handles: dict[InformerHandle, None] = {}
         self._counters = ReadCounters()
         self._automatic = None
         if (auto := options.auto) is not None:
             self._automatic = AutomaticCaches(
-                auto, pool, transport, self.discovery, runtime, trust_misses=options.trust_misses
+                auto, pool, transport, self.discovery, tasks, trust_misses=options.trust_misses
             )
         selectable = SelectableFields(transport, self.discovery)
-        with runtime.lock:
-            explicit = ExplicitCaches(
-                self._open(Wanted(entry.resource, entry.scopes), selectable.prepare)
-                for entry in options.explicit
-            )
-        finder = CacheFinder(
-            pool, observations, explicit, self._automatic, selectable, runtime, options
+        explicit = ExplicitCaches(
+            self._open(Wanted(entry.resource, entry.scopes), selectable.prepare)
+            for entry in options.explicit
         )
+        finder = CacheFinder(pool, observations, explicit, self._automatic, selectable, options)
         self._dispatcher = ReadDispatcher(
-            finder, self._live, self._automatic, self._counters, backend, runtime
+            finder, self._live, self._automatic, self._counters, backend, tasks
         )
 
-    async def handle(self, request: Request, backend: Backend | None = None) -> Response:
-        """Answer one call of the program's. If it is sent, then with `backend` if that is given."""
+    async def handle(self, request: Request, sender: Sender) -> Response:
+        """Answer one call of the program's. If it goes to the server, `sender` takes it there.
+
+        The caller must have set `request.uncached` unless the request is the engine's user's.
+        """
         target = request.target
-        if request.query or (target is not None and target.plural == "watch"):
-            request.streaming = request.is_stream
+        request.user, request.streaming = self.transport.backend.user, request.is_stream
         if (default := self._options.request_timeout) and not any(request.timeouts):
             request.timeouts = Timeouts(None if request.streaming else default)
         if target is None:
-            answer = None if bypassing.get() else await self.discovery.answer(request)
-            return answer or await self._transport.send(request, backend)
+            answer = await self.discovery.answer(request)
+            return answer or await self.transport.send(request, sender)
         if request.method == "GET" and _is_about_objects(request, target):
-            return await self._dispatcher.answer(request, target, backend)
+            return await self._dispatcher.answer(request, target, sender)
         try:
-            return await self._live.write(request, target, backend)
+            return await self._live.write(request, target, sender)
         finally:
             if target.group in DEFINING_GROUPS and request.may_store:
                 self.discovery.invalidate()
@@ -117,13 +116,17 @@ class Engine:
         field_selector: str | None = None,
         metadata_only: bool = False,
         transform: Transform | None = None,
+        client: object = None,
     ) -> Informer[Any]:
+        """Takes the arguments of `ApiClient.informer`. The result keeps `client` alive."""
         if transform is not None:
             check_function("transform", transform)
         scopes = parse_scopes(namespace, label_selector, field_selector)
-        return Informer(self._open(Wanted(resource, scopes, metadata_only, transform)), raw=raw)
+        handle = self._open(Wanted(resource, scopes, metadata_only, transform))
+        return Informer(handle, raw=raw, client=client)
 
     async def wait_synced(self, timeout: float | None = None) -> None:
+        self.tasks.check_usable()
         left = self._countdown(timeout)
         for handle in list(self._handles):
             if not handle.closed:
@@ -147,9 +150,21 @@ class Engine:
         """Whether it has no cache, and is starting none."""
         return not self._handles and (self._automatic is None or self._automatic.idle)
 
+    def follow_user(self) -> None:
+        """Have the caches list again now, since the backend has turned to another user."""
+        for informer in self._pool.informers:
+            informer.relist_if_needed()
+
+    def caches(self, target: Target) -> bool:
+        """Whether it has a cache of a request's resource, or a named one that may prove to be."""
+        if any(not (handle.informers or handle.attempts.failures) for handle in self._handles):
+            return True
+        resources = (informer.listwatch.resource for informer in self._pool.informers)
+        return any((each.group, each.plural) == (target.group, target.plural) for each in resources)
+
     def statistics(self) -> Statistics:
         """Unlike all else, this may be called from any thread."""
-        sent, counters = self._transport.statistics(), self._counters
+        sent, counters = self.transport.statistics(), self._counters
         running = [informer.statistics() for informer in list(self._pool.informers)]
         waiting = [
             each for handle in list(self._handles) for each in handle.unresolved_statistics()
@@ -174,8 +189,8 @@ class Engine:
         """End every watch, task and connection, even if cancelled meanwhile. Safe to call again."""
         automatic = [self._automatic.close] if self._automatic else []
         handles = [handle.close for handle in self._handles]
-        self.runtime.closed = True  # So that nothing new starts while the rest is closed.
-        await clean_up(*handles, *automatic, self.runtime.close, self._transport.close)
+        self.tasks.closed = True  # So that nothing new starts while the rest is closed.
+        await clean_up(*handles, *automatic, self.tasks.close, self.transport.close)
 
     def _open(
         self, wanted: Wanted, prepare: Callable[[Resource], Awaitable[None]] | None = None
@@ -184,8 +199,8 @@ class Engine:
             wanted,
             self._pool,
             self.discovery,
-            self._transport.backend,
-            self.runtime,
+            self.transport,
+            self.tasks,
             sync_timeout=self._options.sync_timeout,
             on_close=self._handles.pop,
             prepare=prepare,

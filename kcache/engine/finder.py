@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,8 +18,7 @@ from kcache.informers.cache import Cache
 from kcache.informers.pool import InformerPool
 from kcache.informers.shared import SharedInformer
 from kcache.util import clock
-from kcache.util.interruptions import is_from_signal_handler
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import time_limit
 
 # When several caches cannot answer, the reason that came closest to an answer counts.
 _CLOSEST_FIRST = "behind miss version unreadable selector stale syncing subresource not_cached"
@@ -48,7 +48,6 @@ class CacheFinder:
         explicit: ExplicitCaches,
         automatic: AutomaticCaches | None,
         selectable: SelectableFields,
-        runtime: Runtime,
         options: Options,
     ) -> None:
         self._pool = pool
@@ -56,7 +55,6 @@ class CacheFinder:
         self._explicit = explicit
         self._automatic = automatic
         self._selectable = selectable
-        self._runtime = runtime
         self._options = options
 
     async def find(self, read: Read, timeout: float) -> Cache | Reason:
@@ -138,9 +136,10 @@ class CacheFinder:
         if choice.obstacle in ("not_cached", "syncing"):
             try:
                 await self._wait_for_explicit_cache(read, left)
-            except Error:
+            except Error as error:
                 # A watch needs fewer rights than a cache, so it may still succeed on the server.
-                if not read.is_watch:
+                # And for a server that cannot be reached, the read gives its library's own error.
+                if not read.is_watch and not (error.__cause__ and self._pool.is_unreachable):
                     raise
             choice = self.choose(read, up_to)
         # Each wait below takes at most half of the time left, to leave some for a live read.
@@ -150,12 +149,9 @@ class CacheFinder:
             await self._automatic.wait_for_list(read, left() / 2)
             choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
-            try:
-                async with self._runtime.timeout(left() / 2):
+            with contextlib.suppress(Exception):  # The read itself will show what is wrong.
+                async with time_limit(left() / 2):
                     await self._selectable.learn(choice.informer, read.query)
-            except Exception as error:  # The read itself will show what is wrong.
-                if is_from_signal_handler(error):
-                    raise
             choice = self.choose(read, up_to)
         if choice.obstacle == "behind" and choice.informer is not None:
             await choice.informer.catch_up.wait(read.query, up_to, left() / 2)

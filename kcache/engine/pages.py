@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import bisect
 import secrets
+from collections.abc import Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 
 from cachetools import TTLCache
 
-from kcache.engine.answers import ListAnswer, failure
+from kcache.engine.answers import failure, list_answer
 from kcache.engine.reads import Read
 from kcache.informers.cache import Cache
 from kcache.informers.converter import Converter
@@ -19,7 +21,7 @@ from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
 from kcache.transport.messages import Response
 from kcache.util import clock
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Tasks
 
 # Lists whose first page has been read. One costs next to nothing until its second page is.
 MOST_OPEN_LISTS = 10_000
@@ -41,6 +43,7 @@ class _OpenList:
     store: Store
     snapshot: Snapshot
     version: str
+    user: Hashable
     query: Query
     local_query: Query
     """Without what the cache's scope has checked already."""
@@ -52,11 +55,11 @@ class Pages:
     A continue token is `kcache.`, the list's random name, a dot, and the last key given so far.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._open: TTLCache[str, _OpenList] = _expiring(MOST_OPEN_LISTS)
         self._results: TTLCache[_OpenList, list[Packed]] = _expiring(_MOST_RESULTS)
-        self._sweeper: Task[None] | None = None
+        self._sweeper: asyncio.Task[None] | None = None
 
     @staticmethod
     def is_own(token: str) -> bool:
@@ -67,12 +70,12 @@ class Pages:
         metadata: dict[str, str | int] = {"resourceVersion": cache.version}
         if 0 < read.limit < len(items):
             items.pop()
-            metadata["continue"] = f"{_PREFIX}{self._keep_open(cache, read.query)}.{items[-1].key}"
+            metadata["continue"] = f"{_PREFIX}{self._keep_open(cache, read)}.{items[-1].key}"
             if not read.query.is_filtered:  # As the server, which cannot count cheaply otherwise.
                 metadata["remainingItemCount"] = cache.store.count(read.query.namespace) - len(
                     items
                 )
-        return ListAnswer(cache.converter, items, metadata, read.metadata_only)
+        return list_answer(cache.converter, items, metadata, metadata_only=read.metadata_only)
 
     def next(self, read: Read) -> Response:
         name, _, after = read.token.removeprefix(_PREFIX).partition(".")
@@ -89,15 +92,17 @@ class Pages:
                 metadata["remainingItemCount"] = len(result) - end
         else:
             del self._results[opened]
-        return ListAnswer(opened.converter, result[start:end], metadata, read.metadata_only)
+        return list_answer(
+            opened.converter, result[start:end], metadata, metadata_only=read.metadata_only
+        )
 
-    def _keep_open(self, cache: Cache, query: Query) -> str:
-        name, store, local = secrets.token_hex(8), cache.store, query.within(cache.scope)
+    def _keep_open(self, cache: Cache, read: Read) -> str:
+        name, store, local = secrets.token_hex(8), cache.store, read.query.within(cache.scope)
         self._open[name] = _OpenList(
-            cache.converter, store, store.snapshot(), cache.version, query, local
+            cache.converter, store, store.snapshot(), cache.version, read.user, read.query, local
         )
         if self._sweeper is None or self._sweeper.done():
-            self._sweeper = self._runtime.spawn(self._sweep(), "expire page tokens")
+            self._sweeper = self._tasks.spawn(self._sweep(), "expire page tokens")
         return name
 
     def _result(self, opened: _OpenList) -> list[Packed] | None:
@@ -110,15 +115,17 @@ class Pages:
 
     async def _sweep(self) -> None:
         """An open list would otherwise keep a store in memory after its cache has gone."""
-        while len(self._open) + len(self._results):  # Counting them drops the expired ones.
-            await self._runtime.sleep(SNAPSHOT_LIFE)
+        # Counting the lists drops the expired ones.
+        while len(self._open) + len(self._results):  # noqa: ASYNC110
+            await asyncio.sleep(SNAPSHOT_LIFE)
 
 
 def _continues(read: Read, opened: _OpenList) -> bool:
     resource = opened.converter.resource
     is_same_resource = read.target[:3] == (resource.group, resource.version, resource.plural)
     # Any other obstacle, such as other credentials, means that no cache may answer.
-    return is_same_resource and read.query == opened.query and read.obstacle == "paging"
+    is_same_read = (read.user, read.query, read.obstacle) == (opened.user, opened.query, "paging")
+    return is_same_resource and is_same_read
 
 
 def _expiring(size: int) -> TTLCache:  # type: ignore[type-arg]

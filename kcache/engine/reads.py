@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kcache.engine.headers import are_harmless, form_wanted
 from kcache.errors import SelectorError
 from kcache.objects.packing import key_of
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query, is_namespace
 from kcache.objects.versions import ordinal
+from kcache.transport.identity import is_harmless
 from kcache.transport.messages import Request
 
 Reason = Literal[
     "bypassed",
     "credentials",
+    "hooks",
+    "descriptors",
     "header",
     "parameter",
     "subresource",
@@ -35,6 +38,8 @@ Reason = Literal[
 ]
 """Why a read went to the server. docs/caching.md explains each."""
 
+Form = Literal["objects", "PartialObjectMetadata", "PartialObjectMetadataList"]
+
 # A cache does not answer requests with these, but they have no bearing on which objects come back.
 _NOT_SELECTING = {"pretty", "timeout"}
 
@@ -50,6 +55,8 @@ class Read:
     """Of the object, for a get."""
     obstacle: Reason | None = None
     """Why no cache can answer."""
+    user: Hashable = None
+    """As `Request.user`."""
     is_understood: bool = True
     """Whether `query` is all that decides which objects the reply has."""
     is_consistent: bool = True
@@ -81,11 +88,35 @@ def parse_read(request: Request, target: Target) -> Read:
     read.metadata_only = form != "objects"
     is_list = read.key is None and not read.is_watch
     fits = form in ("objects", "PartialObjectMetadataList" if is_list else "PartialObjectMetadata")
-    if not (fits and are_harmless(tuple(request.headers))):
+    if not (fits and all(is_harmless(name.lower()) for name in request.headers)):
         read.obstacle = "header"
-    if not request.own_credentials:
-        read.obstacle = "credentials"
+    read.user = request.user
+    if request.uncached not in (None, "bypassed"):
+        read.obstacle = request.uncached
     return read
+
+
+def form_wanted(headers: Mapping[str, str]) -> Form | None:
+    """None if the reply will not be JSON that kcache understands."""
+    for name, value in headers.items():
+        if name.lower() == "accept":
+            return _form_of(value)
+    return "objects"
+
+
+@functools.lru_cache(maxsize=256)
+def _form_of(accept: str) -> Form | None:
+    """The server takes the first choice that it can give, unless weights reorder them."""
+    media_type, *parameters = accept.partition(",")[0].replace(" ", "").split(";")
+    if "q=" in accept or media_type not in ("application/json", "*/*"):
+        return None
+    if not parameters:
+        return "objects"
+    form: Form
+    for form in ("PartialObjectMetadata", "PartialObjectMetadataList"):
+        if sorted(parameters) == [f"as={form}", "g=meta.k8s.io", "v=v1"]:
+            return form
+    return None
 
 
 def _parse_parameters(read: Read, request: Request) -> None:

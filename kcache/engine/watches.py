@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 from collections import deque
@@ -11,20 +10,18 @@ from typing import Any
 
 import msgspec
 
-from kcache.engine.answers import HEADERS, METADATA_ONLY, failure, object_json
+from kcache.engine.answers import METADATA_ONLY, failure, object_json
 from kcache.engine.reads import Read
 from kcache.informers.cache import Cache
 from kcache.informers.changes import Change
 from kcache.objects.documents import status_of
 from kcache.objects.versions import ordinal
-from kcache.transport.backend import Backend
 from kcache.transport.messages import Response, Stream
-from kcache.transport.timeouts import Timeouts
 from kcache.util import clock
-from kcache.util.runtime import Pacer, Runtime
+from kcache.util.tasks import Pacer, Signal
 
-Resume = Callable[[int, int], Awaitable[Response]]
-"""Asks the server for the same watch, from a version and for so many seconds."""
+Resume = Callable[[int, int], Awaitable[Response | None]]
+"""Asks the server for the same watch, from a version and for so many seconds; None if it can't."""
 
 # A consumer that lags by more than this is handed to the server, which has its own buffers.
 MOST_WAITING_CHANGES = 10_000
@@ -54,25 +51,13 @@ def can_serve(cache: Cache, read: Read) -> bool:
 class ServedWatch(Stream):
     """The body of one watch. Its events are those that the server would send, in its order."""
 
-    def __init__(
-        self,
-        cache: Cache,
-        read: Read,
-        timeouts: Timeouts,
-        backend: Backend,
-        runtime: Runtime,
-        resume: Resume,
-    ) -> None:
+    def __init__(self, cache: Cache, read: Read, resume: Resume) -> None:
         now, log, query = clock.now(), cache.change_log, read.query.within(cache.scope)
         self._cache = cache
         self._read = read
-        self._timeouts = timeouts
-        self._backend = backend
-        self._runtime = runtime
         self._resume = resume
-        self._signal = runtime.signal()
-        self._pacer = Pacer(runtime)
-        self._began = now
+        self._signal = Signal()
+        self._pacer = Pacer()
         self._ends = now + (read.seconds or random.uniform(*_DEFAULT_SECONDS))
         self._bookmark_due = self._next_bookmark(now)
         self._waiting: deque[Change] = deque(
@@ -87,9 +72,6 @@ class ServedWatch(Stream):
         self._server: Stream | None = None
         self._is_over = False
         log.follow(self, query)
-
-    def response(self) -> Response:
-        return Response(200, HEADERS, stream=self)
 
     def offer(self, change: Change) -> bool:
         if len(self._waiting) >= self._most_waiting or self._waiting_bytes > self._most_bytes:
@@ -108,51 +90,25 @@ class ServedWatch(Stream):
         self._detached_at = max(version, self._read.version)
         self._signal.notify()
 
+    def close(self) -> None:
+        self._is_over = True
+        self._cache.change_log.unfollow(self)
+        self._waiting.clear()
+        self._signal.notify()
+        if self._server is not None:
+            self._server.close()
+
     async def read(self) -> bytes:
         if self._pacer.due:
             await self._pacer.pause()
-        total, _, silence = self._timeouts
-        limits = {
-            "total": self._began + (total or math.inf) - clock.now(),
-            "read": silence or math.inf,
-        }
-        limit: Any = min(limits, key=limits.__getitem__)
-        try:
-            if self._waiting and limits[limit] > 0:
-                return self._take_chunk()
-            async with self._runtime.timeout(limits[limit]):
-                return await self._next_chunk()
-        except TimeoutError:
-            self.close()
-            message = f"the watch of {self._cache.converter.resource} timed out"
-            raise self._backend.timeout_error(limit, message) from None
-
-    async def read_to_end(self) -> bytes:
-        with contextlib.closing(self):
-            chunks = []
-            while chunk := await self.read():
-                chunks.append(chunk)
-            return b"".join(chunks)
-
-    def close(self) -> None:
-        with self._runtime.lock:
-            self._is_over = True
-            self._cache.change_log.unfollow(self)
-            self._waiting.clear()
-            self._signal.notify()
-            if self._server is not None:
-                self._server.close()
-
-    async def _next_chunk(self) -> bytes:
         log = self._cache.change_log
         while not self._is_over:
             now = clock.now()
             if self._server is not None:
                 return await self._server.read()
             if self._waiting:
-                await self._runtime.sleep(0)  # Lets a timeout that has run out fire first.
                 return self._take_chunk()
-            if now >= self._ends or self._runtime.closed:
+            if now >= self._ends:
                 self.close()
             elif self._detached_at is not None:
                 if refusal := await self._hand_to_server(self._detached_at):
@@ -173,12 +129,12 @@ class ServedWatch(Stream):
     async def _hand_to_server(self, version: int) -> bytes | None:
         """Gives the event that reports a refusal, as the server does once a watch has begun."""
         response = await self._resume(version, math.ceil(self._ends - clock.now()))
-        self._server = response.stream
-        if response.ok and not self._is_over:
+        self._server = None if response is None else response.stream
+        if response is not None and response.ok and not self._is_over:
             return None
         self.close()
         # When a resource is removed, the server ends its watches cleanly.
-        if response.ok or response.status == 404:
+        if response is None or response.ok or response.status == 404:
             return None
         error = response.refusal(f"watch {self._cache.converter.resource}")
         as_status = failure(error.status, error.reason.replace(" ", ""), str(error))

@@ -6,6 +6,7 @@ older than the cache. One replay from the server then serves all such watches, a
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 
@@ -18,7 +19,7 @@ from kcache.objects.packing import Packed
 from kcache.objects.versions import ordinal
 from kcache.objects.wire import WatchEvent, decode_bookmark
 from kcache.util import clock
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Tasks, wait
 
 # How long a watch waits for a replay before it goes to the server itself.
 WAIT_TIMEOUT = 5.0
@@ -36,12 +37,12 @@ class _InconclusiveError(Exception):
 class Backfill:
     """Replays the changes that one cache's log lacks, with one watch for all who wait."""
 
-    def __init__(self, listwatch: ListWatch, cache: Cache, runtime: Runtime) -> None:
-        self.task: Task[None] | None = None
+    def __init__(self, listwatch: ListWatch, cache: Cache, tasks: Tasks) -> None:
+        self.task: asyncio.Task[None] | None = None
         self._listwatch = listwatch
         self._cache = cache
         self._log = cache.change_log
-        self._runtime = runtime
+        self._tasks = tasks
         self._wanted: list[int] = []
         self._out_of_reach = 0
         """The history from this version is gone, or too long to keep."""
@@ -51,8 +52,8 @@ class Backfill:
         if self._out_of_reach < version < self._log.start and self._log.room:
             self._wanted.append(version)
             if self.task is None or self.task.done():
-                self.task = self._runtime.spawn(self._run(), f"backfill {self._listwatch}")
-            await self._runtime.wait(self.task, min(timeout, WAIT_TIMEOUT))
+                self.task = self._tasks.spawn(self._run(), f"backfill {self._listwatch}")
+            await wait(self.task, min(timeout, WAIT_TIMEOUT))
 
     async def _run(self) -> None:
         while wanted := [v for v in self._wanted if self._out_of_reach < v < self._log.start]:
@@ -77,7 +78,7 @@ class Backfill:
     async def _replay(self, version: int, start: int) -> list[Change] | None:
         changes: list[Change] = []
         latest: dict[str, Packed] = {}
-        with contextlib.closing(Watch(self._listwatch, self._runtime, _SECONDS)) as watch:
+        with contextlib.closing(Watch(self._listwatch, _SECONDS)) as watch:
             await watch.open(resourceVersion=str(version))
             last_change = watch.opened
             while (event := await watch.next()) is not None:

@@ -12,7 +12,7 @@ from kcache.objects.key_ranges import ALL_KEYS, KeyRange
 from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
 from kcache.util import clock
-from kcache.util.runtime import Signal
+from kcache.util.tasks import Signal
 
 
 class Cache:

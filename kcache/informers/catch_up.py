@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from kcache.informers.cache import Cache
 from kcache.informers.listwatch import QUEUE_TIMEOUT, ListWatch
 from kcache.objects.queries import Query
 from kcache.util import clock
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Tasks
 
 # An event normally follows its write within milliseconds. Past this, a live read is quicker.
 WAIT_TIMEOUT = 0.5
@@ -42,16 +43,16 @@ class CatchUp:
         listwatch: ListWatch,
         cache: Cache,
         log: ObservationLog,
-        runtime: Runtime,
+        tasks: Tasks,
         relist: Callable[[], object],
         list_seconds: Callable[[], float],
     ) -> None:
-        self.task: Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None
         self._listwatch = listwatch
         self._cache = cache
         self._barrier = cache.barrier
         self._log = log
-        self._runtime = runtime
+        self._tasks = tasks
         self._relist = relist
         self._list_seconds = list_seconds
         self._pending_lists: dict[Query, None] = {}
@@ -105,7 +106,7 @@ class CatchUp:
             questions += [scope._replace(namespace=scope.namespace or each) for each in spaces]
         self._pending_lists.update(dict.fromkeys(questions))
         if self._pending_lists and (self.task is None or self.task.done()):
-            self.task = self._runtime.spawn(self._run_lists(), f"check {self._listwatch}")
+            self.task = self._tasks.spawn(self._run_lists(), f"check {self._listwatch}")
 
     async def _run_lists(self) -> None:
         while self._pending_lists:

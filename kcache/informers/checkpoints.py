@@ -15,7 +15,7 @@ from kcache.informers.watch import LATENESS, Watch
 from kcache.objects.queries import Query
 from kcache.objects.versions import ordinal
 from kcache.util import clock
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Signal
 
 # client-go's longest. It applies when `max_staleness` asks for nothing shorter.
 LONGEST_WATCH = 600.0
@@ -34,7 +34,6 @@ class Checkpoints:
         listwatch: ListWatch,
         cache: Cache,
         log: ObservationLog,
-        runtime: Runtime,
         relist: Callable[[], object],
     ) -> None:
         self.error: Error | None = None
@@ -43,7 +42,7 @@ class Checkpoints:
         self._cache = cache
         self._log = log
         self._relist = relist
-        self._signal = runtime.signal()
+        self._signal = Signal()
         self._due: list[float] = []
 
     def watch_seconds(self, *, is_listing: bool) -> int:

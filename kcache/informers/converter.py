@@ -11,7 +11,7 @@ from kcache.informers.scopes import Transform
 from kcache.objects.codec import ModelCodec
 from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packed, Packer
-from kcache.objects.resources import Resource
+from kcache.objects.resources import Resource, is_built_in
 from kcache.objects.wire import Page, only_metadata
 
 
@@ -21,7 +21,7 @@ class Converter:
     def __init__(
         self,
         resource: Resource,
-        codec: ModelCodec,
+        codec: ModelCodec | None,
         compressor: Compressor,
         errors: CallbackErrors,
         *,
@@ -40,8 +40,9 @@ class Converter:
     def set_resource(self, resource: Resource) -> None:
         self.resource = resource
         self.packer = Packer(resource, self._compressor, metadata_only=self.metadata_only)
-        self.model = self.codec.model_for(resource.group, resource.version, resource.kind)
-        self.list_kind = f"{resource.kind}List" if self.model else None
+        kind = resource.group, resource.version, resource.kind
+        self.model = None if self.codec is None else self.codec.model_for(*kind)
+        self.list_kind = f"{resource.kind}List" if is_built_in(resource.group) else None
         """None until a list shows it: a CRD can choose any."""
         self.bare_items = True
         """Whether list items lack `kind` and `apiVersion`, as all but custom resources' do."""
@@ -76,9 +77,9 @@ class Converter:
 
     def view(self, packed: Packed, raw: bool) -> Any:
         """The caller's own copy of an object."""
-        if raw or self.model is None:
+        if raw or self.codec is None or self.model is None:
             return packed.document()
-        return self.codec.unpack(self.model, packed, typed=True, as_sent=self.is_whole)
+        return self.codec.unpack(self.model, packed, as_sent=self.is_whole)
 
     def _transformed(self, transform: Transform, key: str, document: bytes) -> bytes:
         try:

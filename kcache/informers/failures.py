@@ -9,10 +9,11 @@ import msgspec
 
 from kcache.errors import ApiError, ConfigurationError, Error, ResponseTooLargeError, SyncError
 from kcache.transport.backend import Backend
+from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.backoff import RECONNECT
 from kcache.util.log import get_logger
-from kcache.util.runtime import Signal
+from kcache.util.tasks import Signal
 
 # After this long without a failure, the backoff starts from its shortest delay again.
 HEALTHY_AFTER = 120.0
@@ -46,17 +47,20 @@ def explain(error: Exception, what: str, backend: Backend) -> Error:
     elif failure in _NETWORK:
         cause = _NETWORK[failure]
     kind = ConfigurationError if failure == "tls" else SyncError
-    return kind(f"cannot list and watch {what}: {cause}")
+    explained = kind(f"cannot list and watch {what}: {cause}")
+    explained.__cause__ = error if failure else None
+    return explained
 
 
 class Attempts:
     """The failures of something that is tried until it works, and the pauses between them."""
 
-    def __init__(self, signal: Signal) -> None:
+    def __init__(self, signal: Signal, transport: Transport) -> None:
         self.error: Error | None = None
         """The latest failure, until an attempt succeeds."""
         self.failures = 0
         self._signal = signal
+        self._transport = transport
         self._failed_at = -math.inf
         self._recent_failures = 0
         self._hurried = False
@@ -64,6 +68,11 @@ class Attempts:
     @property
     def refused(self) -> bool:
         return is_refusal(self.error)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether a caller should get the latest failure now, and not wait for more attempts."""
+        return self.refused or not (self.error is None or self._transport.has_been_answered)
 
     def succeeded(self) -> None:
         self.error = None
@@ -87,19 +96,19 @@ class Attempts:
         self._signal.notify()
 
     async def wait_for(self, condition: Callable[[], object], timeout: float) -> bool:
-        """As `Signal.until`, but raises a refusal as soon as there is a current one."""
+        """As `Signal.until`, but raises a final failure as soon as there is a current one."""
         outdated = -1
-        if self.refused and not condition() and clock.now() - self._failed_at > REFUSAL_LIFE:
+        if self.is_final and not condition() and clock.now() - self._failed_at > REFUSAL_LIFE:
             outdated = self.failures
             self.hurry()
 
-        def is_refused() -> bool:
-            return self.refused and self.failures > outdated
+        def has_failed() -> bool:
+            return self.is_final and self.failures > outdated
 
-        await self._signal.until(lambda: condition() or is_refused(), timeout)
+        await self._signal.until(lambda: condition() or has_failed(), timeout)
         if condition():
             return True
-        if self.error is not None and is_refused():
+        if self.error is not None and has_failed():
             raise self.error.copy()
         return False
 

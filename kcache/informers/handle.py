@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
@@ -15,11 +16,10 @@ from kcache.informers.shared import Interest, SharedInformer
 from kcache.informers.statistics import InformerStatistics
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
-from kcache.transport.backend import Backend
+from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime, Task
-from kcache.util.tasks import clean_up
+from kcache.util.tasks import Signal, Tasks, cancel, clean_up
 
 _log = get_logger("kcache.informers")
 
@@ -51,8 +51,8 @@ class InformerHandle:
         wanted: Wanted,
         pool: InformerPool,
         discovery: Discovery,
-        backend: Backend,
-        runtime: Runtime,
+        transport: Transport,
+        tasks: Tasks,
         *,
         sync_timeout: float,
         on_close: Callable[[InformerHandle], object],
@@ -60,25 +60,25 @@ class InformerHandle:
     ) -> None:
         self.wanted = wanted
         self.name = name_of(wanted.resource)
-        self.runtime = runtime
+        self.tasks = tasks
         self.resource: Resource | None = None
         """Set once discovery has answered, even if the resource then cannot be watched."""
         self.informers: list[SharedInformer] = []
         """One for each scope; empty until the name is resolved."""
         self.closed = False
         self.dependents: dict[Dependent, None] = {}
-        self._signal = runtime.signal()
-        self.attempts = Attempts(self._signal)
+        self._signal = Signal()
+        self.attempts = Attempts(self._signal, transport)
         self._pool = pool
         self._discovery = discovery
-        self._backend = backend
+        self._backend = transport.backend
         self._sync_timeout = sync_timeout
         self._on_close = on_close
         self._prepare = prepare
         self._when_resolved: list[Callable[[], None]] = []
         self._late_error: Error | None = None
         """From a call that could not be checked when it was made. Every later use raises it."""
-        self._task: Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self.keep_running()
 
     def __str__(self) -> str:
@@ -88,13 +88,13 @@ class InformerHandle:
 
     def keep_running(self) -> None:
         """Raises UsageError if this is closed, or used from the wrong event loop."""
-        self.runtime.check_usable()
+        self.tasks.check_usable()
         if self.closed:
             raise UsageError(f"the informer for {self} is closed")
         if self._late_error is not None:
             raise self._late_error.copy()
         if not self.informers and (self._task is None or self._task.done()):
-            self._task = self.runtime.spawn(self._resolve(), f"resolve {self.name}")
+            self._task = self.tasks.spawn(self._resolve(), f"resolve {self.name}")
         for informer in self.informers:
             informer.keep_running()
 
@@ -131,7 +131,7 @@ class InformerHandle:
     async def close(self) -> None:
         if self.closed:
             return
-        self.runtime.check_caller()
+        self.tasks.check_caller()
         self.closed = True
         self._on_close(self)
         self._signal.notify()
@@ -145,7 +145,7 @@ class InformerHandle:
         finally:
             informers, self.informers = self.informers, []
             await self._pool.release(self, *informers)
-        await self.runtime.cancel(self._task)
+        await cancel(self._task)
 
     def unresolved_statistics(self) -> list[InformerStatistics]:
         error = self.attempts.error

@@ -42,7 +42,7 @@ class Informer(Lister[T]):
                 check_function("a handler", handler)
         handlers: Handlers = {"ADDED": on_add, "MODIFIED": on_update, "DELETED": on_delete}
         query = Query.parse(namespace or None, label_selector, field_selector)
-        delivery = Delivery(query, handlers, on_error, self._raw, old_on_update, resync)
+        delivery = Delivery(query, handlers, on_error, self._raw, old_on_update, resync, self)
         return Subscription(Subscriber(self._handle, delivery))
 
     def events(
@@ -60,8 +60,8 @@ class Informer(Lister[T]):
         Iterating raises what `wait_synced` would, if the informer never syncs.
         """
         query = Query.parse(namespace or None, label_selector, field_selector)
-        delivery = Delivery(query, None, on_error, self._raw, old_on_update, resync)
-        return Events(Subscriber(self._handle, delivery))
+        delivery = Delivery(query, None, on_error, self._raw, old_on_update, resync, None)
+        return Events(Subscriber(self._handle, delivery), self)
 
     async def wait_synced(self, timeout: float | None = None) -> None:
         """Wait for the first whole list. A refusal is raised at once; the informer keeps trying."""

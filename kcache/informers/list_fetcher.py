@@ -11,7 +11,7 @@ from kcache.informers.pending_list import PendingList
 from kcache.informers.watch import Watch
 from kcache.informers.writer import CacheWriter
 from kcache.objects.wire import decode_bookmark
-from kcache.util.runtime import Pacer, Runtime
+from kcache.util.tasks import Pacer
 
 PAGE_SIZE = 500
 # A streaming list has everything at hand, so a pause this long means it will not finish.
@@ -21,13 +21,10 @@ STALL = 5.0
 class ListFetcher:
     """Fetches the lists of one cache. `on_complete` is called just before one takes effect."""
 
-    def __init__(
-        self, listwatch: ListWatch, writer: CacheWriter, runtime: Runtime, cannot_stream: set[str]
-    ) -> None:
+    def __init__(self, listwatch: ListWatch, writer: CacheWriter, cannot_stream: set[str]) -> None:
         """`cannot_stream` has the API groups that refuse streaming lists, for all caches."""
         self._listwatch = listwatch
         self._writer = writer
-        self._runtime = runtime
         self._cannot_stream = cannot_stream
         self._is_paged = True
 
@@ -86,7 +83,7 @@ class ListFetcher:
         limit = PAGE_SIZE if self._is_paged else None
         page = await self._listwatch.list(limit=limit, token=token, max_bytes=pending.bytes_left)
         self._writer.learn_shape(page)
-        pacer = Pacer(self._runtime)
+        pacer = Pacer()
         for item in page.items or ():
             pending.add(item, from_page=True, is_repaired=page.is_repaired(item))
             if pacer.due:

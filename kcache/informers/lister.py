@@ -26,7 +26,9 @@ T = TypeVar("T")
 class Lister(Generic[T]):
     """The last known state of the objects in one scope. Each result is the caller's own copy."""
 
-    def __init__(self, handle: InformerHandle, *, raw: bool) -> None:
+    def __init__(self, handle: InformerHandle, *, raw: bool, client: object) -> None:
+        self._client = client
+        """Only kept alive, since a client that nobody holds lets go of its watches."""
         self._handle = handle
         self._raw = raw
         self._by_key: _ByKey[T] = _ByKey(handle, raw)
@@ -115,9 +117,8 @@ class Lister(Generic[T]):
     def _gather(
         self, select: Callable[[SharedInformer], builtins.list[Packed]]
     ) -> builtins.list[T]:
-        with self._handle.runtime.lock:
-            view = _synced_caches(self._handle)[0].converter.view
-            found, *more = map(select, self._handle.informers)
+        view = _synced_caches(self._handle)[0].converter.view
+        found, *more = map(select, self._handle.informers)
         if more:
             found = sorted(chain(found, *more), key=attrgetter("key"))
         return [view(packed, self._raw) for packed in found]
@@ -162,16 +163,14 @@ class _ByKey(Mapping[str, T]):
 
     def __iter__(self) -> Iterator[str]:
         # A copy, and checked again at each step, since the cache may change between steps.
-        with self._handle.runtime.lock:
-            caches = _synced_caches(self._handle)
-            keys = sorted(chain.from_iterable(cache.store.objects for cache in caches))
+        caches = _synced_caches(self._handle)
+        keys = sorted(chain.from_iterable(cache.store.objects for cache in caches))
         return (key for key in keys if key in self)
 
 
 def _synced_caches(handle: InformerHandle) -> builtins.list[Cache]:
-    with handle.runtime.lock:
-        handle.keep_running()
-        caches = [informer.cache for informer in handle.informers if informer.cache.synced]
+    handle.keep_running()
+    caches = [informer.cache for informer in handle.informers if informer.cache.synced]
     if len(caches) < len(handle.wanted.scopes):
         raise UsageError(f"{handle} has not synced; call wait_synced() before reading")
     return caches

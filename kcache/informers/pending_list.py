@@ -27,14 +27,14 @@ class PendingList:
         current: Store,
         *,
         number: int,
-        identity: Hashable,
+        user: Hashable,
         newest_version: int,
         max_bytes: float,
     ) -> None:
         self.store = Store()
         self.number = number
         self.sent = clock.now()
-        self.identity = identity
+        self.user = user
         """The server and user that it is made with."""
         self.newest_version = newest_version
         """The highest that the client had seen when it began."""

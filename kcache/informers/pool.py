@@ -17,7 +17,7 @@ from kcache.objects.compression import Compressor
 from kcache.objects.queries import Query
 from kcache.objects.resources import Resource
 from kcache.transport.transport import Transport
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Tasks, cancel
 
 _Place = tuple[str, str, str | None, str | None]
 """The group and plural, and the namespace and name to which a scope is confined, if any."""
@@ -30,9 +30,9 @@ class InformerPool:
         self,
         transport: Transport,
         discovery: Discovery,
-        codec: ModelCodec,
+        codec: ModelCodec | None,
         observations: Observations,
-        runtime: Runtime,
+        tasks: Tasks,
         max_staleness: float,
     ) -> None:
         self.informers: dict[SharedInformer, None] = {}
@@ -40,12 +40,16 @@ class InformerPool:
         self._discovery = discovery
         self._codec = codec
         self._observations = observations
-        self._runtime = runtime
+        self._tasks = tasks
         self._max_staleness = max_staleness
         self._by_place: dict[_Place, dict[Query, list[SharedInformer]]] = {}
         self._cannot_stream: set[str] = set()
         # Shared between scopes, since one costs as much as hundreds of objects.
         self._compressors: WeakValueDictionary[Hashable, Compressor] = WeakValueDictionary()
+
+    @property
+    def is_unreachable(self) -> bool:
+        return not self._transport.has_been_answered
 
     def acquire(
         self,
@@ -57,7 +61,7 @@ class InformerPool:
         metadata_only: bool = False,
         transform: Transform | None = None,
     ) -> SharedInformer:
-        self._runtime.check_usable()
+        self._tasks.check_usable()
         listwatch = ListWatch(self._transport, resource, scope, metadata_only)
         listwatch.check_watchable()
         alike = self._by_place.setdefault(_place(listwatch), {}).setdefault(scope, [])
@@ -78,7 +82,7 @@ class InformerPool:
             informer.remove_holder(holder)
             if informer.closed:
                 self._forget(informer)
-        await self._runtime.cancel(*(task for i in informers if i.closed for task in i.tasks))
+        await cancel(*(task for i in informers if i.closed for task in i.tasks))
 
     def candidates(self, group: str, plural: str, query: Query) -> Iterator[SharedInformer]:
         """The informers whose scope may hold all that the query matches, the widest first."""
@@ -118,7 +122,7 @@ class InformerPool:
             errors,
             shared_log if converter.is_whole else ObservationLog(),
             self._discovery,
-            self._runtime,
+            self._tasks,
             max_staleness=self._max_staleness,
             cannot_stream=self._cannot_stream,
         )

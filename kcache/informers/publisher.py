@@ -10,7 +10,7 @@ from kcache.informers.changes import Change
 from kcache.informers.router import Router
 from kcache.objects.packing import Packed
 from kcache.objects.queries import Query
-from kcache.util.runtime import Pacer, Runtime
+from kcache.util.tasks import Pacer
 
 
 class Receiver(Protocol):
@@ -25,8 +25,7 @@ class Receiver(Protocol):
 class Publisher:
     """Tells each subscriber of the changes that pass its filter, and of failures."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self) -> None:
         self._router: Router[Receiver] = Router()
         self._latecomers: set[Receiver] | None = None
         """While a list's changes are published: subscribers who began with its content."""
@@ -64,7 +63,7 @@ class Publisher:
         """In slices, since a list may have changed 150,000 objects."""
         if not self._router.queries:
             return
-        pacer, self._latecomers = Pacer(self._runtime), set()
+        pacer, self._latecomers = Pacer(), set()
         try:
             for change in difference:
                 if change is not None:

@@ -18,7 +18,6 @@ from kcache.objects.documents import dig, status_of
 from kcache.objects.wire import UNREADABLE, decode_bookmark
 from kcache.transport.retries import retry_after
 from kcache.util import clock
-from kcache.util.runtime import Runtime
 
 # When the server has failed this many watches in a row from one version, a list is tried.
 RELIST_AFTER_FAILURES = 5
@@ -39,7 +38,6 @@ class Reflector:
         writer: CacheWriter,
         checkpoints: Checkpoints,
         attempts: Attempts,
-        runtime: Runtime,
         on_failure: Callable[[Error], Awaitable[None]],
     ) -> None:
         self.watches = 0
@@ -51,14 +49,13 @@ class Reflector:
         self._writer = writer
         self._checkpoints = checkpoints
         self._attempts = attempts
-        self._runtime = runtime
         self._on_failure = on_failure
         self._watch: Watch | None = None
         self._can_resume = False
         self._list_wanted = 0
         """The number of the list that would satisfy all who have asked for one."""
         self._relist_failed = False
-        """Set as a list begins and cleared by its success, so a failed one leaves it set."""
+        """Whether the latest list failed. The watch then resumes for a while before the next."""
         self._just_listed = False
         self._failed_watches = 0
 
@@ -115,12 +112,14 @@ class Reflector:
 
     def _new_watch(self, seconds: int) -> Watch:
         self.watches += 1
-        return Watch(self._listwatch, self._runtime, seconds)
+        return Watch(self._listwatch, seconds)
 
     async def _follow(self, watch: Watch) -> None:
         """Read one watch to its end."""
         writer, events = self._writer, self._writer.events
         self.is_watching = True
+        if writer.must_list:  # The watch's own request may have turned out to be another user's.
+            return
         self._checkpoints.watch_began(watch, after_failure=self._attempts.error is not None)
         while (event := await watch.next()) is not None:
             if event.type == "BOOKMARK":

@@ -41,17 +41,15 @@ class Router(Generic[R]):
             self._filed.setdefault(attribute, {}).setdefault(value, {})[receiver] = None
 
     def remove(self, receiver: R) -> None:
-        """Also after an `add` or a `remove` that Ctrl-C has ended halfway."""
         if receiver in self._places:
-            attribute, values = self._places[receiver]
-            by_value = self._filed.get(attribute, {})
-            for value in by_value.keys() & values:
-                by_value[value].pop(receiver, None)
+            attribute, values = self._places.pop(receiver)
+            by_value = self._filed[attribute]
+            for value in values:
+                del by_value[value][receiver]
                 if not by_value[value]:
                     del by_value[value]
             if not by_value:
-                self._filed.pop(attribute, None)
-            del self._places[receiver]
+                del self._filed[attribute]
         self._unfiled.pop(receiver, None)
         self.queries.pop(receiver, None)
 

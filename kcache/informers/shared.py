@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from kcache.informers.statistics import InformerStatistics
 from kcache.informers.writer import CacheWriter
 from kcache.util import clock
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Signal, Tasks, time_limit
 
 
 class Interest(NamedTuple):
@@ -49,42 +50,41 @@ class SharedInformer:
         errors: CallbackErrors,
         log: ObservationLog,
         discovery: Discovery,
-        runtime: Runtime,
+        tasks: Tasks,
         *,
         max_staleness: float,
         cannot_stream: set[str],
     ) -> None:
-        backend, changed = listwatch.transport.backend, runtime.signal()
-        freshness = Freshness(max_staleness, lambda: backend.identity)
+        backend, changed = listwatch.transport.backend, Signal()
+        freshness = Freshness(max_staleness, lambda: backend.user)
         self.listwatch = listwatch
         self.cache = cache = Cache(listwatch.scope, converter, freshness, log, changed)
-        self.publisher = Publisher(runtime)
+        self.publisher = Publisher()
         self.indexes = IndexFunctions(converter.view, errors)
         self.callback_errors = errors
-        self.attempts = Attempts(changed)
+        self.attempts = Attempts(changed, listwatch.transport)
         self.holders: dict[object, Interest] = {}
         self.closed = False
         self._writer = writer = CacheWriter(cache, log, self.publisher, self.indexes)
-        self._checkpoints = Checkpoints(listwatch, cache, log, runtime, self._request_relist)
+        self._checkpoints = Checkpoints(listwatch, cache, log, self._request_relist)
         self.catch_up = CatchUp(
-            listwatch, cache, log, runtime, self._request_relist, lambda: writer.list_seconds
+            listwatch, cache, log, tasks, self._request_relist, lambda: writer.list_seconds
         )
-        self.backfill = Backfill(listwatch, cache, runtime)
+        self.backfill = Backfill(listwatch, cache, tasks)
         self._reflector = Reflector(
             listwatch,
-            ListFetcher(listwatch, writer, runtime, cannot_stream),
+            ListFetcher(listwatch, writer, cannot_stream),
             cache,
             writer,
             self._checkpoints,
             self.attempts,
-            runtime,
             self._failed,
         )
         self._log = log
         self._discovery = discovery
-        self._runtime = runtime
-        self._reflecting: Task[None] | None = None
-        self._checking: Task[None] | None = None
+        self._tasks = tasks
+        self._reflecting: asyncio.Task[None] | None = None
+        self._checking: asyncio.Task[None] | None = None
         log.attach(cache)
 
     def __str__(self) -> str:
@@ -121,15 +121,15 @@ class SharedInformer:
                 task.cancel()
 
     @property
-    def tasks(self) -> tuple[Task[None] | None, ...]:
+    def tasks(self) -> tuple[asyncio.Task[None] | None, ...]:
         return self._reflecting, self._checking, self.catch_up.task, self.backfill.task
 
     def keep_running(self) -> None:
         """Start the tasks; again, if a program that cancels every task has ended them."""
         if (self._reflecting is None or self._reflecting.done()) and not self.closed:
-            self._reflecting = self._runtime.spawn(self._reflector.run(), f"watch {self}")
+            self._reflecting = self._tasks.spawn(self._reflector.run(), f"watch {self}")
         if (self._checking is None or self._checking.done()) and not self.closed:
-            self._checking = self._runtime.spawn(self._checkpoints.run(), f"checkpoints of {self}")
+            self._checking = self._tasks.spawn(self._checkpoints.run(), f"checkpoints of {self}")
 
     def relist_if_needed(self) -> None:
         """Follow the program to another server or user now, and not when the watch next ends."""
@@ -157,7 +157,7 @@ class SharedInformer:
 
     async def wait_caught_up(self, timeout: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with self._runtime.timeout(timeout):
+            async with time_limit(timeout):
                 await self.wait_synced(math.inf)
                 await self.catch_up.reach_server()
                 await self.wait_published(math.inf)

@@ -17,10 +17,7 @@ _OVERHEAD_BYTES = 500
 
 
 class Store(IndexedObjects[Packed]):
-    """Packed objects, with their size, their snapshots and the program's own indexes.
-
-    Other engines' threads may query it, but only its own changes it or uses what it adds.
-    """
+    """Packed objects, with their size, their snapshots and the program's own indexes."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from kcache.informers.shared import SharedInformer
 from kcache.objects.queries import Query
 from kcache.util.checks import check_seconds
 from kcache.util.log import get_logger
-from kcache.util.runtime import Cancelled, Pacer, Task
+from kcache.util.tasks import Pacer, Signal, cancel
 
 ErrorHandler = Callable[[Error], object]
 Handlers = Mapping[ChangeType, Callable[..., object] | None]
@@ -32,6 +33,8 @@ class Delivery(NamedTuple):
     raw: bool
     old_on_update: bool
     resync: float | None
+    informer: object
+    """Kept alive for handlers, which go on although the program holds nothing."""
 
 
 class Subscriber:
@@ -43,8 +46,9 @@ class Subscriber:
             check_seconds("resync", delivery.resync)
         for informer in handle.informers:
             informer.cache.check_fields(delivery.query)
-        self.runtime = runtime = handle.runtime
+        self.tasks = tasks = handle.tasks
         self.closed = False
+        self.on_cancel: Callable[[], object] | None = None
         self._handle = handle
         self._delivery = delivery
         self._informers: list[SharedInformer] = []
@@ -53,12 +57,12 @@ class Subscriber:
         """The latest one that `on_error` has not been given."""
         self._fatal: Error | None = None
         self._busy = False
-        self._signal = runtime.signal()
-        self._pacer = Pacer(runtime)
-        self._task: Task[None] | None = None
-        self._timer: Task[None] | None = None
+        self._signal = Signal()
+        self._pacer = Pacer()
+        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.Task[None] | None = None
         if delivery.resync is not None:
-            self._timer = runtime.spawn(self._resync(delivery.resync), f"resync {handle.name}")
+            self._timer = tasks.spawn(self._resync(delivery.resync), f"resync {handle.name}")
         handle.dependents[self] = None
         if handle.informers:
             self.attach(handle.informers)
@@ -138,11 +142,13 @@ class Subscriber:
 
     async def wait_handled(self, timeout: float) -> None:
         # An iterator's consumer, or a handler, may be the very task that waits.
-        is_own_task = self._task is not None and self._task is self.runtime.current_task()
+        is_own_task = self._task is not None and self._task is asyncio.current_task()
         if self._delivery.handlers and not self.closed and not is_own_task:
             await self.wait_idle(timeout)
 
     def cancel(self) -> None:
+        if not self.closed and self.on_cancel is not None:
+            self.on_cancel()
         self.closed = True
         if self._timer is not None:
             self._timer.cancel()
@@ -156,15 +162,15 @@ class Subscriber:
 
     async def close(self) -> None:
         self.cancel()
-        await self.runtime.cancel(self._task, self._timer)
+        await cancel(self._task, self._timer)
 
     def _start(self) -> None:
         # Only while there is work, so that thousands of idle subscribers cost no tasks.
-        if not self.runtime.closed:
-            self._task = self.runtime.spawn(self._deliver(), f"handlers of {self._handle.name}")
+        if not self.tasks.closed:
+            self._task = self.tasks.spawn(self._deliver(), f"handlers of {self._handle.name}")
             self._task.add_done_callback(self._finished)
 
-    def _finished(self, task: Task[None]) -> None:
+    def _finished(self, task: asyncio.Task[None]) -> None:
         self._task, self._busy = None, False
         if self.closed:
             self._handle.dependents.pop(self, None)
@@ -174,7 +180,7 @@ class Subscriber:
 
     async def _deliver(self) -> None:
         handlers, on_error = self._delivery.handlers, self._delivery.on_error
-        pacer = Pacer(self.runtime)
+        pacer = Pacer()
         while True:
             if self._error is not None and on_error is not None:
                 error, self._error = self._error, None
@@ -192,10 +198,10 @@ class Subscriber:
         self._busy = True
         try:
             arguments = self.arguments(about) if isinstance(about, Change) else (about,)
-            result = self.runtime.call_unlocked(lambda: handler(*arguments))
+            result = handler(*arguments)
             if result is not None and inspect.isawaitable(result):
                 await result
-        except (Exception, Cancelled):
+        except (Exception, asyncio.CancelledError):
             # A handler can raise CancelledError by awaiting something else that was cancelled.
             if self._task is not None and self._task.cancelling():
                 raise
@@ -209,7 +215,7 @@ class Subscriber:
 
     async def _resync(self, period: float) -> None:
         while True:
-            await self.runtime.sleep(period)
+            await asyncio.sleep(period)
             for informer in self._informers:
                 # Until a list is published, the store has objects that this has not been sent.
                 if self._fatal is None and not informer.publisher.is_publishing:

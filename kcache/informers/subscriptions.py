@@ -57,7 +57,8 @@ class Subscription:
 class Events(Generic[T]):
     """An informer's changes, as an async iterator. It ends when it or the informer is closed."""
 
-    def __init__(self, subscriber: Subscriber) -> None:
+    def __init__(self, subscriber: Subscriber, informer: object) -> None:
+        self._informer = informer  # Only kept alive, and with it its client.
         self._subscriber = subscriber
 
     def __aiter__(self) -> Self:
@@ -84,4 +85,4 @@ class Events(Generic[T]):
     def __del__(self) -> None:
         # Leaving `async for` with `break` closes nothing. This can run in any thread, at any time.
         if not self._subscriber.closed:
-            self._subscriber.runtime.call_soon(self._subscriber.cancel)
+            self._subscriber.tasks.call_soon(self._subscriber.cancel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,7 @@ from kcache.objects.wire import WatchEvent, decode_event
 from kcache.transport.lines import LineSplitter
 from kcache.transport.messages import Stream, refusal
 from kcache.util import clock
-from kcache.util.runtime import Pacer, Runtime, Timeout
+from kcache.util.tasks import Pacer, expire, time_limit
 
 T = TypeVar("T")
 
@@ -31,18 +32,17 @@ class WatchStoppedError(Exception):
 class Watch:
     """One request, which the server is asked to end after `seconds`."""
 
-    def __init__(self, listwatch: ListWatch, runtime: Runtime, seconds: int) -> None:
+    def __init__(self, listwatch: ListWatch, seconds: int) -> None:
         self.seconds = seconds
         self.opened = math.inf
         """When the reply's headers came."""
         self._listwatch = listwatch
-        self._runtime = runtime
-        self._pacer = Pacer(runtime)
+        self._pacer = Pacer()
         self._splitter = LineSplitter(str(listwatch))
         self._lines: deque[bytes] = deque()
         self._doing = f"watch {listwatch}"
         self._stream: Stream
-        self._deadline: Timeout | None = None
+        self._deadline: asyncio.Timeout | None = None
         self._stopped = False
 
     @property
@@ -85,7 +85,7 @@ class Watch:
         """Make the wait that is under way, or the next, raise WatchStoppedError."""
         self._stopped = True
         if self._deadline is not None:
-            self._deadline.expire()
+            expire(self._deadline)
 
     def close(self) -> None:
         if self.opened < math.inf:
@@ -98,7 +98,7 @@ class Watch:
     async def _within(self, seconds: float, call: Callable[[], Awaitable[T]]) -> T:
         try:
             if not self._stopped:
-                async with self._runtime.timeout(seconds) as self._deadline:
+                async with time_limit(seconds) as self._deadline:
                     return await call()
         except TimeoutError:
             if not self._stopped:

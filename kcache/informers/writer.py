@@ -37,7 +37,7 @@ class CacheWriter:
     @property
     def must_list(self) -> bool:
         """Whether the content is of another server or user, or from before an etcd restore."""
-        return self._cache.barrier.needs_relist or not self._cache.freshness.has_same_identity
+        return self._cache.barrier.needs_relist or not self._cache.freshness.has_same_user
 
     @property
     def needs_sample_list(self) -> bool:
@@ -55,7 +55,7 @@ class CacheWriter:
             cache.converter,
             cache.store,
             number=self.lists_begun,
-            identity=cache.freshness.identity(),
+            user=cache.freshness.user(),
             newest_version=self._log.newest_version,
             max_bytes=self.max_list_bytes,
         )
@@ -67,7 +67,7 @@ class CacheWriter:
         self.lists += 1
         self.list_number, self.list_seconds = pending.number, now - pending.sent
         cache.version, cache.position = version, ordinal(version) or 0
-        cache.freshness.listed(pending.sent, pending.identity)
+        cache.freshness.listed(pending.sent, pending.user)
         self._log.detect_restore(ordinal(version), pending.newest_version, pending.sent)
         self._log.note_current(cache, pending.sent)
         record_cached_list(self._log, cache, pending.store.objects.values(), pending.sent, now)

@@ -9,9 +9,8 @@ except ModuleNotFoundError as error:
     error.add_note("kcache.kubernetes needs the official client: pip install kubernetes")
     raise
 
-from kcache.adapters.kubernetes.api_client import ApiClient
-from kcache.adapters.kubernetes.blocking import Events, Informer, Lister, Subscription
-from kcache.adapters.kubernetes.blocking_discovery import Discovery
+from kcache.clients.blocking import Discovery, Events, Informer, Lister, Subscription
+from kcache.clients.kubernetes import ApiClient
 
 __all__ = ["ApiClient", "Discovery", "Events", "Informer", "Lister", "Subscription"]
 

@@ -1,5 +1,5 @@
 """kcache for `kubernetes.aio`, the async half of the official package since its release 36."""
 
-from kcache.adapters.kubernetes_aio.api_client import ApiClient
+from kcache.clients.kubernetes_aio import ApiClient
 
 __all__ = ["ApiClient"]

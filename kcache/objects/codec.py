@@ -1,4 +1,4 @@
-"""What the engine needs from a client library in order to hand out its models."""
+"""What a lister needs from a client library in order to hand out its models."""
 
 from __future__ import annotations
 
@@ -13,12 +13,9 @@ class ModelCodec(Protocol):
     def model_for(self, group: str, version: str, kind: str) -> type | None:
         """The class of a built-in kind. With None, objects of that kind are handed out as dicts."""
 
-    def unpack(self, model: type, packed: Packed, *, typed: bool, as_sent: bool) -> Any:
+    def unpack(self, model: type, packed: Packed, *, as_sent: bool) -> Any:
         """A model of a stored object.
 
-        Unless `typed` it has no `kind` and `apiVersion`, like an item of a list. `as_sent` says
-        that no transform has changed the JSON, so the fields stored beside it can stand for it.
+        `as_sent` says that no transform has changed the JSON, so the fields that are stored beside
+        it can stand for it.
         """
-
-    def decode(self, type_name: str, document: bytes) -> Any | None:
-        """A model of a reply, such as a "V1PodList"; None to leave it to the library."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import threading
 from collections.abc import Callable, Collection, Iterable
 from itertools import chain, islice
 from typing import Generic, TypeVar
@@ -49,7 +48,7 @@ class Index(dict[str, set[str]], Generic[H]):
 
 
 class IndexedObjects(Generic[H]):
-    """Objects of one resource whose headers all have the same fields. Any thread may use it.
+    """Objects of one resource whose headers all have the same fields.
 
     The order of the keys, and the index of a label or field, are built when a query first needs
     them. Most programs use one or two of these, and all of them would double the memory.
@@ -57,52 +56,45 @@ class IndexedObjects(Generic[H]):
 
     def __init__(self) -> None:
         self.objects: dict[str, H] = {}
-        self._lock = threading.RLock()
         self._order: list[str] | None = None
         self._indexes: dict[Attribute, Index[H]] = {}
 
     def put(self, new: H) -> H | None:
         """Store an object, and return the one that it replaces."""
-        with self._lock:
-            old = self.objects.get(new.key)
-            if old is not None:
-                new.key = old.key  # One string for the object and all its indexes.
-            elif self._order is not None:
-                bisect.insort(self._order, new.key)
-            self.objects[new.key] = new
-            for index in self._indexes.values():
-                index.replace(old, new)
-            return old
+        old = self.objects.get(new.key)
+        if old is not None:
+            new.key = old.key  # One string for the object and all its indexes.
+        elif self._order is not None:
+            bisect.insort(self._order, new.key)
+        self.objects[new.key] = new
+        for index in self._indexes.values():
+            index.replace(old, new)
+        return old
 
     def pop(self, key: str) -> H | None:
-        with self._lock:
-            old = self.objects.pop(key, None)
-            if old is not None:
-                if self._order is not None:
-                    del self._order[bisect.bisect_left(self._order, key)]
-                for index in self._indexes.values():
-                    index.replace(old, None)
-            return old
+        old = self.objects.pop(key, None)
+        if old is not None:
+            if self._order is not None:
+                del self._order[bisect.bisect_left(self._order, key)]
+            for index in self._indexes.values():
+                index.replace(old, None)
+        return old
 
     def can_judge(self, query: Query) -> bool:
         """Whether the headers have every field that a query selects on."""
-        with self._lock:
-            return all(map(query.can_judge, islice(self.objects.values(), 1)))
+        return all(map(query.can_judge, islice(self.objects.values(), 1)))
 
     def select(self, query: Query, limit: int | None = None, keys: KeyRange = ALL_KEYS) -> list[H]:
         """The objects that match, or the first `limit` of them, in the server's order."""
-        with self._lock:
-            candidates, all_match = self._candidates(query, limit, keys)
-            objects = map(self.objects.__getitem__, candidates)
-            return list(islice(objects if all_match else filter(query.matches, objects), limit))
+        candidates, all_match = self._candidates(query, limit, keys)
+        objects = map(self.objects.__getitem__, candidates)
+        return list(islice(objects if all_match else filter(query.matches, objects), limit))
 
     def count(self, namespace: str | None) -> int:
-        with self._lock:
-            return len(ALL_KEYS.in_namespace(namespace).places_in(self._ordered_keys()))
+        return len(ALL_KEYS.in_namespace(namespace).places_in(self._ordered_keys()))
 
     def by_attribute(self, attribute: Attribute, value: str) -> list[H]:
-        with self._lock:
-            return self._sorted(self._index(attribute).get(value, ()))
+        return self._sorted(self._index(attribute).get(value, ()))
 
     def _candidates(
         self, query: Query, limit: int | None, keys: KeyRange

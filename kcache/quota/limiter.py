@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 from typing import Any
 
 import msgspec
 
-from kcache.errors import Error
+from kcache.errors import Error, WriteBudgetError
 from kcache.informers.subscriptions import Event
 from kcache.objects.documents import dig
 from kcache.objects.packing import key_of
 from kcache.quota.activity import WATCH_DELAY, OwnCreates, is_finished
 from kcache.quota.observer import Observer, key_in
 from kcache.quota.pacing import Pacer
-from kcache.transport.budgets import WriteBudgetError
 from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import QuotaLimiter
 from kcache.transport.statistics import QuotaStatistics
 from kcache.util import clock
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Signal, Tasks
 
 _TICK = 0.1
 # An apiserver that has just started refuses everyone for a moment, so a refusal must last.
@@ -37,23 +37,23 @@ class LoadLimiter(QuotaLimiter):
         self,
         name: str,
         observer: Observer,
-        runtime: Runtime,
+        tasks: Tasks,
         changes_per_second: float | None,
         max_active: int | None,
     ) -> None:
         self._name = name
         self._observer = observer
-        self._runtime = runtime
+        self._tasks = tasks
         self._pacer = None if changes_per_second is None else Pacer(changes_per_second)
         self._max_active = max_active
         self._active: set[str] = set()
         self._own = OwnCreates()
         self._problem: str | None = None
         self._patient_until = clock.now() + _REFUSAL_PATIENCE
-        self._changed = runtime.signal()
+        self._changed = Signal()
         self._log = get_logger(__name__, quota=name)
-        runtime.spawn(observer.start(runtime, self._see_own, self._see_counted), "quota start")
-        runtime.spawn(self._keep_time(), "quota")
+        tasks.spawn(observer.start(tasks, self._see_own, self._see_counted), "quota start")
+        tasks.spawn(self._keep_time(), "quota")
 
     def covers(self, request: Request) -> bool:
         target = request.target
@@ -134,7 +134,7 @@ class LoadLimiter(QuotaLimiter):
         """Wait for part of the random delay, and say whether the create may then go."""
         # The delay has no memory, so drawing it again whenever the room may have changed is fair.
         delay = random.expovariate(self._room / _MEAN_CLAIM_DELAY)
-        await self._runtime.sleep(min(delay, _TICK))
+        await asyncio.sleep(min(delay, _TICK))
         return delay <= _TICK and self._is_open
 
     def _see_own(self, event: Event[Any]) -> None:
@@ -158,7 +158,7 @@ class LoadLimiter(QuotaLimiter):
     async def _keep_time(self) -> None:
         while True:
             before = clock.now()
-            await self._runtime.sleep(_TICK)
+            await asyncio.sleep(_TICK)
             seconds = clock.now() - before
             if self._pacer and self._observer.started:
                 self._pacer.advance(seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from kcache.objects.documents import dig
 from kcache.objects.labels import parse_label_selector
 from kcache.objects.packing import key_of
 from kcache.transport.quotas import OpenInformer
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Tasks
 
 Listener = Callable[[Event[Any]], None]
 
@@ -61,10 +62,10 @@ class Observer:
                 return f"the cache of {watch.resource} is stale"
         return None
 
-    async def start(self, runtime: Runtime, on_own: Listener, on_counted: Listener) -> None:
+    async def start(self, tasks: Tasks, on_own: Listener, on_counted: Listener) -> None:
         """Wait for the informers to sync, however long, and have their events passed on."""
-        while not all(informer.synced for informer in self._informers):
-            await runtime.sleep(_POLL)
+        while not all(informer.synced for informer in self._informers):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL)
         # One resource may have been named twice, in different spellings.
         counted = {str(informer.resource) for informer in self._counted}
         kept = {str(informer.resource): informer for informer in reversed(self._informers)}
@@ -75,9 +76,9 @@ class Observer:
         own: list[Listener] = [on_own, lambda event: untold.discard(key_in(event))]
         for name, informer in kept.items():
             listeners = own * (informer is self._own) + [on_counted] * (name in counted)
-            runtime.spawn(_pass_on(informer, listeners), f"quota on {name}")
-        while any(map(self.has, untold)):
-            await runtime.sleep(_POLL)
+            tasks.spawn(_pass_on(informer, listeners), f"quota on {name}")
+        while any(map(self.has, untold)):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL)
         self.started = True
 
     async def check_allowed(self, timeout: float) -> None:

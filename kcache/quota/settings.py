@@ -12,7 +12,7 @@ from kcache.quota.limiter import LoadLimiter
 from kcache.quota.observer import Observer
 from kcache.transport.quotas import OpenInformer, Quota, QuotaLimiter
 from kcache.util.checks import check_count, check_rate, check_text
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Tasks
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class LoadQuota(Quota):
         which = f" with {self.label_selector}" if self.label_selector else ""
         return f"the load quota of {amount} for {what}{where}{which}"
 
-    def start(self, informer: OpenInformer, runtime: Runtime) -> QuotaLimiter:
+    def start(self, informer: OpenInformer, tasks: Tasks) -> QuotaLimiter:
         """For the client to call. Begins to watch, and gives what holds that client's creates."""
         observer = Observer(
             informer,
@@ -85,4 +85,4 @@ class LoadQuota(Quota):
             namespace=self.namespace,
             label_selector=self.label_selector,
         )
-        return LoadLimiter(str(self), observer, runtime, self.changes_per_second, self.max_active)
+        return LoadLimiter(str(self), observer, tasks, self.changes_per_second, self.max_active)

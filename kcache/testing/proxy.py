@@ -14,7 +14,7 @@ from kubernetes_asyncio.client import Configuration
 from yarl import URL
 
 from kcache import UnknownResourceError
-from kcache.adapters.aio.sockets import Sockets
+from kcache.host.aiohttp_private import Sockets
 from kcache.testing.access import ADMIN
 from kcache.testing.apiserver.authorization import ANONYMOUS
 from kcache.testing.apiserver.messages import JSON, Document, Reply, Request, Stream, decode

@@ -1,1 +1,1 @@
-"""Requests and watch streams: credentials, retries, throttle and write budgets."""
+"""Requests and watch streams: identities, retries, throttle and write budgets."""

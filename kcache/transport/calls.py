@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Literal, NoReturn
 
-from kcache.errors import UsageError
-from kcache.transport.backend import Backend
-from kcache.transport.budget_scopes import Scope
+from kcache.errors import RequestTimeoutError, UsageError
+from kcache.transport.backend import Sender
+from kcache.transport.budgets import Scope
 from kcache.transport.congestion import Slot
-from kcache.transport.counters import stored_size
 from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import QuotaLimiter
 from kcache.util import clock
@@ -20,12 +19,12 @@ from kcache.util import clock
 class Call:
     """One request on its way through its attempts."""
 
-    def __init__(self, request: Request, backend: Backend) -> None:
+    def __init__(self, request: Request, sender: Sender) -> None:
         self.request = request
-        self.backend = backend
+        self.sender = sender
         self.began = clock.now()
-        self._is_for_own_server = request.target is not None or self._is_at(backend.host)
-        self.stored_size = stored_size(request)
+        self.stored_size = request.body_size if request.may_store else None
+        """The size of a write's body; None for a request that stores nothing."""
         self.budgets: tuple[Scope, ...] = ()
         """The WriteBudgets that each attempt must pass."""
         self.admitted_by: list[QuotaLimiter] = []
@@ -54,31 +53,21 @@ class Call:
         """The seconds that each attempt may wait to be sent, as for a connection from a pool."""
         return self.request.timeouts.connect or self.retry_limit
 
-    @property
-    def has_lost_its_server(self) -> bool:
-        """Whether the program has since pointed its client at another server."""
-        return self._is_for_own_server and not self._is_at(self.backend.host)
+    def next_attempt(self, *, exceeds_pool: bool) -> Request:
+        """The request with what is left of its total timeout."""
+        request = self.request
+        if request.timeouts.total is not None:
+            left = request.timeouts.with_total_left(self.time_left)
+            request = dataclasses.replace(request, timeouts=left)
+        return dataclasses.replace(request, streaming=True) if exceeds_pool else request
 
-    def request_with_time_left(self) -> Request:
-        """An unbuffered body is read after `send` returns, when only the backend's timer runs."""
-        timeouts = self.request.timeouts
-        if timeouts.total is None:
-            return self.request
-        left = timeouts.with_total_left(self.time_left)
-        return dataclasses.replace(self.request, timeouts=left)
-
-    def time_out(
-        self,
-        limit: Literal["total", "connect", "read"],
-        seconds: float,
-        error: Exception | None = None,
-    ) -> NoReturn:
+    def time_out(self, limit: Literal["total", "connect", "read"], seconds: float) -> NoReturn:
         message = f"timed out after {seconds:g} s, while {self._describe()}"
-        raise self.backend.timeout_error(limit, message) from self._last_error() or error
+        raise RequestTimeoutError(message, limit) from self._last_error()
 
     def fail(self, error: Exception) -> NoReturn:
         """Raise the library's own error. A timeout also tells of the attempts before it."""
-        if self.last_failure is None or self.backend.classify(error) != "timeout":
+        if self.last_failure is None or self.sender.classify(error) != "timeout":
             raise error
         error.args = (f"{str(error) or 'timed out'}, while {self._describe()}",)
         raise error from self._last_error()
@@ -98,9 +87,6 @@ class Call:
         """`last_failure` in a form that can be the `__cause__` of an error."""
         failure = self.last_failure
         return failure.refusal(str(self.request)) if isinstance(failure, Response) else failure
-
-    def _is_at(self, host: str) -> bool:
-        return self.request.url.startswith(f"{host}/")
 
 
 def summary(failure: Response | Exception) -> str:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 
-from kcache.transport.budget_queues import BudgetQueues
+from kcache.transport.budgets import BudgetQueues
 from kcache.transport.messages import Request, Response
 from kcache.transport.statistics import (
     RequestStatistics,
@@ -18,16 +17,6 @@ from kcache.util.durations import Histogram
 # Beyond this many resources or namespaces, the rest are counted together, under an invalid name.
 _MAX_NAMES = 1000
 _OTHER = "(other)"
-
-
-def stored_size(request: Request) -> int | None:
-    """The size of a write's body; None for a request that stores nothing."""
-    if not request.may_store:
-        return None
-    body = request.body
-    if body is None:
-        return 0
-    return len(body if isinstance(body, bytes) else json.dumps(body))
 
 
 class Counters:

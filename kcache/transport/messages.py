@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from kcache.errors import ApiError
 from kcache.objects.documents import dig, status_of
 from kcache.objects.paths import Target
 from kcache.transport.timeouts import Timeouts
+
+Uncached = Literal["bypassed", "credentials", "hooks", "descriptors", "refused"]
 
 # The most of a reply's text that an error message quotes.
 _QUOTED_CHARACTERS = 500
@@ -31,20 +34,23 @@ class Request:
     """What the path refers to; None for another host, and for paths that name no resource."""
     query: list[tuple[str, Any]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
+    """Without Authorization, which stays with the sender."""
     body: Any = None
     """JSON as dicts and lists, or else bytes."""
+    body_size: int = 0
     timeouts: Timeouts = Timeouts()  # noqa: RUF009 (immutable)
-    native: Any = None
-    """For the adapter to tell its own backend more, such as form fields. None if kcache asks."""
-    own_credentials: bool = True
-    """Whether it is made as the client's user. Each attempt then gets the current credentials."""
+    uncached: Uncached | None = None
+    """Why the caller's side has ruled out an answer from a cache."""
+    user: Hashable = None
+    """The engine's user when it took the request. A cache of any other must not answer."""
     streaming: bool = False
     """It lasts long, as a watch does, so it must not hold a connection that other requests need."""
     buffered: bool = True
-    """Whether to read the whole body before returning. That of a refusal is always read."""
+    """Whether the sender reads the whole body, whatever the reply's status."""
     max_bytes: int | None = None
     """A buffered body that is longer raises ResponseTooLargeError."""
     throttled: bool = True
+    """If not, it waits for no other request: neither for a slot, nor to share a reply."""
     retries: int | None = None
     """Fewer retries than the client's, for callers with a backoff of their own."""
 
@@ -99,6 +105,10 @@ class Request:
             return "apply-patch" in (self.header("Content-Type") or "")
         return self.method == "POST" and self.target.name is None
 
+    def wants_body(self, status: int) -> bool:
+        """Whether the sender must read a reply's body. That of a refusal says whether to retry."""
+        return self.buffered or (status >= 400 and not self.is_relayed)
+
     def header(self, name: str) -> str | None:
         """A header's value, in whatever case the program has spelt its name."""
         return next((v for k, v in self.headers.items() if k.lower() == name.lower()), None)
@@ -124,53 +134,31 @@ class Stream(ABC):
     def close(self) -> None:
         """Let go at once, without waiting for the server. Safe to call again."""
 
-    def rewind(self, body: bytes) -> None:  # noqa: B027
-        """kcache has read the body. Let the program read it again from `Response.native`."""
 
-    def tap(self, listener: Callable[[bytes], None]) -> None:  # noqa: B027
-        """Pass the body to `listener`, on any thread, no later than the program can read it."""
-
-
+@dataclass(slots=True, eq=False, repr=False)
 class Response:
     """The server's reply, or a cache's in its place."""
 
-    __slots__ = ("_body", "attempts", "headers", "native", "status", "stream")
-
-    def __init__(
-        self,
-        status: int,
-        headers: Mapping[str, str],
-        *,
-        body: bytes | None = None,
-        stream: Stream | None = None,
-        native: Any = None,
-    ) -> None:
-        self.status = status
-        self.headers = headers
-        """Looked up without regard to case."""
-        self.stream = stream
-        self.native = native
-        """The library's own response. If None, the adapter makes one from `body` or `stream`."""
-        self.attempts = 1
-        """How often the request was sent."""
-        self._body = body
+    status: int
+    headers: Mapping[str, str]
+    """Looked up without regard to case."""
+    _: KW_ONLY
+    body: bytes | None = None
+    """None if it has not been read."""
+    stream: Stream | None = None
+    """The unread body of one of kcache's own watches, or of a watch that a cache serves."""
+    native: Any = None
+    """The HTTP library's own response, if the program's sender got this from the server."""
+    on_chunk: Callable[[bytes], None] | None = None
+    """Must be given each piece of `native`'s unread body before the program is."""
+    connection: socket.socket | None = None
+    """For a watch that a cache serves: where the program's HTTP library can ask for it."""
+    attempts: int = 1
+    """How often the request was sent."""
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status <= 299
-
-    @property
-    def body(self) -> bytes | None:
-        """None while it is still in `stream`."""
-        return self._body
-
-    @body.setter
-    def body(self, body: bytes) -> None:
-        self._body = body
-
-    def model(self, type_name: str) -> Any | None:
-        """The body as the library's model of this name, where a cache can skip the JSON."""
-        return None
 
     def refusal(self, doing: str) -> ApiError:
         """The error for a reply that is not ok. `doing` reads like "list pods in namespace a"."""

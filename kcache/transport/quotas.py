@@ -12,7 +12,7 @@ from typing import Any
 
 from kcache.transport.messages import Request, Response
 from kcache.transport.statistics import QuotaStatistics
-from kcache.util.runtime import Runtime
+from kcache.util.tasks import Tasks
 
 OpenInformer = Callable[..., Any]
 """The engine's `informer` method, which takes the arguments of `ApiClient.informer`."""
@@ -30,10 +30,10 @@ class Quota(ABC):
     max_queued: int
 
     @abstractmethod
-    def start(self, informer: OpenInformer, runtime: Runtime) -> QuotaLimiter:
+    def start(self, informer: OpenInformer, tasks: Tasks) -> QuotaLimiter:
         """Called once by each client, at its first covered create.
 
-        The limiter must wait only through `runtime`. Its informers and tasks end with the client.
+        Its informers, and the tasks that it starts in `tasks`, end with the client.
         """
 
 

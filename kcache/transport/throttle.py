@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kcache.transport.calls import Call
 from kcache.transport.congestion import CongestionControl, Slot
-from kcache.transport.limiters import TokenBucket
 from kcache.transport.messages import Response
+from kcache.transport.rates import Rate, RateQueue, limiter
 from kcache.transport.retries import retry_after
 from kcache.transport.statistics import ThrottleStatistics
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
 from kcache.util import clock
 from kcache.util.checks import check_burst, check_rate
-from kcache.util.runtime import Runtime, Signal
+from kcache.util.tasks import Signal
 
 # Stands in for the size of a connection pool that has none.
 _UNLIMITED = 10_000
@@ -73,18 +75,16 @@ class AdmissionQueue:
     """Admits one client's requests. Each flow is served in order, and the flows in turn.
 
     A request that ends admits the next. Where only time has to pass, one of the waiters wakes
-    to do so, so the queue needs no task or thread of its own.
+    to do so, so the queue needs no task of its own.
     """
 
-    def __init__(
-        self, settings: Throttle, pool_size: int | None, runtime: Runtime, logger: LongWaitLogger
-    ) -> None:
+    def __init__(self, settings: Throttle, pool_size: int | None, logger: LongWaitLogger) -> None:
         self._qps = settings.qps
-        self._runtime = runtime
         self._logger = logger
         self._congestion = CongestionControl(pool_size or _UNLIMITED)
-        self._ceiling = TokenBucket(settings.qps, settings.burst) if settings.qps else None
-        self._is_at_ceiling = False
+        cause = Cause("qps", f"the client's own ceiling of {settings.qps or 0:g} a second")
+        self._ceiling = Rate(cause, logger, limiter(settings.qps, settings.burst))
+        self._at_ceiling = defaultdict[Flow, RateQueue](lambda: RateQueue([self._ceiling]))
         # Ordered dicts as queues, since thousands may leave from the middle when they time out.
         self._queues: OrderedDict[Flow, OrderedDict[_Waiter, None]] = OrderedDict()
         self._timekeeper: _Waiter | None = None
@@ -97,14 +97,15 @@ class AdmissionQueue:
 
     async def enter(self, call: Call, flow: Flow) -> None:
         """Wait until the call has a slot. However this ends, `release` must follow."""
-        now = clock.now()
-        if not self._in_flight:
-            self._congestion.resume(now)
-        if not self._queues and self._next_start(now) <= now:
-            slot = self._admit(call, now)
+        if self._qps is None:
+            slot = await self._take_slot(call, flow)
         else:
-            slot = await self._wait(call, flow)
-            slot.started = clock.now()
+            async with contextlib.AsyncExitStack() as turn:
+                queue = self._at_ceiling[flow]
+                waiting = self._waiting(self._ceiling.cause)
+                with waiting if queue.obstacle(0) else contextlib.nullcontext():
+                    await turn.enter_async_context(queue.turn())
+                slot = await self._take_slot(call, flow)
         request, target = call.request, call.request.target
         # A list, or the deletion of a collection, takes as long as the collection is large.
         if target and (target.name or request.method == "POST"):
@@ -145,8 +146,8 @@ class AdmissionQueue:
     def cause(self) -> Cause:
         """Why requests are waiting now."""
         state = self._congestion
-        if self._is_at_ceiling:
-            return Cause("qps", f"the client's own ceiling of {self._qps:g} a second")
+        if self._qps is not None and not self._queues:
+            return self._ceiling.cause
         if state.cause is None:
             return Cause("busy", f"{len(self._in_flight)} requests are in flight", logging.INFO)
         pace = f"{state.rate:.0f} a second" if state.rate else f"{state.limit} at a time"
@@ -165,11 +166,33 @@ class AdmissionQueue:
             seconds_waited=self._seconds_waited,
         )
 
-    async def _wait(self, call: Call, flow: Flow) -> Slot:
-        waiter, began = _Waiter(call, self._runtime.signal()), clock.now()
-        self._queues.setdefault(flow, OrderedDict())[waiter] = None
+    async def _take_slot(self, call: Call, flow: Flow) -> Slot:
+        now = clock.now()
+        if not self._in_flight:
+            self._congestion.resume(now)
+        if not self._queues and self._next_start(now) <= now:
+            return self._admit(call, now)
+        with self._waiting():
+            slot = await self._wait(call, flow)
+        slot.started = clock.now()
+        return slot
+
+    @contextlib.contextmanager
+    def _waiting(self, cause: Cause | None = None) -> Iterator[None]:
+        began = clock.now()
         self._queued += 1
         self._delayed += 1
+        try:
+            yield
+        finally:
+            self._queued -= 1
+            self._seconds_waited += clock.now() - began
+            if cause is not None and clock.now() - began >= LONG_WAIT:
+                self._logger.log(cause)
+
+    async def _wait(self, call: Call, flow: Flow) -> Slot:
+        waiter, began = _Waiter(call, Signal()), clock.now()
+        self._queues.setdefault(flow, OrderedDict())[waiter] = None
         try:
             self._dispatch()
             while call.slot is None:
@@ -185,9 +208,6 @@ class AdmissionQueue:
                 self._remove(flow, waiter)
                 self._dispatch()
             raise
-        finally:
-            self._queued -= 1
-            self._seconds_waited += clock.now() - began
 
     def _dispatch(self) -> None:
         """Admit every waiter that may start now, and see to it that the next one will be."""
@@ -196,8 +216,7 @@ class AdmissionQueue:
             self._admit_first(next(iter(self._queues)), now)
         leases = next((flow for flow in self._queues if flow.is_lease), None)
         if leases is not None and self._extra_lease is None:
-            stalled_at = self._last_start + max(_LEASE_DELAY, self._spacing())
-            lease_start = max(stalled_at, now + self._seconds_until_under_ceiling())
+            lease_start = self._last_start + max(_LEASE_DELAY, self._spacing())
             if lease_start <= now:
                 self._extra_lease = self._admit_first(leases, now)
             else:
@@ -217,15 +236,9 @@ class AdmissionQueue:
 
     def _next_start(self, now: float) -> float:
         """When the next request may start; infinite if another has to end first."""
-        state = self._congestion
-        if len(self._in_flight) >= state.most:
-            allowed_at = math.inf
-        else:
-            allowed_at = max(self._under_limit_at(now), self._last_start + self._spacing())
-        under_ceiling_at = now + self._seconds_until_under_ceiling()
-        if max(allowed_at, under_ceiling_at) > now:
-            self._is_at_ceiling = under_ceiling_at > allowed_at
-        return max(allowed_at, under_ceiling_at)
+        if len(self._in_flight) >= self._congestion.most:
+            return math.inf
+        return max(self._under_limit_at(now), self._last_start + self._spacing())
 
     def _under_limit_at(self, now: float) -> float:
         while len(self._counted) >= self._congestion.limit:
@@ -237,9 +250,6 @@ class AdmissionQueue:
 
     def _spacing(self) -> float:
         return 1 / self._congestion.rate if self._congestion.rate else 0.0
-
-    def _seconds_until_under_ceiling(self) -> float:
-        return self._ceiling.seconds_until(1) if self._ceiling else 0.0
 
     def _admit_first(self, flow: Flow, now: float) -> Slot:
         """Admit the first waiter of a flow, which then goes behind the other flows."""
@@ -261,6 +271,4 @@ class AdmissionQueue:
         self._counted[slot] = None
         self._in_flight.add(slot)
         self._last_start = now
-        if self._ceiling is not None:
-            self._ceiling.take(1)
         return slot

@@ -1,4 +1,4 @@
-"""The one reading of `_request_timeout`."""
+"""A caller's time limits, in the same form for every HTTP library."""
 
 from __future__ import annotations
 

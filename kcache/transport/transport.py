@@ -1,19 +1,17 @@
-"""Sends requests: within budgets and the throttle, with current credentials and safe retries."""
+"""Sends requests: within budgets and the throttle, and with safe retries."""
 
 from __future__ import annotations
 
-import dataclasses
-import io
+import asyncio
+import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from kcache.errors import ResponseTooLargeError, UsageError
+from kcache.errors import UsageError
 from kcache.objects.paths import parse_path
-from kcache.transport.backend import Backend
-from kcache.transport.budget_queues import BudgetQueues
-from kcache.transport.budget_scopes import Resolve, Scope, Scopes
-from kcache.transport.budgets import WriteBudget
+from kcache.transport.backend import Backend, Sender
+from kcache.transport.budgets import BudgetQueues, Resolve, Scope, Scopes, WriteBudget
 from kcache.transport.calls import Call, summary
 from kcache.transport.counters import Counters
 from kcache.transport.messages import Request, Response
@@ -23,20 +21,19 @@ from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
 from kcache.util import clock
-from kcache.util.runtime import Runtime, Timeout
+from kcache.util.tasks import Tasks, expire, time_limit
 
-# The backend has a timer for the same deadline, and timers can be this much early.
-_TIMER_ERROR = 0.02
 _NO_THROTTLE = ThrottleStatistics(
     limit=None, rate=None, in_flight=0, queued=0, refusals=0, cuts=0, delayed=0, seconds_waited=0.0
 )
 
 
 class Transport:
-    """The one way from a client to its server, for the program's requests and kcache's own.
+    """The one way from an engine to its server, for the program's requests and kcache's own.
 
-    A call passes its quotas once. Each attempt then passes the write budgets and the throttle,
-    gets the current credentials, and goes to the backend.
+    A call passes its quotas once. Each attempt then passes the write budgets and the throttle, and
+    goes to its sender. The transport limits the time of these waits, and the sender that of an
+    attempt.
 
     `resolve` and `informer` come from the layers above, and only `write_budgets` use them.
     """
@@ -44,7 +41,7 @@ class Transport:
     def __init__(
         self,
         backend: Backend,
-        runtime: Runtime,
+        tasks: Tasks,
         *,
         retries: int = 10,
         throttle: Throttle | None = None,
@@ -53,16 +50,17 @@ class Transport:
         informer: OpenInformer | None = None,
     ) -> None:
         self.backend = backend
-        self._runtime = runtime
+        self._tasks = tasks
         self._retries = retries
         self._logger = logger = LongWaitLogger()
-        self._throttle = (
-            AdmissionQueue(throttle, backend.pool_size, runtime, logger) if throttle else None
-        )
-        self._scopes = Scopes(write_budgets, resolve, runtime)
-        self._budgets = BudgetQueues(self._scopes.all, informer, runtime, logger)
+        self._throttle = AdmissionQueue(throttle, backend.pool_size, logger) if throttle else None
+        self._scopes = Scopes(write_budgets, resolve)
+        self._budgets = BudgetQueues(self._scopes.all, informer, tasks, logger)
         self._counters = Counters()
-        self._deadlines: dict[Timeout, None] = {}
+        self._in_progress: dict[asyncio.Timeout, None] = {}
+        """Each call runs under one of these, so that `close` can end it."""
+        self.has_been_answered = False
+        """If not, the server is more likely switched off than restarting, so failures are final."""
         self._closed = False
 
     async def get(
@@ -75,21 +73,29 @@ class Transport:
             Request(method="GET", url=url, target=target, headers=headers, **fields)
         )
 
-    async def send(self, request: Request, backend: Backend | None = None) -> Response:
+    async def send(self, request: Request, sender: Sender | None = None) -> Response:
         """The server's last reply, whatever its status. Raises only if there was none.
 
-        With another `backend`, the request uses its connections and credentials, and still counts
-        against this transport's throttle and budgets.
+        Without a `sender`, the request is kcache's own, and the backend sends it.
         """
-        self._runtime.check_caller()
+        self._tasks.check_caller()
         if self._closed:
             raise UsageError("this kcache.ApiClient is closed")
-        call, response = Call(request, backend or self.backend), None
+        call, response = Call(request, sender or self.backend), None
         try:
-            response = await self._send_in_time(call)
-            return response
+            async with time_limit(None) as until_closed:
+                self._in_progress[until_closed] = None
+                try:
+                    response = await self._send_with_retries(call)
+                    return response
+                finally:
+                    del self._in_progress[until_closed]
+        except Exception as error:
+            if self._closed and (until_closed.expired() or call.sender.classify(error)):
+                raise call.closed_error() from None
+            raise
         finally:
-            if self._throttle and call.slot:  # It was cancelled or interrupted outside an attempt.
+            if self._throttle and call.slot:  # It was cancelled just as it was admitted.
                 self._throttle.release(call)
             for limiter in call.admitted_by:
                 limiter.finished(request, response)
@@ -105,40 +111,26 @@ class Transport:
     async def close(self) -> None:
         """End every call with UsageError, and close the backend."""
         self._closed = True
-        for deadline in self._deadlines:
-            deadline.expire()
+        for each in self._in_progress:
+            expire(each)
         await self.backend.close()
-
-    async def _send_in_time(self, call: Call) -> Response:
-        total = call.request.timeouts.total
-        try:
-            # Even a call with no timeout has a deadline, so that `close` can bring it forward.
-            async with self._runtime.timeout(total) as deadline:
-                self._deadlines[deadline] = None
-                try:
-                    return await self._send_with_retries(call)
-                finally:
-                    del self._deadlines[deadline]
-        except Exception as error:
-            failure = "timeout" if deadline.expired() else call.backend.classify(error)
-            if self._closed and failure is not None:
-                raise call.closed_error() from None
-            is_total = deadline.expired() or call.time_left < _TIMER_ERROR
-            if failure == "timeout" and is_total and total is not None:
-                call.time_out("total", total, error)
-            raise
 
     async def _send_with_retries(self, call: Call) -> Response:
         request = call.request
         allowed = self._retries if request.retries is None else min(request.retries, self._retries)
-        retries, may_renew = 0, request.own_credentials
+        retries, may_renew = 0, True
         while True:
-            await self._wait_for_turn(call)
+            began = clock.now()
+            async with _within(call, call.queue_limit):
+                await self._pass_budgets_and_throttle(call)
+            self._counters.note_wait(request, clock.now() - began)
             outcome, reason = await self._attempt(call)
             if may_renew and isinstance(outcome, Response) and outcome.status == 401:
                 may_renew, call.last_failure = False, outcome
                 call.doing = "renewing its credentials"
-                if await call.backend.renew(outcome):
+                async with _within(call, None):
+                    is_renewed = not request.is_relayed and await call.sender.renew(outcome)
+                if is_renewed:
                     self._counters.retries["credentials"] += 1
                     continue
             if reason is None or retries >= allowed:
@@ -148,21 +140,8 @@ class Transport:
                 return outcome
             retries += 1
             call.last_failure = outcome
-            await self._back_off(call, retries, reason, outcome)
-
-    async def _wait_for_turn(self, call: Call) -> None:
-        began, limit = clock.now(), call.queue_limit
-        if limit is None:
-            await self._pass_budgets_and_throttle(call)
-        else:
-            try:
-                async with self._runtime.timeout(limit) as deadline:
-                    await self._pass_budgets_and_throttle(call)
-            except TimeoutError as error:
-                if deadline.expired():
-                    call.time_out("connect", limit, error)
-                raise
-        self._counters.note_wait(call.request, clock.now() - began)
+            async with _within(call, None):
+                await self._back_off(call, retries, reason, outcome)
 
     async def _pass_budgets_and_throttle(self, call: Call) -> None:
         size, is_retry = call.stored_size, call.attempts > 0
@@ -197,50 +176,27 @@ class Transport:
     async def _attempt(self, call: Call) -> tuple[Response | Exception, Reason | None]:
         """Send once. Gives what came of it, and a reason if that deserves another try."""
         request, throttle = call.request, self._throttle
-        response, reason = None, None
-        try:
-            # Only now, as a token can expire while a request queues.
-            call.doing = "waiting for credentials"
-            credentials = await call.backend.credentials() if request.own_credentials else {}
-            if self._closed:
-                raise call.closed_error()
-            if request.own_credentials and call.has_lost_its_server:
-                # The credentials are now another server's, and must not be shown to this one.
-                if call.last_failure is not None:
-                    return call.last_failure, None
-                raise UsageError(f"{request} was not sent: the client has turned to another server")
-            sent = call.request_with_time_left()
-            if throttle and throttle.exceeds_pool(call):
-                sent = dataclasses.replace(sent, streaming=True)
-            try:
-                response = await self._exchange(call, sent, credentials)
-            except Exception as error:
-                if (failure := call.backend.classify(error)) is None:
-                    raise
-                return error, reason_in_failure(request, failure)
-            reason = reason_in_response(request, response)
-            return response, reason
-        finally:
-            if throttle:
-                throttle.leave(call, response, is_overload=reason == "overload")
-
-    async def _exchange(
-        self, call: Call, sent: Request, credentials: Mapping[str, str]
-    ) -> Response:
+        response, reason, began = None, None, clock.now()
         call.doing = "waiting for the server's reply"
         call.attempts += 1
-        began, status = clock.now(), 0
         try:
-            response = await call.backend.send(sent, credentials)
-            if sent.buffered or response.status >= 400:
-                await _read_body(sent, response)
-            status = response.status
+            exceeds_pool = throttle is not None and throttle.exceeds_pool(call)
+            response = await call.sender.send(call.next_attempt(exceeds_pool=exceeds_pool))
+            reason = reason_in_response(request, response)
+        except Exception as error:
+            if (failure := call.sender.classify(error)) is None:
+                raise
+            return error, reason_in_failure(request, failure) if self.has_been_answered else None
         finally:
-            self._counters.note_attempt(call.request, status, clock.now() - began)
-        response.attempts = call.attempts
+            status = 0 if response is None else response.status
+            self._counters.note_attempt(request, status, clock.now() - began)
+            if throttle:
+                throttle.leave(call, response, is_overload=reason == "overload")
+        self.has_been_answered = True
+        response.attempts += call.attempts - 1
         if call.stored_size is not None and response.ok:
-            self._counters.note_write(call.request, call.stored_size, response)
-        return response
+            self._counters.note_write(request, call.stored_size, response)
+        return response, reason
 
     async def _back_off(
         self, call: Call, retry: int, reason: Reason, failure: Response | Exception
@@ -255,29 +211,24 @@ class Transport:
         began, limit = clock.now(), call.retry_limit
         try:
             if limit is not None and began + delay > call.began + limit:
-                await self._runtime.sleep(max(0, call.began + limit - began))
+                await asyncio.sleep(max(0, call.began + limit - began))
                 call.time_out("read" if response else "connect", limit)
-            await self._runtime.sleep(delay)
+            await asyncio.sleep(delay)
         finally:
             self._counters.seconds_before_retries += clock.now() - began
         self._counters.retries[reason] += 1
 
 
-async def _read_body(request: Request, response: Response) -> None:
-    stream = response.stream
-    if stream is None or response.body is not None:
-        return
-    # Grown in place: joining the chunks would hold a large list twice over.
-    buffer = io.BytesIO()
+@contextlib.asynccontextmanager
+async def _within(call: Call, connect: float | None) -> AsyncIterator[None]:
+    """Limit a wait by what is left of the call's total timeout, and by `connect` seconds."""
+    total, left = call.request.timeouts.total, call.time_left
     try:
-        while chunk := await stream.read():
-            buffer.write(chunk)
-            if request.max_bytes is not None and buffer.tell() > request.max_bytes:
-                raise ResponseTooLargeError(
-                    f"the reply to {request} is larger than the limit of {request.max_bytes} bytes"
-                )
-    except BaseException:
-        stream.close()
-        raise
-    response.body = body = buffer.getvalue()
-    stream.rewind(body)
+        async with time_limit(min(left, connect or left)) as limit:
+            yield
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        if connect is not None and connect < left:
+            call.time_out("connect", connect)
+        call.time_out("total", total or 0)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 from kubernetes_asyncio import client
 
-from kcache.adapters.aio.credentials import credentials_of
+from kcache.clients.credentials import credentials_of
 
 SECRET = "hunter-two-secret"
 EXEC_V1 = "client.authentication.k8s.io/v1"
@@ -52,7 +52,8 @@ def whole_report(error):
 
 
 async def credential_headers(configuration):
-    return await credentials_of(configuration).headers()
+    token = await credentials_of(configuration).refresh()
+    return {"authorization": token} if token else {}
 
 
 def impersonation_headers(configuration):

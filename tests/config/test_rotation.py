@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import logging
 
 import pytest
 from kubernetes_asyncio import client, config
-from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
 import kcache
 from kcache import ApiClient, ConfigurationError, load_configuration
@@ -147,19 +145,6 @@ async def test_an_unchanged_token_is_not_sent_twice_and_an_assigned_one_is_used(
         stock.api_key["BearerToken"] = "Bearer second"
         assert (await whoami(api))["status"] == 200
     assert [seen["token"] for seen in witness.seen] == ["first", "second"]
-
-
-async def test_the_stock_in_cluster_token_is_read_again_after_a_401(
-    witness, stock, pod, monkeypatch, caplog
-):
-    caplog.set_level(logging.DEBUG, "kcache")
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(witness.port))
-    InClusterConfigLoader(str(pod / "token"), str(pod / "ca.crt")).load_and_set(stock)
-    write(pod / "token", "rotated")
-    witness.rejected.add("account-token")
-    async with ApiClient(stock) as api:
-        assert (await whoami(api))["token"] == "rotated"
-    assert "account-token" not in caplog.text
 
 
 async def test_the_client_of_kubernetes_aio_takes_a_loaded_configuration(witness, plugin):

@@ -1,6 +1,5 @@
 """An expectation that stands in for others holds the reads that they did, and is met no sooner."""
 
-import functools
 import itertools
 
 import pytest
@@ -154,7 +153,7 @@ def test_the_log_forgets_what_every_cache_has_passed(cache):
     for each, left in ((cache, 1), (slower, 0)):
         each.freshness.confirm(tick())
         each.barrier.prune()
-        assert len(cache.log.since(0, None)[0]) == left
+        assert len(cache.log.since(0, None)) == left
 
 
 def test_the_log_forgets_the_namespaces_of_caches_that_have_stopped(cache):
@@ -174,19 +173,3 @@ def test_an_interrupted_read_loses_no_expectation():
         if not was_interrupted:
             break
     assert point > 20
-
-
-@pytest.mark.parametrize("is_list", [False, True])
-def test_an_entry_that_was_added_in_part_takes_no_other_with_it(is_list):
-    for point in itertools.count():
-        cache = HandFedCache(scope=Query("n"))
-        see_list = functools.partial(cache.saw_list, EVERYTHING, [], 10)
-        see = see_list if is_list else functools.partial(cache.saw, at(10))
-        was_interrupted = is_interrupted(see, point)
-        between = tick()
-        cache.saw(at(13, "c"))
-        cache.log.note_current(cache, between)
-        assert cache.blocked() == ["n/c"]
-        if not was_interrupted:
-            break
-    assert point > 5

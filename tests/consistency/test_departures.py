@@ -18,7 +18,7 @@ def list_lacks_it(log, version):
 
 
 def departures(log):
-    return [each for each in log.since(0, None)[0] if isinstance(each, Departed)]
+    return [each for each in log.since(0, None) if isinstance(each, Departed)]
 
 
 @pytest.fixture

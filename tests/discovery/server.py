@@ -7,14 +7,14 @@ import zlib
 from urllib.parse import urlsplit
 
 from kcache import Discovery, Throttle
-from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.util.tasks import Tasks
 from tests.transport.simulation import connected, now, request, response
 
 FORMATS = ["v2", "v2beta1", "legacy"]
 
 
 class Server:
-    """Serves discovery. `sleep` is that of the runtime under test."""
+    """Serves discovery. `sleep` is that of the tasks under test."""
 
     def __init__(self, format="v2", sleep=asyncio.sleep):
         self.sleep = sleep
@@ -132,12 +132,12 @@ async def document(discovery, path, **fields):
 @contextlib.asynccontextmanager
 async def discovering(server, folder=None, **route):
     """A Discovery of this server. `server.backend` is what leads there."""
-    runtime = AsyncioRuntime()
+    tasks = Tasks()
     # A ceiling so low that any request held by it would show.
-    async with connected(server, runtime, throttle=Throttle(qps=0.001)) as (transport, _):
+    async with connected(server, tasks, throttle=Throttle(qps=0.001)) as (transport, _):
         server.backend = transport.backend
         server.backend.settings.update(route)
-        yield Discovery(transport, runtime, cache_folder=folder)
+        yield Discovery(transport, tasks, cache_folder=folder)
 
 
 @contextlib.asynccontextmanager
@@ -153,7 +153,7 @@ async def budgeted(*budgets, server=None, serve=None, informer=None):
 
     options = {"write_budgets": budgets, "throttle": Throttle(), "informer": informer}
     options["resolve"] = lambda name: names.resolve(name)
-    runtime = AsyncioRuntime()
-    async with connected(route, runtime, **options) as (transport, _):
-        names = Discovery(transport, runtime, cache_folder=None)
+    tasks = Tasks()
+    async with connected(route, tasks, **options) as (transport, _):
+        names = Discovery(transport, tasks, cache_folder=None)
         yield transport, sent

@@ -10,7 +10,7 @@ from kubernetes_asyncio.dynamic import DynamicClient
 from kubernetes_asyncio.dynamic.exceptions import ResourceNotFoundError
 
 import kcache
-from kcache.adapters.models import codec_for
+from kcache.clients.models import codec_for
 from tests.discovery.crds import definition
 
 

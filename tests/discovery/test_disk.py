@@ -11,7 +11,7 @@ import pytest
 
 from kcache.discovery import disk
 from kcache.discovery.documents import ServerVersion
-from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.transport.identity import Tls
 from tests.discovery.server import FORMATS, Server, discovering
 from tests.transport.simulation import simulated
 
@@ -57,10 +57,9 @@ async def test_a_file_from_the_future_is_revalidated(tmp_path):
 
 @simulated
 async def test_each_server_has_its_own_private_file(tmp_path):
-    folder, authority = tmp_path / "new" / "kcache", tmp_path / "ca.crt"
-    for text in ("one cluster", "another at the same address"):
-        authority.write_text(text)
-        assert await start(Server(), folder, ssl_ca_cert=str(authority)) == COLD
+    folder = tmp_path / "new" / "kcache"
+    for authority in (b"one cluster", b"another at the same address"):
+        assert await start(Server(), folder, tls=Tls(authority=authority)) == COLD
     assert await start(Server(), folder, tls_server_name="b") == COLD
     assert await start(Server(), folder, host="https://user:hunter2@other.invalid") == COLD
     files = list(folder.iterdir())
@@ -91,11 +90,11 @@ async def test_a_disk_that_hangs_holds_up_neither_the_loop_nor_discovery(tmp_pat
 
 @simulated
 async def test_what_is_learned_during_a_slow_write_is_saved_too(tmp_path, monkeypatch):
-    async def slowly(runtime, function):
+    async def slowly(function):
         await asyncio.sleep(1)
         return function()
 
-    monkeypatch.setattr(AsyncioRuntime, "run_blocking", slowly)
+    monkeypatch.setattr(asyncio, "to_thread", slowly)
     server = Server("legacy")
     async with discovering(server, tmp_path) as discovery:
         await discovery.resolve("pods")

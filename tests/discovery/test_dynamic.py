@@ -6,7 +6,7 @@ from tests.discovery.server import FORMATS, Server, discovering, document
 from tests.transport.simulation import now, response, simulated
 
 pytestmark = pytest.mark.usefixtures("virtual_time")
-PATHS = ["/version", "/apis", "/api/v1", "/apis/apps/v1"]
+PATHS = ["/apis", "/api/v1", "/apis/apps/v1"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -25,23 +25,22 @@ async def test_documents_show_every_change_however_often_they_are_asked_for(form
 
 
 @simulated
-async def test_the_version_is_asked_once():
+async def test_the_version_is_left_to_the_server_since_it_shows_that_it_is_up():
     server = Server()
     async with discovering(server) as discovery:
-        assert [await document(discovery, "/version") for _ in range(3)] == [server.version] * 3
-    assert server.paths == ["/version"]
+        assert await document(discovery, "/version") is None
+    assert server.paths == []
 
 
 @pytest.mark.parametrize(
     "fields",
     [
-        {"own_credentials": False},
+        {"uncached": "credentials"},
         {"headers": {"Impersonate-User": "bob"}},
         {"headers": {"authorization": "Bearer other"}},
         {"headers": {"Cookie": "session=other"}},
         {"headers": {"accept": "application/yaml"}},
         {"query": [("timeout", "5s")]},
-        {"buffered": True},
     ],
     ids=str,
 )
@@ -57,9 +56,9 @@ async def test_other_credentials_and_other_questions_go_to_the_server(fields):
 async def test_generated_calls_and_other_hosts_are_left_alone():
     server = Server()
     async with discovering(server) as discovery:
-        assert [await document(discovery, f"{path}/") for path in PATHS] == [None] * 4
+        assert [await document(discovery, f"{path}/") for path in PATHS] == [None] * 3
         server.backend.settings["host"] = "https://other.invalid"
-        assert [await document(discovery, path) for path in PATHS] == [None] * 4
+        assert [await document(discovery, path) for path in PATHS] == [None] * 3
     assert server.seen == []
 
 
@@ -72,9 +71,9 @@ async def test_a_user_whom_the_server_refuses_gets_nothing_from_the_disk(tmp_pat
     async with discovering(server, tmp_path) as discovery:
         server.seen.clear()
         assert await document(discovery, path) == expected
-        assert server.seen == [("/version", 200) if path == "/version" else ("/apis", 304)]
+        assert server.seen == [("/apis", 304)]
         server.fault = lambda path: response(401)
-        server.backend.user = "another"
+        server.backend.name = "another"
         assert await document(discovery, path) is None
     async with discovering(server, tmp_path) as discovery:
         assert await document(discovery, path) is None

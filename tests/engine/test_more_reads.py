@@ -164,8 +164,8 @@ async def test_a_loop_of_hits_lets_the_event_loop_run(v1, namespace):
 
 @pytest.mark.usefixtures("quick")
 async def test_a_hung_shared_read_hangs_no_other(api, v1, proxy, namespace, monkeypatch):
-    monkeypatch.setattr("kcache.engine.single_flight.FOLLOWER_TIMEOUT", 0.02)
-    monkeypatch.setattr("kcache.engine.single_flight.JOIN_WITHIN", 0.1)
+    monkeypatch.setattr("kcache.engine.live.FOLLOWER_TIMEOUT", 0.02)
+    monkeypatch.setattr("kcache.engine.live.JOIN_WITHIN", 0.1)
     proxy.faults.respond(403, body=b"no", times=None, verb="watch")
     await until(lambda: not proxy.faults.cut_watches() and not api.statistics().ready)
     fault = proxy.faults.hang(times=1, where=lambda each: each.path.endswith("/a"))

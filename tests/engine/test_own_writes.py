@@ -305,7 +305,7 @@ async def test_past_max_staleness_reads_go_live_and_share_a_request(
     held = proxy.faults.hang(applied=True, times=1, where=is_ours)
     early = [asyncio.ensure_future(v1.list_namespaced_config_map(namespace)) for _ in range(10)]
     await until(lambda: held.waiting)
-    early.pop(0).cancel()
+    early.pop().cancel()
     # This one began after a write, so the request under way is too old for it.
     await v1.create_namespaced_config_map(namespace, config_map("b"))
     assert names(await v1.list_namespaced_config_map(namespace)) == ["a", "b"]

@@ -1,7 +1,5 @@
 """The checker finds each of these bugs. Each replaces one function, and is given the original."""
 
-import time
-
 import pytest
 
 from kcache.consistency import Freshness, ObservationLog, ReadBarrier, Verdict
@@ -12,6 +10,7 @@ from kcache.engine.watches import ServedWatch
 from kcache.informers import router, writer
 from kcache.informers.change_log import ChangeLog
 from kcache.informers.snapshots import Snapshots
+from kcache.util import clock
 from tests.history.faults import ever_slower_watches, expired_watches, held_watches, slow_watches
 from tests.history.operations import Session
 from tests.history.programs import Program, Setup
@@ -35,7 +34,7 @@ def plant(owner, name, verdict, *actions, faults=LAG, **setup):
 @plant(Freshness, "reached", "max_staleness", faults=[ever_slower_watches], max_staleness=1.5)
 def any_event_proves_freshness(original, freshness, position):
     """As in 0.1.0."""
-    freshness.confirm(time.monotonic())
+    freshness.confirm(clock.now())
 
 
 @plant(Transition, "check", "bind to", Session.bind)

@@ -109,7 +109,7 @@ async def test_backoff_doubles_to_a_limit_and_resets(monkeypatch):
     monkeypatch.setattr(Signal, "until", record)
     monkeypatch.setattr("kcache.util.clock.now", lambda: now[0])
     monkeypatch.setattr("random.uniform", lambda low, high: high)
-    attempts = Attempts(Signal())
+    attempts = Attempts(Signal(), None)
     for pause in [1] * 8 + [121]:
         now[0] += pause
         attempts.failed(kcache.SyncError())

@@ -1,8 +1,6 @@
 """The parts of an informer that do no I/O, against plain models of what they should do."""
 
 import json
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -110,28 +108,6 @@ def test_a_range_of_keys_gives_that_part_of_the_result(steps, query, first, last
         apply(store, *step)
     part = [pod for pod in store.select(query) if first <= pod.key <= last]
     assert store.select(query, keys=KeyRange(first, last)) == part
-
-
-def test_another_thread_may_query_it_while_it_changes(request):
-    interval = sys.getswitchinterval()
-    request.addfinalizer(lambda: sys.setswitchinterval(interval))
-    sys.setswitchinterval(1e-6)
-    store, pods = Store(), [packed(f"p{n}", labels={"x": "1"}) for n in range(50)]
-    store.put(stays := packed("stays", labels={"x": "1"}))
-
-    def query():
-        # So many labels that indexes are built and dropped all the time.
-        for n in range(2000):
-            assert store.select(Query.parse("n", f"label{n % 40}", "")) == []
-            assert store.select(Query.parse("n", "x=1", ""))[-1] is stays
-
-    with ThreadPoolExecutor(1) as pool:
-        queries = pool.submit(query)
-        while not queries.done():
-            for keep in True, False:
-                for pod in pods:
-                    apply(store, keep, pod)
-        queries.result()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import json
 from kcache.objects.compression import Compressor
 from kcache.objects.packing import Packer
 from tests import population
-from tests.adapters.models.libraries import PODS
+from tests.clients.models.libraries import PODS
 
 
 def test_an_odd_first_object_does_not_spoil_compression():

@@ -12,7 +12,15 @@ import kcache
 from tests.release import surface
 
 HERE = Path(__file__).parent
-CHANGED_ON_PURPOSE = {"kcache.testing.FakeApiServer(allow_unenforced) defaults to False"}
+CHANGED_ON_PURPOSE = {
+    "kcache.testing.FakeApiServer(allow_unenforced) defaults to False",
+    # Their instances still are.
+    *(
+        f"kcache.{name} is a {base}"
+        for name in ("ApiError", "UnavailableResourceError", "UnknownResourceError")
+        for base in ("ApiException", "OpenApiException")
+    ),
+}
 
 
 @pytest.fixture(scope="module")

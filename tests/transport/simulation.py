@@ -12,12 +12,13 @@ from unittest import mock
 from multidict import CIMultiDict
 
 from kcache.objects.paths import parse_path
-from kcache.transport.backend import Backend, Route
-from kcache.transport.messages import Request, Response, Stream
+from kcache.transport.backend import Backend
+from kcache.transport.identity import Endpoint
+from kcache.transport.messages import Request, Response
 from kcache.transport.timeouts import Timeouts
 from kcache.transport.transport import Transport
 from kcache.util import clock
-from kcache.util.asyncio_runtime import AsyncioRuntime
+from kcache.util.tasks import Tasks
 
 HOST = "https://simulated.invalid"
 PODS = "/api/v1/namespaces/a/pods"
@@ -88,28 +89,10 @@ async def busy_loop(seconds):
         await asyncio.wait([task])
 
 
-class Body(Stream):
-    """A body that arrives in small pieces."""
-
-    def __init__(self, data):
-        self.unread = data
-        self.is_closed = False
-
-    async def read(self):
-        chunk, self.unread = self.unread[:4096], self.unread[4096:]
-        return chunk
-
-    def close(self):
-        self.is_closed = True
-
-    def rewind(self, body):
-        self.unread = body
-
-
 def response(status=200, body=b"{}", headers=None):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     headers = CIMultiDict({"Content-Length": str(len(data)), **(headers or {})})
-    return Response(status, headers, stream=Body(data))
+    return Response(status, headers, body=data)
 
 
 def too_many(retry_after="1"):
@@ -125,6 +108,8 @@ def status(code, message, *, cause=None, headers=None):
 
 def request(method="POST", path=PODS, timeout=None, **fields):
     fields["timeouts"] = timeout if isinstance(timeout, Timeouts) else Timeouts.parse(timeout)
+    body = fields.get("body") or b""
+    fields["body_size"] = len(body if isinstance(body, bytes) else json.dumps(body))
     return Request(method=method, url=HOST + path, target=parse_path(path), **fields)
 
 
@@ -133,66 +118,51 @@ async def healthy(request):
     return response()
 
 
-class ConnectTimeoutError(TimeoutError):
-    """What the simulated library raises when the `connect` timeout runs out."""
-
-
 class Wire(Backend):
     """A backend whose server is `serve`, which takes a Request and gives a Response."""
 
+    pool_size = 100
+
     def __init__(self, serve):
         self.settings = {"host": HOST}
-        self.user = self.token = None
+        self.name = self.token = None
         self.serve = serve
         self.sent = []
 
     @property
-    def host(self):
-        return self.settings["host"]
+    def endpoint(self):
+        return Endpoint(**self.settings)
 
     @property
-    def route(self):
-        return Route(**self.settings)
-
-    @property
-    def identity(self):
-        return self.host, self.user
-
-    @property
-    def pool_size(self):
-        return 100
-
-    async def credentials(self):
-        return {} if self.token is None else {"authorization": self.token}
+    def user(self):
+        return self.host, self.name
 
     async def renew(self, rejected):
-        return self.sent[-1].headers != await self.credentials()
+        return self.sent[-1].token != self.token
 
-    async def send(self, request, credentials):
+    async def send(self, request):
         path = request.url.removeprefix(self.host)
-        sent = SimpleNamespace(at=clock.now(), path=path, request=request, headers=credentials)
+        sent = SimpleNamespace(at=clock.now(), path=path, request=request, token=self.token)
         sent.status = None
         self.sent.append(sent)
-        reply = await self.serve(request)
+        async with asyncio.timeout(request.timeouts.total):
+            reply = await self.serve(request)
         sent.status = reply.status
         return reply
 
     def classify(self, error):
         return "not_sent" if isinstance(error, ConnectionRefusedError) else super().classify(error)
 
-    def timeout_error(self, limit, message):
-        return ConnectTimeoutError(message) if limit == "connect" else TimeoutError(message)
-
 
 @contextlib.asynccontextmanager
-async def connected(serve=healthy, runtime=None, **options):
+async def connected(serve=healthy, tasks=None, **options):
     """A transport, and the list of all that it sends."""
-    wire, runtime = Wire(serve), runtime or AsyncioRuntime()
-    transport = Transport(wire, runtime, **options)
+    wire, tasks = Wire(serve), tasks or Tasks()
+    transport = Transport(wire, tasks, **options)
     try:
         yield transport, wire.sent
     finally:
-        await runtime.close()
+        await tasks.close()
         await transport.close()
 
 

@@ -24,16 +24,15 @@ class OneASecond(Quota, QuotaLimiter):
     def __str__(self):
         return "the quota"
 
-    def start(self, informer, runtime):
+    def start(self, informer, tasks):
         self.starts.append(informer)
-        self._runtime = runtime
         return self
 
     def covers(self, request):
         return request.body != "exempt"
 
     async def admit(self, request):
-        await self._runtime.sleep(1)
+        await asyncio.sleep(1)
 
     def finished(self, request, response):
         self.outcomes.append(response and response.status)

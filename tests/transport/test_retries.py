@@ -99,7 +99,6 @@ async def test_which_replies_are_retried(method, path, failure, reason):
         reply = await transport.send(request(method, path, buffered=False))
         counts = transport.statistics()
     assert (reply.ok, len(sent)) == ((True, 2) if reason else (False, 1))
-    assert reply.ok or reply.body == await reply.stream.read() != b""
     assert counts.retries.by_reason == ({reason: 1} if reason else {})
     assert counts.throttle.cuts == counts.throttle.refusals == (reason == "overload")
 
@@ -154,7 +153,7 @@ async def test_the_timeout_covers_every_attempt(timeout, seconds):
     assert now() == pytest.approx(seconds)
 
 
-@pytest.mark.parametrize("timeout", [4, (4, 4)], ids=["kcache's timer", "the library's timer"])
+@pytest.mark.parametrize("timeout", [4, (4, 4)], ids=["total", "pair"])
 @pytest.mark.parametrize(
     ("failure", "words", "cause"),
     [
@@ -173,6 +172,7 @@ async def test_a_timeout_names_the_failures_before_it(timeout, failure, words, c
             await silent(request)
 
     async with connected(serve) as (transport, sent):
+        transport.has_been_answered = True
         with pytest.raises(TimeoutError, match=f"server's reply; before that.*{words}") as caught:
             await transport.send(request(timeout=timeout))
     assert isinstance(caught.value.__cause__, cause)
@@ -207,22 +207,7 @@ async def test_a_401_is_retried_once_if_there_are_other_credentials(rotates, tok
     async with connected(serve, retries=0) as (transport, sent):
         transport.backend.token = "0"
         assert (await transport.send(request())).status == 401
-    assert [each.headers["authorization"] for each in sent] == tokens
-
-
-@simulated
-async def test_another_servers_token_is_not_sent_with_a_retry_or_a_queued_call():
-    async with connected(refusing, throttle=kcache.Throttle(qps=1)) as (transport, sent):
-        transport.backend.token = "first"
-        calls = [transport.send(request("GET", path)) for path in ("/version", PODS)]
-        outcomes = asyncio.gather(*calls, return_exceptions=True)
-        await asyncio.sleep(0.5)
-        transport.backend.settings["host"], transport.backend.token = "https://b.invalid", "second"
-        retried, queued = await outcomes
-    assert [each.headers["authorization"] for each in sent] == ["first"]
-    assert retried.status == 429
-    assert isinstance(queued, kcache.UsageError)
-    assert "turned to another server" in str(queued)
+    assert [each.token for each in sent] == tokens
 
 
 @pytest.mark.parametrize("serve", [refusing, silent])
@@ -295,14 +280,23 @@ async def test_a_lost_reply_replays_reads_and_never_writes(listener, method, cut
     assert seen[1:] == [method] * (2 if method == "GET" else 1)
 
 
-async def test_a_write_is_retried_if_nothing_was_sent(listener):
-    api = client_of(listener)
-    write = asyncio.ensure_future(call(api, "POST"))
-    while not (api.statistics().retries.total or write.done()):  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
-    async with serving(listener, [WHOLE]) as seen, api:
-        await write
-    assert seen == ["POST"]
+@pytest.mark.parametrize("has_answered", [False, True])
+@simulated
+async def test_a_refused_connection_is_retried_only_if_the_server_has_answered(has_answered):
+    outcomes = [response()] * has_answered + [ConnectionRefusedError(), response(201)]
+
+    async def serve(request):
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    async with connected(serve) as (transport, _):
+        if has_answered:
+            await transport.send(request("GET"))
+            assert (await transport.send(request("POST"))).status == 201
+        else:
+            with pytest.raises(ConnectionRefusedError):
+                await transport.send(request("POST"))
 
 
 async def test_an_untrusted_certificate_fails_at_once(control_plane):

@@ -14,7 +14,6 @@ from kcache import Throttle, WriteBudget
 from tests.transport.simulation import (
     LEASE,
     PODS,
-    ConnectTimeoutError,
     Seats,
     busy_loop,
     connected,
@@ -242,9 +241,7 @@ async def test_a_busy_event_loop_still_reaches_the_ceiling():
     assert 3 <= now() < 3.3
 
 
-@pytest.mark.parametrize(
-    ("timeout", "error"), [(0.5, TimeoutError), ((0.5, 60), ConnectTimeoutError)]
-)
+@pytest.mark.parametrize(("timeout", "error"), [(0.5, TimeoutError), ((0.5, 60), TimeoutError)])
 @simulated
 async def test_a_timeout_holds_while_queued(timeout, error):
     async with connected(throttle=Throttle(qps=0.1)) as (transport, sent):
@@ -252,15 +249,6 @@ async def test_a_timeout_holds_while_queued(timeout, error):
         with pytest.raises(error, match=r"after 0\.5 s.*queued in the client.*ceiling of 0\.1"):
             await transport.send(request(timeout=timeout))
     assert (len(sent), now()) == (1, pytest.approx(0.51, abs=1e-4))
-
-
-@simulated
-async def test_a_token_that_rotates_during_the_wait_is_used():
-    async with connected(throttle=Throttle(qps=1)) as (transport, sent):
-        transport.backend.token = "old"
-        asyncio.get_running_loop().call_later(0.5, setattr, transport.backend, "token", "new")
-        await send_all(transport, 2)
-    assert [each.headers["authorization"] for each in sent] == ["old", "new"]
 
 
 @settings(max_examples=40)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Iterator
 
@@ -17,7 +18,7 @@ from kcache.objects.wire import UNREADABLE, decode_page
 from kcache.transport.messages import Response
 from kcache.transport.transport import Transport
 from kcache.util import clock
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Tasks
 
 # Secrets should not sit in memory unasked, and a Lease is read to learn who holds it now.
 _EXCLUDED = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
@@ -34,7 +35,7 @@ class AutomaticCaches:
         pool: InformerPool,
         transport: Transport,
         discovery: Discovery,
-        runtime: Runtime,
+        tasks: Tasks,
         *,
         trust_misses: bool,
     ) -> None:
@@ -42,10 +43,10 @@ class AutomaticCaches:
         self._pool = pool
         self._transport = transport
         self._discovery = discovery
-        self._runtime = runtime
+        self._tasks = tasks
         self._cacheable_statuses = (200, 404) if trust_misses else (200,)
         self._planners: dict[tuple[str, ...], Planner] = {}
-        self._reviewing: Task[None] | None = None
+        self._reviewing: asyncio.Task[None] | None = None
 
     @property
     def idle(self) -> bool:
@@ -92,7 +93,7 @@ class AutomaticCaches:
             planner.reads_in_flight -= 1
         if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
-        elif not self._runtime.closed:
+        elif not self._tasks.closed:
             planner.demand.note_success(read.query, _size_of(read, response))
             self._consider(planner, read)
         return response
@@ -109,7 +110,7 @@ class AutomaticCaches:
                 self._pool,
                 self._transport,
                 self._discovery,
-                self._runtime,
+                self._tasks,
                 self._has_room,
             )
         return planner
@@ -121,8 +122,8 @@ class AutomaticCaches:
 
     def _keep_reviewing(self) -> None:
         """Start the task; again, if a program that cancels every task has ended it."""
-        if (self._reviewing is None or self._reviewing.done()) and not self._runtime.closed:
-            self._reviewing = self._runtime.spawn(self._review(), "review automatic caches")
+        if (self._reviewing is None or self._reviewing.done()) and not self._tasks.closed:
+            self._reviewing = self._tasks.spawn(self._review(), "review automatic caches")
 
     def _all(self) -> Iterator[tuple[Planner, AutomaticCache]]:
         for planner in self._planners.values():
@@ -135,7 +136,7 @@ class AutomaticCaches:
 
     async def _review(self) -> None:
         while not self.idle:
-            await self._runtime.sleep(min(_REVIEW_INTERVAL, self._settings.idle_timeout / 2))
+            await asyncio.sleep(min(_REVIEW_INTERVAL, self._settings.idle_timeout / 2))
             for planner, cache in list(self._all()):
                 if is_permanent(cache.error):
                     await planner.stop(cache, cache.error)

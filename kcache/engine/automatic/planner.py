@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from kcache.objects.queries import Query
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.log import get_logger
-from kcache.util.runtime import Runtime, Task
+from kcache.util.tasks import Tasks, cancel, wait
 
 # How long, from its start, reads wait for a wide cache's first list before they go to the server.
 BURST_WAIT = 2.0
@@ -44,8 +45,8 @@ class AutomaticCache:
 
     candidate: Candidate
     last_used: float
-    starting: Task[None] | None = None
-    burst_wait: Task[None] | None = None
+    starting: asyncio.Task[None] | None = None
+    burst_wait: asyncio.Task[None] | None = None
     """For a wide cache: ends when reads should no longer wait for it."""
     informer: SharedInformer | None = None
     """None while the scope is being checked."""
@@ -82,7 +83,7 @@ class Planner:
         pool: InformerPool,
         transport: Transport,
         discovery: Discovery,
-        runtime: Runtime,
+        tasks: Tasks,
         has_room: Callable[[], bool],
     ) -> None:
         self.demand = Demand(settings)
@@ -93,7 +94,7 @@ class Planner:
         self._pool = pool
         self._transport = transport
         self._discovery = discovery
-        self._runtime = runtime
+        self._tasks = tasks
         self._has_room = has_room
         self._is_cacheable: bool | None = None
         """None until checked. False for good for an aggregated API, or one with unusable lists."""
@@ -125,11 +126,9 @@ class Planner:
             if self._fits(candidate, len(narrow)) and self._has_room():
                 cache = self.caches[scope] = AutomaticCache(candidate, clock.now())
                 name = f"start caching {self._target.plural}"
-                cache.starting = self._runtime.spawn(self._start(cache), name)
+                cache.starting = self._tasks.spawn(self._start(cache), name)
                 if candidate.is_wide:
-                    cache.burst_wait = self._runtime.spawn(
-                        self._await_briefly(cache.starting), name
-                    )
+                    cache.burst_wait = self._tasks.spawn(self._await_briefly(cache.starting), name)
                 return
             if not candidate.is_wide:
                 self._paused[query] = "too_large"
@@ -140,7 +139,7 @@ class Planner:
         for scope in (Query(), Query(query.namespace)):
             cache = self.caches.get(scope)
             if cache is not None and cache.burst_wait is not None and not cache.burst_wait.done():
-                await self._runtime.wait(cache.burst_wait, left())
+                await wait(cache.burst_wait, left())
                 self.consider(query)  # If that scope was declined, a narrower one may do.
 
     async def stop(self, cache: AutomaticCache, cause: Error | None = None) -> None:
@@ -152,7 +151,7 @@ class Planner:
             self._remember(cache, cause)
         if cache.informer is not None:
             await self._pool.release(cache, cache.informer)
-        await self._runtime.cancel(cache.starting)
+        await cancel(cache.starting)
 
     def _is_refused(self, query: Query) -> bool:
         return self._is_cacheable is False or query.namespace in self._refused
@@ -163,14 +162,14 @@ class Planner:
         is_small = candidate.max_objects <= self._settings.max_objects
         return is_small and narrow_caches < MOST_NARROW_CACHES
 
-    async def _await_briefly(self, starting: Task[None]) -> None:
+    async def _await_briefly(self, starting: asyncio.Task[None]) -> None:
         """Wait up to BURST_WAIT for a cache to start, not counting time that the loop is blocked.
 
         A burst that makes a client for each call blocks the loop for seconds. One long timeout
         would expire meanwhile, before the cache could start, but of many short ones only one does.
         """
         for _ in range(_BURST_WAIT_STEPS):
-            await self._runtime.wait(starting, BURST_WAIT / _BURST_WAIT_STEPS)
+            await wait(starting, BURST_WAIT / _BURST_WAIT_STEPS)
 
     async def _start(self, cache: AutomaticCache) -> None:
         candidate = cache.candidate

@@ -1,1 +1,0 @@
-"""What the adapters of kubernetes-asyncio and `kubernetes.aio` share: both are built on aiohttp."""

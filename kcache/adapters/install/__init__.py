@@ -1,1 +1,0 @@
-"""One cache for the process: `kcache.install()` and `KCACHE=auto`."""

@@ -1,1 +1,0 @@
-"""The adapter of the official, synchronous `kubernetes` package."""

@@ -1,0 +1,260 @@
+"""The engines of `install`: one for each server and user, for all libraries, threads and loops.
+
+The first identity that comes to an endpoint gets an engine without a question. Later ones are
+compared with it by a review, but only when that could save requests. Until then, and whenever there
+is doubt, their calls go through an engine that has no cache.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping
+
+from cachetools import LRUCache
+
+from kcache.consistency import Observations
+from kcache.engine.engine import Engine
+from kcache.engine.options import Options
+from kcache.errors import (
+    AmbiguousResourceError,
+    ApiError,
+    Error,
+    RequestTimeoutError,
+    UnknownResourceError,
+    UsageError,
+)
+from kcache.host.connections import Connections
+from kcache.host.totals import Usage
+from kcache.host.users import MOST_IDENTITIES, REVIEW_TIMEOUT, Reviewer, User
+from kcache.transport.backend import Failure, Sender
+from kcache.transport.identity import Endpoint, Identity, is_harmless
+from kcache.transport.messages import Request, Response
+from kcache.util import clock
+from kcache.util.tasks import Tasks, clean_up, wait
+
+# Each has watches of its own. A gateway that acts for more users leaves the others uncached.
+_MOST_USERS = 16
+# A script that makes fewer reads with further credentials is spared the reviews.
+_READS_BEFORE_REVIEWS = 6
+_IDLE_SECONDS = 600.0
+_SECONDS_BETWEEN_SWEEPS = 60.0
+_NAME_CHECK_SECONDS = 5.0
+
+
+class _Tenant(Reviewer):
+    """An engine, and its backend, which acts with the newest identity known to be its user's.
+
+    It has only what clients have presented, and so never runs their refresh hooks or plugins.
+    """
+
+    def __init__(
+        self, account: User, first: Request, options: Options, observations: Observations
+    ) -> None:
+        super().__init__()
+        self.account = account
+        self.last_call = clock.now()
+        agent = first.header("User-Agent")
+        self._headers = {"User-Agent": agent} if agent else {}
+        self._connections = Connections(avoids_hooks=True)
+        self.engine = Engine(self, None, Tasks(), options, observations=observations)
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.account.newest.endpoint
+
+    @property
+    def default_headers(self) -> Mapping[str, str]:
+        return self._headers
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether nobody calls any more, and it has no cache that can be kept up."""
+        unused = clock.now() > self.last_call + _IDLE_SECONDS
+        return unused and (self.engine.idle or not self.account.has_identities)
+
+    async def send(self, request: Request) -> Response:
+        response = await self.send_as(request, identity := self.account.newest)
+        if response.status == 401:
+            self.account.distrust(identity)
+        return response
+
+    async def send_as(self, request: Request, identity: Identity) -> Response:
+        return await self._connections.send(request, identity)
+
+    async def renew(self, rejected: Response) -> bool:
+        return self.account.has_identities
+
+    def classify(self, error: Exception) -> Failure | None:
+        return self._connections.classify(error)
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+
+class _Server:
+    """The tenants of one address."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._observations = Observations()
+        self._tenants: dict[User, _Tenant] = {}
+        self._uncached: _Tenant | None = None
+        self._strangers: LRUCache[Identity, bool] = LRUCache(MOST_IDENTITIES)
+        self._reads_by_strangers = 0
+
+    @property
+    def tenants(self) -> list[_Tenant]:
+        return [*self._tenants.values(), *filter(None, [self._uncached])]
+
+    async def tenant_for(self, request: Request, identity: Identity) -> _Tenant:
+        """Whose engine takes a call. If it may not be cached, `request.uncached` says why."""
+        tenant = None
+        if identity.is_anonymous:
+            request.uncached = request.uncached or "credentials"
+        # With any other header than Authorization, the engine will give that as the reason.
+        elif request.uncached != "hooks" and all(map(is_harmless, map(str.lower, request.headers))):
+            tenant = self._holder(identity) or await self._meet(request, identity)
+            request.uncached = request.uncached or (None if tenant else "credentials")
+        if tenant is None:
+            tenant = self._without_cache(request, identity)
+        elif identity.headers and not (tenant.account.is_reviewed or tenant.engine.idle):
+            tenant.review(tenant.account)
+        tenant.last_call = clock.now()
+        return tenant
+
+    def remove_spent(self) -> list[_Tenant]:
+        spent = [tenant for tenant in self.tenants if tenant.is_spent]
+        self._tenants = {user: each for user, each in self._tenants.items() if each not in spent}
+        if self._uncached in spent:
+            self._uncached = None
+        return spent
+
+    def _holder(self, identity: Identity) -> _Tenant | None:
+        return next((each for user, each in self._tenants.items() if user.trusts(identity)), None)
+
+    async def _meet(self, request: Request, identity: Identity) -> _Tenant | None:
+        """Count a call with an unknown identity, and review that if it is likely to pay."""
+        similar = [each for user, each in self._tenants.items() if user.could_be(identity)]
+        if not similar:
+            return self._add(User(identity), request)
+        if not request.is_read or (target := request.target) is None:
+            return None
+        self._reads_by_strangers += 1
+        keeps_reading = (
+            identity in self._strangers and self._reads_by_strangers > _READS_BEFORE_REVIEWS
+        )
+        self._strangers[identity] = True
+        if keeps_reading or any(tenant.engine.caches(target) for tenant in similar):
+            admitting = similar[0].once(
+                identity, lambda: self._admit(request, identity, similar[0])
+            )
+            await wait(admitting, min(REVIEW_TIMEOUT, request.timeouts.until_reply / 2))
+        return self._holder(identity)
+
+    async def _admit(self, request: Request, identity: Identity, reviewer: _Tenant) -> None:
+        """Give an identity to the user that has its subject, or else to a new one."""
+        newcomer = User(identity)
+        if (user := await reviewer.find(newcomer, self._tenants)) is not None:
+            user.trust(identity)
+        elif newcomer.is_reviewed:
+            self._add(newcomer, request)
+
+    def _add(self, user: User, first: Request) -> _Tenant | None:
+        if len(self._tenants) >= _MOST_USERS:
+            return None
+        tenant = self._tenants[user] = _Tenant(user, first, self._options, self._observations)
+        return tenant
+
+    def _without_cache(self, request: Request, identity: Identity) -> _Tenant:
+        """The tenant of everyone else. It records their writes, for the caches of the others."""
+        if self._uncached is None:
+            options = dataclasses.replace(self._options, cache=None)
+            self._uncached = _Tenant(User(identity), request, options, self._observations)
+        elif self._uncached.account.could_be(identity):
+            self._uncached.account.trust(identity)  # Write budgets need discovery.
+        return self._uncached
+
+
+class Engines:
+    """All engines of one installation in one process. It lives on the host's loop."""
+
+    def __init__(self, options: Options, complain: Callable[[str], None]) -> None:
+        self._options = options
+        self._complain = complain
+        self._tasks = Tasks()
+        self._servers: dict[Hashable, _Server] = {}
+        self._retiring: list[_Tenant] = []
+        self._retired: list[Usage] = []
+        self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
+        self._unchecked_names = [each.resource for each in options.explicit]
+        self._has_told_of_refusal = False
+
+    async def handle(self, request: Request, identity: Identity, sender: Sender) -> Response:
+        """As `Engine.handle`, but a named cache that cannot be had fails no read."""
+        self._tasks.check_usable()
+        if clock.now() > self._next_sweep:
+            self._sweep()
+        endpoint = identity.endpoint
+        key = endpoint.host, endpoint.tls_server_name, endpoint.proxy
+        server = self._servers.get(key) or self._servers.setdefault(key, _Server(self._options))
+        tenant = await server.tenant_for(request, identity)
+        if self._unchecked_names and not tenant.engine.idle:
+            await self._check_names(tenant.engine)
+        try:
+            response = await tenant.engine.handle(request, sender)
+        except Error as error:
+            if not request.is_read or isinstance(error, RequestTimeoutError | UsageError):
+                raise
+            self._note_unavailable_cache(error)
+            request.uncached = "refused"
+            response = await tenant.engine.handle(request, sender)
+        if response.status == 401 and not request.is_relayed:
+            tenant.account.distrust(identity)
+        return response
+
+    def usage(self) -> Usage:
+        """Unlike all else, this may be called from any thread."""
+        return Usage.total([*self._retired, *(Usage.of(each.engine) for each in self._tenants)])
+
+    async def close(self) -> None:
+        engines = [tenant.engine for tenant in [*self._tenants, *self._retiring]]
+        await clean_up(self._tasks.close, *(engine.close for engine in engines))
+
+    @property
+    def _tenants(self) -> list[_Tenant]:
+        return [tenant for server in list(self._servers.values()) for tenant in server.tenants]
+
+    def _note_unavailable_cache(self, error: Error) -> None:
+        if isinstance(error, ApiError) and error.status == 403 and not self._has_told_of_refusal:
+            self._has_told_of_refusal = True
+            self._complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
+
+    async def _check_names(self, engine: Engine) -> None:
+        """Nothing else would tell whoever set KCACHE that a name is misspelt."""
+        names, self._unchecked_names = self._unchecked_names, []
+
+        async def check() -> None:
+            problems = []
+            for name in names:
+                try:
+                    await engine.discovery.resolve(name)
+                except (UnknownResourceError, AmbiguousResourceError) as error:
+                    problems.append(f"{name!r} ({error})")
+            if problems:
+                told = ", ".join(problems)
+                self._complain(f"not caching {told}; check KCACHE, or install(cache=...)")
+
+        await wait(engine.tasks.spawn(check(), "check names"), _NAME_CHECK_SECONDS)
+
+    def _sweep(self) -> None:
+        self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
+        spent = [tenant for server in self._servers.values() for tenant in server.remove_spent()]
+        self._servers = {key: each for key, each in self._servers.items() if each.tenants}
+        for tenant in spent:
+            self._retired = [Usage.total([*self._retired, Usage.of(tenant.engine).ended()])]
+            self._retiring.append(tenant)
+            self._tasks.spawn(self._retire(tenant), "close an unused engine")
+
+    async def _retire(self, tenant: _Tenant) -> None:
+        await tenant.engine.close()
+        self._retiring.remove(tenant)

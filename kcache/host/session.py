@@ -1,0 +1,153 @@
+"""Sends kcache's own lists, watches and questions over aiohttp, and reads what failures mean."""
+
+from __future__ import annotations
+
+import asyncio
+import encodings.idna  # noqa: F401 (or the first lookup of a name would import it, unguarded)
+import io
+import ssl
+from typing import Any
+
+import aiohttp
+from cachetools import LRUCache
+from multidict import CIMultiDict
+
+from kcache.errors import ResponseTooLargeError, SyncError
+from kcache.host.aiohttp_private import Sockets, as_kubectl, has_hooks, lift_limit
+from kcache.transport.backend import Failure
+from kcache.transport.identity import Identity, Tls
+from kcache.transport.messages import Request, Response, Stream
+from kcache.transport.timeouts import Timeouts
+
+# Kubernetes compresses a watch as a series of gzip members. Older aiohttp stops after the first.
+READS_GZIP_MEMBERS = tuple(map(int, aiohttp.__version__.split(".")[:2])) >= (3, 14)
+
+
+class Session:
+    """The connections of an engine on the host. Each request says whom it is made as."""
+
+    def __init__(self, *, avoids_hooks: bool) -> None:
+        """With `avoids_hooks`, it sends nothing while aiohttp is under a mock or a recorder."""
+        self._avoids_hooks = avoids_hooks
+        connector = aiohttp.TCPConnector(limit=0, resolver=aiohttp.ThreadedResolver())
+        self._session = aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar()
+        )
+        self._contexts: LRUCache[Tls, ssl.SSLContext] = LRUCache(4)
+        self._sockets = Sockets()
+        self._sockets.follow(connector)
+
+    async def send(self, request: Request, identity: Identity) -> Response:
+        if self._avoids_hooks and has_hooks(self._session):
+            raise SyncError("the program has put code of its own into aiohttp")
+        tls, context = identity.endpoint.tls, None
+        if request.url.startswith("https") and (context := self._contexts.get(tls)) is None:
+            loaded = await asyncio.to_thread(tls.load)
+            context = self._contexts.setdefault(tls, loaded)
+        return await send(self._session, request, identity, context)
+
+    def classify(self, error: Exception) -> Failure | None:
+        return classify(error)
+
+    async def close(self) -> None:
+        self._sockets.abort()  # First, so that closing the session waits for no peer.
+        await self._session.close()
+
+
+async def send(
+    session: aiohttp.ClientSession, request: Request, identity: Identity, tls: ssl.SSLContext | None
+) -> Response:
+    """One attempt at a request of kcache's own. `tls` replaces the session's settings."""
+    endpoint, headers = identity.endpoint, CIMultiDict(request.headers)
+    headers.extend([(name.title(), value) for name, value in identity.headers])
+    if request.streaming and not READS_GZIP_MEMBERS:
+        headers.setdefault("Accept-Encoding", "identity")
+    options = {
+        "headers": headers,
+        "params": [(name, str(value)) for name, value in request.query],
+        "json": request.body,
+        "timeout": client_timeout(request.timeouts),
+        "server_hostname": endpoint.tls_server_name,
+        "proxy": endpoint.proxy,
+        "proxy_headers": dict(endpoint.proxy_headers) or None,
+        "raise_for_status": False,
+        **({"ssl": tls} if tls else {}),
+    }
+    native = await attempt(session, request.method, request.url, options, request.streaming)
+    response = Response(native.status, native.headers, stream=(body := _Body(native)))
+    if request.wants_body(native.status):
+        response.body, response.stream = await _read_all(request, body), None
+    return response
+
+
+async def attempt(
+    session: aiohttp.ClientSession, method: str, url: str, options: dict[str, Any], is_long: bool
+) -> aiohttp.ClientResponse:
+    """One request with kubectl's defaults. A long one does not count against the pool's size."""
+    restore_limit, connection = lift_limit(session.connector if is_long else None), None
+    try:
+        with as_kubectl(session, url, options) as twin:
+            native = await twin.request(method, url, **options)
+        connection = native.connection
+        return native
+    finally:
+        if connection is None:
+            restore_limit()
+        else:
+            connection.add_callback(restore_limit)
+
+
+def client_timeout(timeouts: Timeouts) -> aiohttp.ClientTimeout:
+    total, connect, read = timeouts
+    return aiohttp.ClientTimeout(total=total, connect=connect, sock_connect=connect, sock_read=read)
+
+
+def classify(error: Exception) -> Failure | None:
+    if isinstance(error, TimeoutError):
+        return "timeout"
+    refused = aiohttp.ClientSSLError | aiohttp.ServerFingerprintMismatch
+    if isinstance(error, refused) or _is_tls_alert(error.__cause__):
+        return "tls"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return "not_sent"
+    lost = aiohttp.ClientConnectionError | aiohttp.ClientPayloadError
+    return "cut" if isinstance(error, lost) else None
+
+
+class _Body(Stream):
+    """The body of an aiohttp response."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def read(self) -> bytes:
+        return await self._response.content.readany()
+
+    def close(self) -> None:
+        # A polite TLS close would wait for a peer that may be gone.
+        connection = self._response.connection
+        if connection is not None and connection.transport is not None:
+            connection.transport.abort()
+        self._response.close()
+
+
+async def _read_all(request: Request, stream: Stream) -> bytes:
+    # Grown in place: joining the chunks would hold a large list twice over.
+    buffer = io.BytesIO()
+    try:
+        while chunk := await stream.read():
+            buffer.write(chunk)
+            if request.max_bytes is not None and buffer.tell() > request.max_bytes:
+                raise ResponseTooLargeError(
+                    f"the reply to {request} is larger than the limit of {request.max_bytes} bytes"
+                )
+    except BaseException:
+        stream.close()
+        raise
+    return buffer.getvalue()
+
+
+def _is_tls_alert(error: BaseException | None) -> bool:
+    """Under TLS 1.3 a server refuses a client's certificate only after the handshake."""
+    reason = str(getattr(error, "reason", ""))
+    return isinstance(error, ssl.SSLError) and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason)

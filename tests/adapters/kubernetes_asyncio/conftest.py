@@ -1,8 +1,0 @@
-import pytest
-
-from tests.adapters.support import Library
-
-
-@pytest.fixture
-def library():
-    return Library("kubernetes_asyncio")

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.adapters.models.libraries import NAMES, Library
-
-
-@pytest.fixture(params=NAMES)
-def library(request):
-    return Library(request.param)
