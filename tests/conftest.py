@@ -13,6 +13,7 @@ from aiohttp import http_writer
 from hypothesis import HealthCheck, settings
 from kubernetes_asyncio import client
 
+from kcache.engine.automatic import ledger
 from kcache.testing import ControlPlane
 from kcache.testing.programs import DEFAULT_VERSION, install_root
 
@@ -86,6 +87,7 @@ def _isolated(monkeypatch, tmp_path_factory, request):
     folder = tmp_path_factory.getbasetemp() / f"home-{uuid.uuid4().hex}"
     monkeypatch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    monkeypatch.setenv("KCACHE_RUNTIME_DIR", str(folder / "run"))
     monkeypatch.setenv("KUBECACHEDIR", str(folder / "kubectl"))
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
         monkeypatch.delenv(name, raising=False)
@@ -97,6 +99,7 @@ def _isolated(monkeypatch, tmp_path_factory, request):
         "kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION",
         os.environ["KUBECONFIG"],
     )
+    ledger._ledger.cache_clear()  # A later test's server may get the same port.
     yield
     if plane := request.node.funcargs.get("control_plane") or request.node.funcargs.get("cluster"):
         vars(plane).pop("configuration", None)  # The test may have edited it.

@@ -14,6 +14,7 @@ from yarl import URL
 
 from kcache.clients import repairs
 from kcache.clients.seam import Exchange, Owner, Seen, Shim, intercepted, unwrapped
+from kcache.engine.other_writers import announcing_alone
 from kcache.errors import RequestTimeoutError
 from kcache.host import aiohttp_private as private
 from kcache.host.session import classify, client_timeout
@@ -66,7 +67,8 @@ async def _call(shim: SessionShim, stock: Any, method: str, url: Any, options: A
     except RequestTimeoutError as error:
         raise exchange.timeout_error(error) from error.__cause__
     if response is None and (response := exchange.reply) is None:
-        return await send(**options)
+        with announcing_alone(exchange.request, exchange.endpoint):
+            return await send(**options)
     native = await exchange.result(response, owner)
     if response.connection is not None:
         shim._self_served.add(native)
@@ -102,6 +104,8 @@ class SessionShim(Shim):
 
 class SessionExchange(Exchange):
     """One call of a `ClientSession`."""
+
+    encodings = "gzip, deflate"
 
     def __init__(
         self, shim: SessionShim, send: Send, method: str, url: Any, options: dict[str, Any]

@@ -15,7 +15,7 @@ from typing import Any
 from kcache.clients.decoding import Decoder, method_of
 from kcache.clients.report import report
 from kcache.clients.seam import CallerSender, Exchange, Owner, Seam, carrier_of, carry_live
-from kcache.clients.startup import MODULES, complain, hook
+from kcache.clients.startup import MODULES, hook
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
 from kcache.errors import RequestTimeoutError, WriteBudgetError
@@ -25,6 +25,7 @@ from kcache.host.host import Caller, Host, HostUnavailableError
 from kcache.host.totals import Usage
 from kcache.transport.messages import Response
 from kcache.util.log import get_logger, is_guest
+from kcache.util.stderr import complain
 
 # Only releases that were tested are patched.
 _RELEASES = {
@@ -160,7 +161,7 @@ class _Installation(Owner):
 
     def _engines_on(self, host: Host) -> Engines:
         if host not in self._engines:
-            self._engines[host] = Engines(self._options, complain)
+            self._engines[host] = Engines(self._options)
             host.retain(self)
         return self._engines[host]
 

@@ -27,7 +27,8 @@ class ApiClient(ClassicClient, client.ApiClient):
 
     Args:
         cache: `"auto"`, None, or a list of resources, `Cached` entries and perhaps `"auto"`.
-        max_staleness: How old the data that a cache answers with may be.
+        max_staleness: How old the data that a cache answers with may be. By default 30 s
+            for drop-in reads, and 90 s for listers, informers and readiness.
         trust_misses: Answer 404 from the cache, without asking the server to confirm.
         sync_timeout: How long anything waits for a cache's first list. It is also the default of
             each method's `timeout`.
@@ -51,7 +52,7 @@ class ApiClient(ClassicClient, client.ApiClient):
         pool_threads: int = 1,
         *,
         cache: CacheEntry | Iterable[CacheEntry] | None = "auto",
-        max_staleness: float = 90,
+        max_staleness: float | None = None,
         trust_misses: bool = False,
         sync_timeout: float = 60,
         retries: int = 10,

@@ -53,6 +53,9 @@ class Exchange(ABC):
     Its methods run on the caller's thread, and use the caller's connections and credentials.
     """
 
+    encodings: ClassVar[str] = "identity"
+    """The `Accept-Encoding` that the HTTP library sends by default."""
+
     def __init__(
         self,
         method: str,
@@ -79,6 +82,7 @@ class Exchange(ABC):
             timeouts=timeouts,
             buffered=False,
         )
+        request.accepts_gzip = "gzip" in str(request.header("Accept-Encoding") or self.encodings)
         self.body = body if body is None else repairs.read_body(request, body)
         """As it is sent."""
         if content_type := request.headers.get("Content-Type"):

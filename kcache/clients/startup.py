@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from kcache.util.stderr import complain
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -74,12 +76,6 @@ class _Loader:
 hook = ImportHook()
 
 
-def complain(problem: str) -> None:
-    """One line on stderr. A program that never heard of kcache has not set up its logging."""
-    if sys.stderr is not None:
-        print(f"kcache: {problem}", file=sys.stderr)
-
-
 _started = False
 
 
@@ -95,7 +91,7 @@ def start() -> None:
         return
     if not names or not all(map(_could_be_a_resource, names)):
         complain(
-            f"KCACHE={value!a} is not 'auto', 'off' or a list of resources such as 'pods,nodes';"
+            f"KCACHE={value!a} is not 'auto', 'off' or a list of resources such as 'auto,-pods';"
             " running uncached"
         )
         return
@@ -109,6 +105,7 @@ def start() -> None:
 
 
 def _could_be_a_resource(name: str) -> bool:
+    name = name.removeprefix("-")
     plain = name.replace(".", "").replace("-", "")
     is_switch = name in ("true", "yes", "on")
-    return name[0].isalpha() and plain.isascii() and plain.isalnum() and not is_switch
+    return name[:1].isalpha() and plain.isascii() and plain.isalnum() and not is_switch

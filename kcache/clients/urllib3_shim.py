@@ -21,6 +21,7 @@ from urllib3.util.ssl_ import resolve_cert_reqs
 
 from kcache.clients import repairs
 from kcache.clients.seam import Exchange, Owner, Seen, Shim, intercepted
+from kcache.engine.other_writers import announcing_alone
 from kcache.errors import RequestTimeoutError
 from kcache.host.hooks import are_known
 from kcache.transport.backend import Failure
@@ -76,7 +77,8 @@ def _call(
     finally:
         _in_call.set(is_nested)
     if response is None and (response := exchange.reply) is None:
-        return send(**options)
+        with announcing_alone(exchange.request, exchange.endpoint):
+            return send(**options)
     return exchange.result(response, owner)
 
 

@@ -15,14 +15,16 @@ only when it is read.
 """
 
 from kcache.consistency.barrier import ReadBarrier
-from kcache.consistency.decision import why_not
+from kcache.consistency.decision import Lag, why_not
 from kcache.consistency.expectations import Verdict
-from kcache.consistency.freshness import Checkpoint, Freshness
+from kcache.consistency.freshness import Checkpoint, Freshness, MaxStaleness
 from kcache.consistency.observations import ObservationLog, Observations
 
 __all__ = [
     "Checkpoint",
     "Freshness",
+    "Lag",
+    "MaxStaleness",
     "ObservationLog",
     "Observations",
     "ReadBarrier",

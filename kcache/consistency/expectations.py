@@ -106,8 +106,12 @@ class Changed(Expectation):
     """The object changed, or may have, and the client has not seen how."""
 
     def check(self, cache: CacheContent) -> Verdict:
-        is_watched = self.version is not None and not cache.scope.is_filtered
-        return Verdict.BEHIND if is_watched else Verdict.MUST_ASK
+        scope = cache.scope
+        if scope.excludes("metadata.name", split_key(self.key)[1]):
+            return Verdict.MET
+        # A filtered watch is sure to bring an event only for an object that its cache holds.
+        is_watched = not scope.is_filtered or cache.get(self.key) is not None
+        return Verdict.BEHIND if is_watched and self.version is not None else Verdict.MUST_ASK
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -16,6 +16,17 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+# Bridges the renewal of a watch. The guarantee is one second.
+UNWATCHED_SECONDS = 0.8
+
+
+class MaxStaleness(NamedTuple):
+    """How old a cache's data may be. A shorter bound takes more proofs."""
+
+    for_listers: float = 90.0
+    for_reads: float = 30.0
+    """A drop-in read can go to the server, and its program never asked for a cache."""
+
 
 class Checkpoint(NamedTuple):
     """The server's state at one moment."""
@@ -32,7 +43,7 @@ class Checkpoint(NamedTuple):
 class Freshness:
     """How current one cache is."""
 
-    def __init__(self, max_staleness: float, user: Callable[[], Hashable]) -> None:
+    def __init__(self, max_staleness: MaxStaleness, user: Callable[[], Hashable]) -> None:
         self.max_staleness = max_staleness
         self.user = user
         """Gives the server and user that the client has now."""
@@ -42,6 +53,10 @@ class Freshness:
         """The cache reflects every change that the server had committed by this time."""
         self.listed_at = -math.inf
         """When the list behind the cache's content was asked for."""
+        self.watched_at = -math.inf
+        """When the watch was last known to be open, with nothing waiting in its socket."""
+        self.read_at = -math.inf
+        """When a drop-in read last wanted the cache."""
         self._listed_as: Hashable = None
         # Only the latest few: confirming an older checkpoint would still leave the cache stale.
         self._unconfirmed: deque[Checkpoint] = deque(maxlen=8)
@@ -51,10 +66,22 @@ class Freshness:
         return self.user() == self._listed_as
 
     def seconds_left(self, now: float) -> float:
-        """Until the data is older than `max_staleness`."""
-        if self.is_revoked or self.current_as_of == -math.inf or not self.has_same_user:
-            return -math.inf
-        return self.current_as_of + self.max_staleness - now
+        """Until the data is too old for listers."""
+        return self._seconds_left(self.max_staleness.for_listers, now)
+
+    def seconds_left_for_reads(self, now: float) -> float:
+        return self._seconds_left(self.max_staleness.for_reads, now)
+
+    def is_watched(self, now: float) -> bool:
+        return now - self.watched_at < UNWATCHED_SECONDS
+
+    def is_being_read(self, now: float) -> bool:
+        return now - self.read_at < self.max_staleness.for_listers
+
+    def bound(self, now: float) -> float:
+        """The age within which proofs must keep the data."""
+        limits = self.max_staleness
+        return limits.for_reads if self.is_being_read(now) else limits.for_listers
 
     def listed(self, sent: float, user: Hashable) -> None:
         self.current_as_of = self.listed_at = sent
@@ -86,3 +113,8 @@ class Freshness:
 
     def confirm(self, as_of: float) -> None:
         self.current_as_of = max(self.current_as_of, as_of)
+
+    def _seconds_left(self, bound: float, now: float) -> float:
+        if self.is_revoked or self.current_as_of == -math.inf or not self.has_same_user:
+            return -math.inf
+        return self.current_as_of + bound - now

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from operator import attrgetter
+from typing import Literal
 
 from cachetools import LRUCache
 
@@ -30,8 +31,12 @@ MOST_LISTED_OBJECTS = 200_000
 _MOST_FOR_ONE_KEY = 8
 
 _MOST_PAGED_LISTS = 256
+_MOST_CLEARED_QUERIES = 20_000
 
 _ANYTHING = Query()
+
+Suspicion = Literal["child", "gap"]
+"""Why anything may have changed: a child process has ended, or kcache was not paying attention."""
 
 
 class Observations:
@@ -44,6 +49,10 @@ class Observations:
         """All versions of a resource share a log, since they are the same stored objects."""
         key = stored_as(group, plural)
         return self._logs.get(key) or self._logs.setdefault(key, ObservationLog())
+
+    def suspect(self, cause: Suspicion, now: float) -> None:
+        for log in self._logs.values():
+            log.suspect(cause, now)
 
 
 class ObservationLog:
@@ -61,6 +70,15 @@ class ObservationLog:
         """When versions were last found to have gone backwards, as after an etcd restore."""
         self.dropped: Doubt | None = None
         """Stands in for the entries that were dropped early."""
+        self.suspected_at = -math.inf
+        self.suspicion: Suspicion = "gap"
+        self.unfinished_writes: dict[Hashable, tuple[str | None, str | None]] = {}
+        """The namespace and name of each write that a sibling has sent, with no outcome yet.
+
+        The sibling may have been killed since. A name of None stands for any.
+        """
+        self._cleared: LRUCache[Query, int] = LRUCache(_MOST_CLEARED_QUERIES)
+        """The queries that the server has answered since `suspected_at`, with those entries."""
         self._caches: dict[CacheContent, float] = {}
         """With the time as of which each is known to be current."""
         self._namespaces: dict[str | None, list[CacheContent]] = {}
@@ -109,6 +127,29 @@ class ObservationLog:
             self._caches[cache] = as_of
             if self._entries and self._entries[0].learned < as_of:
                 self._drop_before(min(self._caches.values()))
+
+    def suspect(self, cause: Suspicion, now: float) -> None:
+        """Any object may have changed before now.
+
+        Unlike a `Doubt`, which costs a list of the whole scope, this is cleared query by query, by
+        the live read that the program makes in any case.
+        """
+        self.suspicion, self.suspected_at = cause, now
+        self.sequence += 1  # So that no read joins one that is in flight.
+        if self._cleared:
+            self._cleared = LRUCache(_MOST_CLEARED_QUERIES)
+
+    def is_cleared(self, query: Query, up_to: float) -> bool:
+        """Whether the entries up to `up_to` show what the query gave after `suspected_at`."""
+        covering = (query, Query(query.namespace), _ANYTHING)
+        return any(self._cleared.get(each, math.inf) <= up_to for each in covering)
+
+    def has_unfinished_write(self, query: Query) -> bool:
+        name = query.required("metadata.name")
+        return any(
+            query.overlaps(namespace) and (name is None or written in (None, name))
+            for namespace, written in self.unfinished_writes.values()
+        )
 
     def is_shared(self, namespace: str | None) -> bool:
         """Whether more than one cache may hold objects of a namespace, or of any for None."""
@@ -169,6 +210,8 @@ class ObservationLog:
             self._add_list(entry)
         elif isinstance(entry, Expectation) and not isinstance(entry, Changed):
             self._add_expectation(entry)
+        if entry.sent > self.suspected_at > -math.inf:
+            self._note_cleared(entry)
         self.sequence = entry.sequence
         while len(self._entries) > MOST_ENTRIES or self._listed_objects > MOST_LISTED_OBJECTS:
             self._drop_early()
@@ -201,6 +244,12 @@ class ObservationLog:
             if concerned and (said := listed.about(key)) is not None:
                 found.append(said)
         return sorted(found, key=attrgetter("sequence"))
+
+    def _note_cleared(self, entry: Observation) -> None:
+        if isinstance(entry, Listed) and entry.is_complete:
+            self._cleared.setdefault(entry.query, entry.sequence)
+        elif isinstance(entry, Expectation) and entry.is_conclusive(_ANYTHING):
+            self._cleared.setdefault(_ANYTHING.of_key(entry.key), entry.sequence)
 
     def _overlapping(self, namespace: str | None) -> list[CacheContent]:
         if namespace is None:

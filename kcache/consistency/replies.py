@@ -112,7 +112,9 @@ def record_own_list(
     """The first page of a list that kcache made to compare a cache with the server."""
     target = Target(resource.group, resource.version, resource.plural, query.namespace)
     log.detect_restore(ordinal(page.metadata.version), newest_before, sent)
-    for entry in _read(target, now, lambda: [observe_page(target, page, query, sent, now, True)]):
+    for entry in entries_in(
+        target, now, lambda: [observe_page(target, page, query, sent, now, True)]
+    ):
         log.add(entry)
 
 
@@ -152,7 +154,7 @@ def record(
 ) -> None:
     """Add what `read` finds in a reply. With no cache to protect, the reply is not even decoded."""
     if log.has_caches:
-        for entry in _read(target, now, read):
+        for entry in entries_in(target, now, read):
             log.add_reply(entry)
 
 
@@ -196,9 +198,10 @@ def observe_page(
     )
 
 
-def _read(
+def entries_in(
     target: Target, now: float, read: Callable[[], Iterable[Observation]]
 ) -> list[Observation]:
+    """What `read` finds in a reply. One that it cannot understand may show any change."""
     try:
         return list(read())
     except (*UNREADABLE, LookupError, TypeError, SelectorError):

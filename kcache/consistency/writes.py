@@ -11,7 +11,13 @@ import msgspec
 
 from kcache.consistency.expectations import Deleted, Observation, Transition
 from kcache.consistency.observations import Observations
-from kcache.consistency.replies import may_have_changed, observe_object, observe_page, record
+from kcache.consistency.replies import (
+    entries_in,
+    may_have_changed,
+    observe_object,
+    observe_page,
+    record,
+)
 from kcache.objects.documents import dig, status_of
 from kcache.objects.packing import Packed, key_of
 from kcache.objects.paths import Target
@@ -29,7 +35,7 @@ class WriteRecorder:
     def __init__(
         self, observations: Observations, request: Request, target: Target, now: float
     ) -> None:
-        self.target = target = _subject(request, target)
+        self.target = target = subject_of(request, target)
         self._request = request
         self._log = observations.of(target.group, target.plural)
         self._key = key_of(target.name or "", target.namespace)
@@ -39,27 +45,33 @@ class WriteRecorder:
             self._log.cached_copies(self._key) if target.subresource in _POD_ACTIONS else {}
         )
 
-    def finish(self, response: Response | None, now: float) -> None:
-        """`response` is None if it was lost, or the caller stopped waiting for it."""
+    def finish(self, response: Response | None, now: float) -> list[Observation]:
+        """Returns what the write may have changed. `response` is None if there was none."""
         target = self.target
-        if response is not None and self._changed_nothing(response):
-            return
+        if response is not None and self._is_refusal(response):
+            if self._shows_other_state(response):
+                self._log.add(may_have_changed(target, now))
+            return []
         if self._request.is_dry_run:
             record(self._log, target, now, lambda: self._dry_run(response, now))
-        elif response is not None and response.ok and self._is_complete(response):
-            record(self._log, target, now, lambda: self._accepted(response, now))
-        else:
-            self._log.add(may_have_changed(target, now))
+            return []
+        changes = [may_have_changed(target, now)]
+        if response is not None and response.ok and self._is_complete(response):
+            changes = entries_in(target, now, lambda: self._accepted(response, now))
+        record(self._log, target, now, lambda: changes)
+        return changes
 
     @property
     def _deletes_collection(self) -> bool:
         return self._request.method == "DELETE" and self.target.name is None
 
-    def _changed_nothing(self, response: Response) -> bool:
+    def _is_refusal(self, response: Response) -> bool:
+        """Whether the reply proves that nothing was stored."""
         # A collection is deleted object by object, and any of them can fail the request.
         if not 400 <= response.status < 500 or response.status == 408 or self._deletes_collection:
             return False
-        return not self._shows_other_state(response)
+        # A conflict may be with an earlier attempt of this very write.
+        return response.attempts == 1 or not self._shows_other_state(response)
 
     def _shows_other_state(self, response: Response) -> bool:
         """Whether a refusal shows that the caller's copy of the object is out of date.
@@ -142,7 +154,7 @@ class WriteRecorder:
                 )
 
 
-def _subject(request: Request, target: Target) -> Target:
+def subject_of(request: Request, target: Target) -> Target:
     """The object that a write is about. A create names it in its body."""
     if request.method != "POST" or target.name is not None:
         return target

@@ -50,7 +50,8 @@ class CacheFile:
     """One server's file. It is read and written without holding up the event loop."""
 
     def __init__(self, folder: Folder, endpoint: Endpoint) -> None:
-        self._folder = folder
+        # A context that the program made hides its certificate, and so its cluster.
+        self._folder = folder if endpoint.tls.context is None else None
         self._endpoint = endpoint
         self._path: Path | None = None
 
@@ -91,10 +92,13 @@ def default_folder() -> Path | None:
 
 
 def file_for(folder: Path, endpoint: Endpoint) -> Path:
-    """Where a server's file is. Its CA counts, since a new cluster may reuse an address."""
+    """Where a server's file is. A new cluster may reuse an address, so its CA counts.
+
+    So does the client's certificate, by which a gateway may choose among clusters.
+    """
     host = endpoint.host.rstrip("/")
     digest = hashlib.sha256(repr((host, endpoint.tls_server_name, endpoint.proxy)).encode())
-    digest.update(endpoint.tls.authority)
+    digest.update(endpoint.tls.authority + endpoint.tls.certificate)
     try:
         label = re.sub(r"[^a-z0-9.]", "_", urlsplit(host).hostname or "")[:64]
     except ValueError:

@@ -51,6 +51,7 @@ async def document(catalog: Catalog, path: str) -> bytes | None:
     served = next((served for served in catalog.versions if served.path == path), None)
     if served is not None and served.state == "unasked":
         await catalog.fetch_groups([served])
-    if served is None or served.state != "current" or not served.entries:
+    # A listed group that answers 404 has no entries. A DynamicClient would fail on that 404.
+    if served is None or served.state != "current":
         return None
     return legacy_resources(served)

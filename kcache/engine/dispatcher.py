@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-
 from kcache.engine.answers import HEADERS, get_answer, not_found
 from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.automatic.demand import Answer
+from kcache.engine.automatic.ledger import Ledger
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
 from kcache.engine.pages import Pages
@@ -13,15 +13,18 @@ from kcache.engine.reads import Read, Reason, parse_read
 from kcache.engine.statistics import ReadCounters
 from kcache.engine.watches import ServedWatch
 from kcache.informers.cache import Cache
+from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
-from kcache.transport.backend import Backend, Sender
+from kcache.transport.backend import Sender
 from kcache.transport.loopback import serve
 from kcache.transport.messages import Request, Response
+from kcache.transport.traffic import wire_size
+from kcache.transport.transport import Transport
 from kcache.util import clock
-from kcache.util.tasks import Pacer, Tasks
+from kcache.util.tasks import Tasks
 
-# A loop of cached reads never waits for the network, so it is made to let other tasks run.
-_SECONDS_BETWEEN_YIELDS = 0.002
+# For these reasons all reads of a cache go live at once, so identical ones share a request.
+_SHARED = ("stale", "syncing", "child", "gap")
 
 
 class ReadDispatcher:
@@ -33,58 +36,81 @@ class ReadDispatcher:
         live: LiveRequests,
         automatic: AutomaticCaches | None,
         counters: ReadCounters,
-        backend: Backend,
+        ledger: Ledger,
+        transport: Transport,
         tasks: Tasks,
     ) -> None:
         self._finder = finder
         self._live = live
         self._automatic = automatic
         self._counters = counters
-        self._backend = backend
+        self._ledger = ledger
+        self._transport = transport
         self._tasks = tasks
         self._pages = Pages(tasks)
-        self._pacer = Pacer(_SECONDS_BETWEEN_YIELDS)
-        self._has_hit_since_yield = False
 
     async def answer(self, request: Request, target: Target, sender: Sender) -> Response:
-        if self._has_hit_since_yield and self._pacer.due:
-            self._has_hit_since_yield = False
-            await self._pacer.pause()
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
         if read.token and Pages.is_own(read.token) and read.obstacle != "version":
-            self._counters.hits += 1
-            return self._pages.next(read)
+            return self._count_hit(request, read, None, self._pages.next(read))
         obstacle = request.uncached or read.obstacle
         found = obstacle or await self._finder.find(read, request.timeouts.until_reply)
-        if read.user != self._backend.user:  # The engine turned to another while the read waited.
+        if read.user != self._transport.backend.user:  # It changed while the read waited.
             found = "credentials"
         if isinstance(found, str):
             return await self._from_server(request, read, found, sender, began)
-        self._has_hit_since_yield = True
         if read.is_watch:
             return self._serve_watch(request, read, found)
-        self._counters.hits += 1
+        return self._count_hit(request, read, found, self._from_cache(read, found.cache))
+
+    def _from_cache(self, read: Read, cache: Cache) -> Response:
         if read.key is None:
-            return self._pages.first(found, read)
-        if (packed := found.get(read.key)) is None:
-            return not_found(found.converter.resource, target.name or "")
+            return self._pages.first(cache, read)
+        if (packed := cache.get(read.key)) is None:
+            return not_found(cache.converter.resource, read.target.name or "")
         return get_answer(packed, metadata_only=read.metadata_only)
 
-    def _serve_watch(self, request: Request, read: Read, cache: Cache) -> Response:
+    def _count_hit(
+        self, request: Request, read: Read, informer: SharedInformer | None, response: Response
+    ) -> Response:
+        self._counters.hits += 1
+        size = wire_size(response.body, accepts_gzip=request.accepts_gzip)
+        self._note_saving(read, informer, 1, Answer(1, len(response.body or b""), size))
+        return response
+
+    def _note_saving(
+        self, read: Read, informer: SharedInformer | None, requests: int, answer: Answer
+    ) -> None:
+        self._transport.traffic.save(read.target, requests, answer.wire_bytes)
+        self._ledger.stock += answer.wire_bytes
+        if informer is not None:
+            AutomaticCaches.note_saving(informer, read, requests, answer)
+
+    def _serve_watch(self, request: Request, read: Read, informer: SharedInformer) -> Response:
+        def note_events(size: int) -> None:
+            self._note_saving(read, informer, 0, Answer(0, size, size))
+
+        async def resume(version: int, seconds: int) -> Response | None:
+            self._transport.charge_overhead(read.target, 1, 0)
+            return await self._live.resume_watch(request, read, version, seconds)
+
+        cache = informer.cache
         self._counters.watch_hits += 1
-        watch = ServedWatch(cache, read, functools.partial(self._live.resume_watch, request, read))
+        watch = ServedWatch(cache, read, resume, note_events)
+        self._note_saving(read, informer, 1, Answer(1, watch.waiting_bytes))
         return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))
 
     async def _from_server(
         self, request: Request, read: Read, reason: Reason, sender: Sender, began: float
     ) -> Response:
         self._counters.note_live(read, reason)
-        if reason in ("stale", "syncing"):
-            return await self._live.shared_read(request, read, sender)
-        if (total := request.timeouts.total) is not None:
+        if (total := request.timeouts.total) is not None and reason not in _SHARED:
             request.timeouts = request.timeouts.with_total_left(total - (clock.now() - began))
-        sending = self._live.read(request, read, sender)
-        if self._automatic is not None and reason in ("not_cached", "too_large"):
-            return await self._automatic.note_reply(read, sending)
-        return await sending
+        send = self._live.shared_read if reason in _SHARED else self._live.read
+        sending = send(request, read, sender)
+        if self._automatic is not None and reason in ("not_cached", "too_large", "syncing"):
+            sending = self._automatic.note_reply(request, read, sending)
+        response = await sending
+        self._ledger.stock += wire_size(response.body, accepts_gzip=request.accepts_gzip)
+        return response

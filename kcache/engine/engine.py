@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from kcache.consistency import Observations
 from kcache.discovery.discovery import Discovery
 from kcache.engine.automatic.caches import AutomaticCaches
+from kcache.engine.automatic.ledger import ledger_for
 from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
 from kcache.engine.options import Options
+from kcache.engine.other_writers import OtherWriters
+from kcache.engine.pauses import Heartbeat
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import ReadCounters, Statistics
 from kcache.errors import Error
@@ -26,9 +29,11 @@ from kcache.objects.resources import DEFINING_GROUPS, Resource
 from kcache.transport.backend import Backend, Sender
 from kcache.transport.messages import Request, Response
 from kcache.transport.timeouts import Timeouts
+from kcache.transport.traffic import REQUEST_WEIGHT
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.checks import check_function
+from kcache.util.stderr import complain
 from kcache.util.tasks import Tasks, clean_up
 
 
@@ -37,7 +42,7 @@ class Engine:
 
     It is plain asyncio on the loop of `tasks`, and has no locks. `backend` sends its own lists and
     watches, and `codec` makes the models of its listers. Engines that are given the same
-    `observations` read each other's writes.
+    `others` also never answer with anything older than one of them has shown.
     """
 
     def __init__(
@@ -47,10 +52,11 @@ class Engine:
         tasks: Tasks,
         options: Options,
         *,
-        observations: Observations | None = None,
+        others: OtherWriters | None = None,
     ) -> None:
         self.tasks = tasks
         self._options = options
+        self.ledger = ledger = ledger_for(backend.host)
         self.transport = transport = Transport(
             backend,
             tasks,
@@ -59,22 +65,28 @@ class Engine:
             write_budgets=options.write_budgets,
             resolve=lambda name: self.discovery.resolve(name),
             informer=self.informer,
+            on_overhead=ledger.spend_on_overhead,
         )
         self.discovery: Discovery = Discovery(
             transport, tasks, cache_folder=options.discovery_cache
         )
-        is_recording = bool(options.cache) or observations is not None
-        observations = observations or Observations()
-        self._live = LiveRequests(transport, observations if is_recording else None, tasks)
+        self._others = others = others or OtherWriters()
+        observations = others.observations
+        self._live = LiveRequests(transport, others, tasks)
         self._pool = pool = InformerPool(
-            transport, self.discovery, codec, observations, tasks, options.max_staleness
+            transport, self.discovery, codec, observations, tasks, options.staleness
         )
+        self._heartbeat = Heartbeat(observations, lambda: not self.idle)
+        if options.explicit:
+            self._heartbeat.beat()
         self._handles: dict[InformerHandle, None] = {}
         self._counters = ReadCounters()
         self._automatic = None
-        if (auto := options.auto) is not None:
+        if (auto := options.auto) is not None and others.problem is not None:
+            _say_once(f"automatic caching is off: {others.problem}")
+        elif auto is not None:
             self._automatic = AutomaticCaches(
-                auto, pool, transport, self.discovery, tasks, trust_misses=options.trust_misses
+                auto, options, ledger, pool, transport, self.discovery, tasks
             )
         selectable = SelectableFields(transport, self.discovery)
         explicit = ExplicitCaches(
@@ -83,7 +95,7 @@ class Engine:
         )
         finder = CacheFinder(pool, observations, explicit, self._automatic, selectable, options)
         self._dispatcher = ReadDispatcher(
-            finder, self._live, self._automatic, self._counters, backend, tasks
+            finder, self._live, self._automatic, self._counters, ledger, transport, tasks
         )
 
     async def handle(self, request: Request, sender: Sender) -> Response:
@@ -92,13 +104,19 @@ class Engine:
         The caller must have set `request.uncached` unless the request is the engine's user's.
         """
         target = request.target
+        self.ledger.stock += REQUEST_WEIGHT
         request.user, request.streaming = self.transport.backend.user, request.is_stream
         if (default := self._options.request_timeout) and not any(request.timeouts):
             request.timeouts = Timeouts(None if request.streaming else default)
         if target is None:
-            answer = await self.discovery.answer(request)
-            return answer or await self.transport.send(request, sender)
+            if (answer := await self.discovery.answer(request)) is None:
+                return await self.transport.send(request, sender)
+            self.transport.traffic.save(None, 1, len(answer.body or b""))
+            return answer
         if request.method == "GET" and _is_about_objects(request, target):
+            if self._options.cache and not self.tasks.closed:
+                self._heartbeat.beat()
+                self._others.look(self.transport.backend)
             return await self._dispatcher.answer(request, target, sender)
         try:
             return await self._live.write(request, target, sender)
@@ -179,6 +197,7 @@ class Engine:
             retries=sent.retries,
             throttle=sent.throttle,
             writes=sent.writes,
+            traffic=self.transport.traffic.snapshot(),
         )
 
     def live_read_counts(self) -> Mapping[tuple[str, str], int]:
@@ -190,6 +209,7 @@ class Engine:
         automatic = [self._automatic.close] if self._automatic else []
         handles = [handle.close for handle in self._handles]
         self.tasks.closed = True  # So that nothing new starts while the rest is closed.
+        self._heartbeat.stop()
         await clean_up(*handles, *automatic, self.tasks.close, self.transport.close)
 
     def _open(
@@ -210,6 +230,9 @@ class Engine:
 
     def _countdown(self, timeout: float | None) -> Callable[[], float]:
         return clock.countdown(self._options.sync_timeout if timeout is None else timeout)
+
+
+_say_once = functools.cache(complain)
 
 
 def _is_about_objects(request: Request, target: Target) -> bool:

@@ -11,6 +11,7 @@ from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query
 from kcache.objects.resources import version_and_kind
+from kcache.util import clock
 
 
 class ExplicitCaches:
@@ -36,6 +37,8 @@ class ExplicitCaches:
     def _resolved(self, handle: InformerHandle) -> None:
         self._unresolved.remove(handle)
         self.informers.update(handle.informers)
+        for informer in handle.informers:
+            informer.cache.freshness.read_at = clock.now()  # So that its first proof is in time.
 
 
 def may_answer(scope: Query, read: Read) -> bool:

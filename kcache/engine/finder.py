@@ -14,14 +14,16 @@ from kcache.engine.reads import Read, Reason
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.watches import can_serve
 from kcache.errors import Error
-from kcache.informers.cache import Cache
 from kcache.informers.pool import InformerPool
 from kcache.informers.shared import SharedInformer
+from kcache.objects.resources import Resource
 from kcache.util import clock
 from kcache.util.tasks import time_limit
 
 # When several caches cannot answer, the reason that came closest to an answer counts.
-_CLOSEST_FIRST = "behind miss version unreadable selector stale syncing subresource not_cached"
+_CLOSEST_FIRST = (
+    "behind miss version unreadable selector sibling child gap stale syncing subresource not_cached"
+)
 _RANK = {reason: rank for rank, reason in enumerate(_CLOSEST_FIRST.split())}
 
 
@@ -57,12 +59,15 @@ class CacheFinder:
         self._selectable = selectable
         self._options = options
 
-    async def find(self, read: Read, timeout: float) -> Cache | Reason:
+    async def find(self, read: Read, timeout: float) -> SharedInformer | Reason:
         """A cache that may answer now, or the reason to go live.
 
         The caller must take its answer before it next waits, since the cache can change then.
         """
         up_to = self._observations.of(read.target.group, read.target.plural).sequence
+        began = clock.now()
+        for candidate in list(self._candidates(read)):
+            await candidate.prepare_read(began)
         informer, obstacle = choice = self.choose(read, up_to)
         if obstacle is not None:
             left = clock.countdown(min(timeout, self._options.sync_timeout))
@@ -70,7 +75,7 @@ class CacheFinder:
         if informer is not None and self._automatic is not None:
             self._automatic.note_use(informer)
         if informer is not None and obstacle is None:
-            return informer.cache
+            return informer
         if obstacle == "not_cached" and self._automatic is not None:
             return self._automatic.why_not_cached(read)
         return obstacle or "not_cached"
@@ -88,7 +93,6 @@ class CacheFinder:
     def _candidates(self, read: Read) -> Iterator[SharedInformer]:
         """The caches that the options let answer, and whose scope may hold the answer."""
         target = read.target
-        any_cache_may_answer = self._automatic is not None and self._automatic.allows(target)
         for informer in self._pool.candidates(target.group, target.plural, read.query):
             cache = informer.cache
             resource = cache.converter.resource
@@ -101,11 +105,18 @@ class CacheFinder:
                 is_addressed
                 and resource.version == target.version
                 and cache.converter.is_whole
-                and (any_cache_may_answer or informer in self._explicit.informers)
+                and (
+                    informer in self._explicit.informers or self._may_answer_unnamed(read, resource)
+                )
                 and (not cache.scope.is_filtered or may_answer(cache.scope, read))
             ):
                 informer.keep_running()
                 yield informer
+
+    def _may_answer_unnamed(self, read: Read, resource: Resource) -> bool:
+        if self._automatic is None or not self._automatic.allows(read.target):
+            return False
+        return not (self._options.excluded and self._options.excludes(resource))
 
     def _obstacle(self, informer: SharedInformer, read: Read, up_to: int) -> Reason | None:
         cache, query = informer.cache, read.query
@@ -121,7 +132,7 @@ class CacheFinder:
         obstacle = cache.why_not(query, up_to)
         # A watch that resumes shows changes in order, and never claims that they are the latest.
         is_resuming = read.is_watch and read.version > 0
-        if obstacle is not None and not (obstacle == "behind" and is_resuming):
+        if obstacle is not None and (obstacle == "stale" or not is_resuming):
             return obstacle
         if cache.store.inexact:
             return "unreadable"
@@ -144,8 +155,7 @@ class CacheFinder:
             choice = self.choose(read, up_to)
         # Each wait below takes at most half of the time left, to leave some for a live read.
         if choice.obstacle in ("not_cached", "syncing") and self._automatic is not None:
-            if choice.obstacle == "not_cached":
-                self._automatic.note_read(read)
+            self._automatic.note_read(read)
             await self._automatic.wait_for_list(read, left() / 2)
             choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
@@ -161,6 +171,8 @@ class CacheFinder:
             choice = self.choose(read, up_to)
         if choice.obstacle == "stale" and choice.informer is not None:
             choice.informer.relist_if_needed()
+            await choice.informer.prepare_read(clock.now())  # A wait above may have been long.
+            choice = self.choose(read, up_to)
         return choice
 
     async def _wait_for_explicit_cache(self, read: Read, left: Callable[[], float]) -> None:

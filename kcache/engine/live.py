@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from kcache.consistency import ObservationLog, Observations
+from kcache.consistency import ObservationLog
 from kcache.consistency.replies import ReadRecorder
 from kcache.consistency.writes import WriteRecorder
+from kcache.engine.other_writers import OtherWriters
 from kcache.engine.reads import Read, form_wanted
 from kcache.errors import EventTooLargeError
 from kcache.objects.paths import Target
@@ -30,31 +31,30 @@ _SET_ON_RESUMING = ("resourceVersion", "timeoutSeconds")
 class LiveRequests:
     """All live reads and writes of objects pass here, so that no cache later shows older data."""
 
-    def __init__(
-        self, transport: Transport, observations: Observations | None, tasks: Tasks
-    ) -> None:
-        """Without `observations` there are no caches to protect, and nothing is recorded."""
+    def __init__(self, transport: Transport, others: OtherWriters, tasks: Tasks) -> None:
         self._transport = transport
-        self._observations = observations
+        self._others = others
+        self._observations = others.observations
         self._tasks = tasks
         self._flights = SingleFlight[Response](tasks, "shared read")
 
     async def write(self, request: Request, target: Target, sender: Sender) -> Response:
         request.buffered = request.may_store or request.is_dry_run
-        if self._observations is None or not request.buffered:
+        if not request.buffered:
             return await self._transport.send(request, sender)
         recorder = WriteRecorder(self._observations, request, target, clock.now())
         response = None
-        try:
-            response = await self._transport.send(request, sender)
-            return response
-        finally:
-            recorder.finish(response, clock.now())
+        with self._others.announcing(request, self._transport.backend.endpoint) as changes:
+            try:
+                response = await self._transport.send(request, sender)
+                return response
+            finally:
+                changes[:] = recorder.finish(response, clock.now())
 
-    async def read(self, request: Request, read: Read, sender: Sender | None) -> Response:
+    async def read(self, request: Request, read: Read, sender: Sender) -> Response:
         log, is_log = self._log_of(read.target), read.target.subresource == "log"
         request.buffered |= not (read.is_watch or is_log)
-        if log is None or is_log:
+        if is_log:
             return await self._transport.send(request, sender)
         recorder = ReadRecorder(log, read.target, clock.now(), consistent=read.is_consistent)
         response = await self._transport.send(request, sender)
@@ -74,7 +74,7 @@ class LiveRequests:
         That spares the server a stampede while a cache is stale or has yet to sync.
         """
         log = self._log_of(read.target)
-        if log is None or not log.has_caches or read.is_watch or not request.throttled:
+        if not log.has_caches or read.is_watch or not request.throttled:
             return await self.read(request, read, sender)
         # The sequence changes whenever the program learns something that a reply could predate.
         question = request.url, str(request.query), read.metadata_only, request.timeouts
@@ -110,7 +110,7 @@ class LiveRequests:
         kept = [(name, value) for name, value in request.query if name not in _SET_ON_RESUMING]
         query = [*kept, *zip(_SET_ON_RESUMING, (version, seconds), strict=True)]
         resumed = dataclasses.replace(request, query=query, timeouts=Timeouts(), buffered=False)
-        response = await self.read(resumed, read, None)
+        response = await self.read(resumed, read, backend)
         if response.stream is not None and read.user != backend.user:
             response.stream.close()
             return None
@@ -118,9 +118,8 @@ class LiveRequests:
             response.stream = _Tapped(response.stream, response.on_chunk)
         return response
 
-    def _log_of(self, target: Target) -> ObservationLog | None:
-        observations = self._observations
-        return None if observations is None else observations.of(target.group, target.plural)
+    def _log_of(self, target: Target) -> ObservationLog:
+        return self._observations.of(target.group, target.plural)
 
 
 @dataclasses.dataclass(slots=True)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from types import EllipsisType
 
+from kcache.consistency import MaxStaleness
 from kcache.informers.scopes import name_of, parse_scopes
 from kcache.objects.queries import Query
+from kcache.objects.resources import Resource
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.quotas import Quota
 from kcache.transport.throttle import Throttle
@@ -50,12 +53,12 @@ class Cached:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Auto:
-    """Cache what the program keeps reading. `"auto"` stands for these defaults."""
+    """Cache what pays for itself, within these limits. `"auto"` stands for the defaults."""
 
     after_reads: int = 4
-    """How often one read is made before it is worth a watch. For different reads, six times it."""
+    """No watch starts before one read was made this often, or six times as many different ones."""
     idle_timeout: float = 300.0
-    """How long a read counts towards that, and how long an unused watch is kept."""
+    """How long a read counts towards that, and the longest that an unused watch is kept."""
     max_objects: int = 50_000
     """The most objects that a watch is started for."""
     max_bytes: int = 128 * 1024 * 1024
@@ -77,7 +80,7 @@ class Options:
     """The options of every `ApiClient`, which documents them, and of `install`. Checked at once."""
 
     cache: CacheEntry | Iterable[CacheEntry] | None = "auto"
-    max_staleness: float = 90
+    max_staleness: float | None = None
     trust_misses: bool = False
     sync_timeout: float = 60
     retries: int = 10
@@ -90,7 +93,8 @@ class Options:
         # Tuples, since an iterator would be empty for the second engine.
         object.__setattr__(self, "cache", _cache_entries(self.cache))
         object.__setattr__(self, "write_budgets", _budgets(self.write_budgets))
-        check_seconds("max_staleness", self.max_staleness, endless=True)
+        if self.max_staleness is not None:
+            check_seconds("max_staleness", self.max_staleness, endless=True)
         check_seconds("sync_timeout", self.sync_timeout, endless=True)
         if self.request_timeout is not None:
             check_seconds("request_timeout", self.request_timeout)
@@ -101,10 +105,31 @@ class Options:
             raise TypeError(f"discovery_cache must be a folder's path or None, not {folder!r}")
 
     @property
+    def staleness(self) -> MaxStaleness:
+        given = self.max_staleness
+        return MaxStaleness() if given is None else MaxStaleness(given, given)
+
+    @property
     def explicit(self) -> list[Cached]:
         """The entries of `cache` that name a resource."""
         entries = (each for each in _cache_entries(self.cache) if not isinstance(each, Auto))
-        return [entry if isinstance(entry, Cached) else Cached(entry) for entry in entries]
+        named = (each for each in entries if not _is_exclusion(each))
+        return [entry if isinstance(entry, Cached) else Cached(entry) for entry in named]
+
+    @functools.cached_property
+    def excluded(self) -> list[str]:
+        """The names that `cache` gives after a minus, such as `-pods`."""
+        return [str(each)[1:].lower() for each in _cache_entries(self.cache) if _is_exclusion(each)]
+
+    def excludes(self, resource: Resource) -> bool:
+        """Whether an exclusion may mean a resource. One that is ambiguous means all that it can."""
+        names = [name.partition(".") for name in self.excluded]
+        own = resource.plural, resource.singular, resource.kind.lower(), *resource.short_names
+        groups = resource.group, f"{resource.version}.{resource.group}"
+        return any(
+            word in own and any(group.startswith(rest) for group in groups)
+            for word, _, rest in names
+        )
 
     @property
     def auto(self) -> Auto | None:
@@ -121,8 +146,12 @@ def _cache_entries(cache: CacheEntry | Iterable[CacheEntry] | None) -> tuple[Cac
     entries = tuple(Auto() if entry == "auto" else entry for entry in cache)
     for entry in entries:
         if not isinstance(entry, Auto | Cached):
-            name_of(entry)
+            name_of(str(entry)[1:] if _is_exclusion(entry) else entry)
     return entries
+
+
+def _is_exclusion(entry: CacheEntry) -> bool:
+    return isinstance(entry, str) and entry.startswith("-")
 
 
 def _budgets(given: Sequence[WriteBudget | Quota]) -> tuple[WriteBudget | Quota, ...]:

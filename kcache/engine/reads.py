@@ -11,6 +11,7 @@ from kcache.errors import SelectorError
 from kcache.objects.packing import key_of
 from kcache.objects.paths import Target
 from kcache.objects.queries import Query, is_namespace
+from kcache.objects.resources import stored_as
 from kcache.objects.versions import ordinal
 from kcache.transport.identity import is_harmless
 from kcache.transport.messages import Request
@@ -33,6 +34,9 @@ Reason = Literal[
     "syncing",
     "stale",
     "behind",
+    "child",
+    "sibling",
+    "gap",
     "miss",
     "unreadable",
 ]
@@ -164,8 +168,10 @@ def _parse_version(read: Read, parameters: dict[str, str]) -> None:
     if not version:
         return
     read.is_consistent, read.version = False, ordinal(version) or 0
-    if version == "0" and not read.token:
-        read.limit = 0  # It asks for any version, and the server then ignores `limit`.
+    # The server's watch cache answers for any version, and ignores `limit`. Events have none.
+    has_watch_cache = stored_as(read.target.group, read.target.plural) != ("", "events")
+    if version == "0" and not read.token and has_watch_cache:
+        read.limit = 0
     # Without a match, a limit makes the version an exact one.
     is_exact = match != "NotOlderThan" and bool(match or (read.limit and is_list and read.version))
     is_valid = version == "0" or (0 < read.version < 2**63 and not read.token)

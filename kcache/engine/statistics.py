@@ -10,6 +10,7 @@ from types import MappingProxyType
 from kcache.engine.reads import Read, Reason
 from kcache.informers.statistics import InformerStatistics
 from kcache.transport.statistics import TransportStatistics
+from kcache.transport.traffic import Traffic, resource_name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +27,8 @@ class Statistics(TransportStatistics):
     """Those that went to the server, by reason."""
     informers: tuple[InformerStatistics, ...]
     """The health of each of kcache's own watches."""
+    traffic: Mapping[str, Traffic] = field(default_factory=dict)
+    """The requests and bytes that kcache has saved and spent, by resource."""
 
     @property
     def ready(self) -> bool:
@@ -41,8 +44,7 @@ class ReadCounters:
         self._live: Counter[tuple[str, str, bool]] = Counter()
 
     def note_live(self, read: Read, reason: Reason) -> None:
-        resource = f"{read.target.plural}.{read.target.group}".removesuffix(".")
-        self._live[resource, reason, read.is_watch] += 1
+        self._live[resource_name(read.target), reason, read.is_watch] += 1
 
     # These may be called from any thread, so each begins with a copy, which is atomic.
 

@@ -51,11 +51,15 @@ def can_serve(cache: Cache, read: Read) -> bool:
 class ServedWatch(Stream):
     """The body of one watch. Its events are those that the server would send, in its order."""
 
-    def __init__(self, cache: Cache, read: Read, resume: Resume) -> None:
+    def __init__(
+        self, cache: Cache, read: Read, resume: Resume, on_events: Callable[[int], None]
+    ) -> None:
+        """`on_events` is told how many bytes of events the cache has passed on."""
         now, log, query = clock.now(), cache.change_log, read.query.within(cache.scope)
         self._cache = cache
         self._read = read
         self._resume = resume
+        self._on_events = on_events
         self._signal = Signal()
         self._pacer = Pacer()
         self._ends = now + (read.seconds or random.uniform(*_DEFAULT_SECONDS))
@@ -66,22 +70,22 @@ class ServedWatch(Stream):
             else (Change("ADDED", packed, initial=True) for packed in cache.select(query))
         )
         self._most_waiting = len(self._waiting) + MOST_WAITING_CHANGES
-        self._waiting_bytes = sum(change.size for change in self._waiting)
-        self._most_bytes = self._waiting_bytes + MOST_WAITING_BYTES
+        self.waiting_bytes = sum(change.size for change in self._waiting)
+        self._most_bytes = self.waiting_bytes + MOST_WAITING_BYTES
         self._detached_at: int | None = None
         self._server: Stream | None = None
         self._is_over = False
         log.follow(self, query)
 
     def offer(self, change: Change) -> bool:
-        if len(self._waiting) >= self._most_waiting or self._waiting_bytes > self._most_bytes:
+        if len(self._waiting) >= self._most_waiting or self.waiting_bytes > self._most_bytes:
             return False
         if clock.now() > self._ends:
             return False  # Nobody may be reading, and the server would have hung up.
         # A watch can start from a version that the cache has yet to reach.
         if int(change.version) > self._read.version:
             self._waiting.append(change)
-            self._waiting_bytes += change.size
+            self.waiting_bytes += change.size
             self._signal.notify()
         return True
 
@@ -113,7 +117,7 @@ class ServedWatch(Stream):
             elif self._detached_at is not None:
                 if refusal := await self._hand_to_server(self._detached_at):
                     return refusal
-            elif (fresh_for := self._cache.seconds_left) <= 0:
+            elif (fresh_for := self._cache.freshness.seconds_left_for_reads(now)) <= 0:
                 self.detach(log.version)
             elif now >= self._bookmark_due:
                 self._bookmark_due = self._next_bookmark(now)
@@ -146,12 +150,13 @@ class ServedWatch(Stream):
         lines, size = [], 0
         while self._waiting and size < _CHUNK_BYTES:
             change = self._waiting.popleft()
-            self._waiting_bytes -= change.size
+            self.waiting_bytes -= change.size
             document = object_json(change.packed, metadata_only=self._read.metadata_only)
             if change.left_at is not None:
                 document = _with_version(document, change.left_at)
             lines.append(_event(change.type, document))
             size += len(document)
+        self._on_events(size)
         return b"".join(lines)
 
     def _next_bookmark(self, now: float) -> float:

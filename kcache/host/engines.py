@@ -12,9 +12,9 @@ from collections.abc import Callable, Hashable, Mapping
 
 from cachetools import LRUCache
 
-from kcache.consistency import Observations
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options
+from kcache.engine.other_writers import OtherWriters
 from kcache.errors import (
     AmbiguousResourceError,
     ApiError,
@@ -30,6 +30,7 @@ from kcache.transport.backend import Failure, Sender
 from kcache.transport.identity import Endpoint, Identity, is_harmless
 from kcache.transport.messages import Request, Response
 from kcache.util import clock
+from kcache.util.stderr import complain
 from kcache.util.tasks import Tasks, clean_up, wait
 
 # Each has watches of its own. A gateway that acts for more users leaves the others uncached.
@@ -48,7 +49,7 @@ class _Tenant(Reviewer):
     """
 
     def __init__(
-        self, account: User, first: Request, options: Options, observations: Observations
+        self, account: User, first: Request, options: Options, others: OtherWriters
     ) -> None:
         super().__init__()
         self.account = account
@@ -56,7 +57,7 @@ class _Tenant(Reviewer):
         agent = first.header("User-Agent")
         self._headers = {"User-Agent": agent} if agent else {}
         self._connections = Connections(avoids_hooks=True)
-        self.engine = Engine(self, None, Tasks(), options, observations=observations)
+        self.engine = Engine(self, None, Tasks(), options, others=others)
 
     @property
     def endpoint(self) -> Endpoint:
@@ -92,11 +93,12 @@ class _Tenant(Reviewer):
 
 
 class _Server:
-    """The tenants of one address."""
+    """The tenants of one address and client certificate, whose versions can be compared."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, has_room: Callable[[], bool]) -> None:
         self._options = options
-        self._observations = Observations()
+        self._has_room = has_room
+        self._others = OtherWriters()
         self._tenants: dict[User, _Tenant] = {}
         self._uncached: _Tenant | None = None
         self._strangers: LRUCache[Identity, bool] = LRUCache(MOST_IDENTITIES)
@@ -105,6 +107,10 @@ class _Server:
     @property
     def tenants(self) -> list[_Tenant]:
         return [*self._tenants.values(), *filter(None, [self._uncached])]
+
+    @property
+    def users(self) -> int:
+        return len(self._tenants)
 
     async def tenant_for(self, request: Request, identity: Identity) -> _Tenant:
         """Whose engine takes a call. If it may not be cached, `request.uncached` says why."""
@@ -144,7 +150,8 @@ class _Server:
             identity in self._strangers and self._reads_by_strangers > _READS_BEFORE_REVIEWS
         )
         self._strangers[identity] = True
-        if keeps_reading or any(tenant.engine.caches(target) for tenant in similar):
+        may_pay = keeps_reading or any(tenant.engine.caches(target) for tenant in similar)
+        if may_pay and (self._options.explicit or similar[0].engine.ledger.for_attempts > 0):
             admitting = similar[0].once(
                 identity, lambda: self._admit(request, identity, similar[0])
             )
@@ -160,16 +167,16 @@ class _Server:
             self._add(newcomer, request)
 
     def _add(self, user: User, first: Request) -> _Tenant | None:
-        if len(self._tenants) >= _MOST_USERS:
+        if not self._has_room():
             return None
-        tenant = self._tenants[user] = _Tenant(user, first, self._options, self._observations)
+        tenant = self._tenants[user] = _Tenant(user, first, self._options, self._others)
         return tenant
 
     def _without_cache(self, request: Request, identity: Identity) -> _Tenant:
         """The tenant of everyone else. It records their writes, for the caches of the others."""
         if self._uncached is None:
             options = dataclasses.replace(self._options, cache=None)
-            self._uncached = _Tenant(User(identity), request, options, self._observations)
+            self._uncached = _Tenant(User(identity), request, options, self._others)
         elif self._uncached.account.could_be(identity):
             self._uncached.account.trust(identity)  # Write budgets need discovery.
         return self._uncached
@@ -178,15 +185,14 @@ class _Server:
 class Engines:
     """All engines of one installation in one process. It lives on the host's loop."""
 
-    def __init__(self, options: Options, complain: Callable[[str], None]) -> None:
+    def __init__(self, options: Options) -> None:
         self._options = options
-        self._complain = complain
         self._tasks = Tasks()
-        self._servers: dict[Hashable, _Server] = {}
+        self._servers: dict[tuple[Hashable, ...], _Server] = {}
         self._retiring: list[_Tenant] = []
         self._retired: list[Usage] = []
         self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
-        self._unchecked_names = [each.resource for each in options.explicit]
+        self._unchecked_names = [*(each.resource for each in options.explicit), *options.excluded]
         self._has_told_of_refusal = False
 
     async def handle(self, request: Request, identity: Identity, sender: Sender) -> Response:
@@ -194,10 +200,7 @@ class Engines:
         self._tasks.check_usable()
         if clock.now() > self._next_sweep:
             self._sweep()
-        endpoint = identity.endpoint
-        key = endpoint.host, endpoint.tls_server_name, endpoint.proxy
-        server = self._servers.get(key) or self._servers.setdefault(key, _Server(self._options))
-        tenant = await server.tenant_for(request, identity)
+        tenant = await self._server_at(identity.endpoint).tenant_for(request, identity)
         if self._unchecked_names and not tenant.engine.idle:
             await self._check_names(tenant.engine)
         try:
@@ -224,10 +227,22 @@ class Engines:
     def _tenants(self) -> list[_Tenant]:
         return [tenant for server in list(self._servers.values()) for tenant in server.tenants]
 
+    def _server_at(self, endpoint: Endpoint) -> _Server:
+        address = endpoint.host, endpoint.tls_server_name, endpoint.proxy
+        key = address, endpoint.tls.certificate, endpoint.tls.context
+
+        def has_room() -> bool:
+            servers = (server for at, server in self._servers.items() if at[0] == address)
+            return sum(server.users for server in servers) < _MOST_USERS
+
+        if key not in self._servers:
+            self._servers[key] = _Server(self._options, has_room)
+        return self._servers[key]
+
     def _note_unavailable_cache(self, error: Error) -> None:
         if isinstance(error, ApiError) and error.status == 403 and not self._has_told_of_refusal:
             self._has_told_of_refusal = True
-            self._complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
+            complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
 
     async def _check_names(self, engine: Engine) -> None:
         """Nothing else would tell whoever set KCACHE that a name is misspelt."""
@@ -242,7 +257,7 @@ class Engines:
                     problems.append(f"{name!r} ({error})")
             if problems:
                 told = ", ".join(problems)
-                self._complain(f"not caching {told}; check KCACHE, or install(cache=...)")
+                complain(f"not caching {told}; check KCACHE, or install(cache=...)")
 
         await wait(engine.tasks.spawn(check(), "check names"), _NAME_CHECK_SECONDS)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import encodings.idna  # noqa: F401 (or the first lookup of a name would import it, unguarded)
 import io
+import socket
 import ssl
 from typing import Any
 
@@ -18,9 +20,12 @@ from kcache.transport.backend import Failure
 from kcache.transport.identity import Identity, Tls
 from kcache.transport.messages import Request, Response, Stream
 from kcache.transport.timeouts import Timeouts
+from kcache.transport.traffic import Meter
 
 # Kubernetes compresses a watch as a series of gzip members. Older aiohttp stops after the first.
 READS_GZIP_MEMBERS = tuple(map(int, aiohttp.__version__.split(".")[:2])) >= (3, 14)
+# A watch whose packets are dropped fails after 4 + 2 * 2 seconds. macOS has no TCP_KEEPIDLE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 4, "TCP_KEEPALIVE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 2}
 
 
 class Session:
@@ -74,9 +79,13 @@ async def send(
         **({"ssl": tls} if tls else {}),
     }
     native = await attempt(session, request.method, request.url, options, request.streaming)
-    response = Response(native.status, native.headers, stream=(body := _Body(native)))
+    response = Response(
+        native.status, native.headers, stream=(body := _Body(native, request.meter))
+    )
     if request.wants_body(native.status):
         response.body, response.stream = await _read_all(request, body), None
+    elif native.connection is not None and native.connection.transport is not None:
+        _keep_alive(native.connection.transport.get_extra_info("socket"))
     return response
 
 
@@ -117,11 +126,22 @@ def classify(error: Exception) -> Failure | None:
 class _Body(Stream):
     """The body of an aiohttp response."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, meter: Meter | None) -> None:
         self._response = response
+        self._meter = meter
+        self._counted = 0
 
     async def read(self) -> bytes:
-        return await self._response.content.readany()
+        content = self._response.content
+        chunk = await content.readany()
+        # Older releases of aiohttp count only after decompressing, which errs on the safe side.
+        before, self._counted = (
+            self._counted,
+            getattr(content, "total_raw_bytes", content.total_bytes),
+        )
+        if self._meter is not None and self._counted > before:
+            self._meter(0, self._counted - before)
+        return chunk
 
     def close(self) -> None:
         # A polite TLS close would wait for a peer that may be gone.
@@ -129,6 +149,14 @@ class _Body(Stream):
         if connection is not None and connection.transport is not None:
             connection.transport.abort()
         self._response.close()
+
+
+def _keep_alive(connection: socket.socket | None) -> None:
+    with contextlib.suppress(OSError):  # It has closed already, or is not TCP.
+        if connection is not None:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name in filter(vars(socket).__contains__, _KEEPALIVE):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
 
 
 async def _read_all(request: Request, stream: Stream) -> bytes:

@@ -124,7 +124,8 @@ class Reviewer(Backend):
             throttled=False,
             retries=0,
         )
-        response = await self.engine.transport.send(request, _As(self, identity))
+        transport = self.engine.transport
+        response = await transport.send(transport.metered(request), _As(self, identity))
         if response.status in (403, 404, 405):
             return None
         if not response.ok:

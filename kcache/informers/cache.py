@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
-from kcache.consistency import Freshness, ObservationLog, ReadBarrier, why_not
+from kcache.consistency import Freshness, Lag, ObservationLog, ReadBarrier, why_not
 from kcache.informers.change_log import ChangeLog
 from kcache.informers.converter import Converter
 from kcache.informers.store import Store
@@ -42,11 +40,7 @@ class Cache:
         """The resourceVersion that the watch has reached."""
         self.position = 0
         """The same as a number; 0 if versions have no order."""
-
-    @property
-    def seconds_left(self) -> float:
-        """Until the data is older than `max_staleness`, unless something confirms it first."""
-        return self.freshness.seconds_left(clock.now())
+        self._log = log
 
     @property
     def size(self) -> int:
@@ -69,5 +63,5 @@ class Cache:
         local.fields.check_keys(converter.packer.fields, f"cached {converter.resource}")
         return local
 
-    def why_not(self, query: Query, up_to: int) -> Literal["stale", "behind"] | None:
-        return why_not(query, self.freshness, self.barrier, now=clock.now(), up_to=up_to)
+    def why_not(self, query: Query, up_to: int) -> Lag | None:
+        return why_not(query, self.freshness, self.barrier, self._log, now=clock.now(), up_to=up_to)

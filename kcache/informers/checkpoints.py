@@ -44,18 +44,33 @@ class Checkpoints:
         self._relist = relist
         self._signal = Signal()
         self._due: list[float] = []
+        self._shortened_at = -math.inf
 
     def watch_seconds(self, *, is_listing: bool) -> int:
         """How long the next watch may last, if its end is to confirm the cache in time."""
-        freshness = self._cache.freshness
-        allowed = min(freshness.max_staleness, LONGEST_WATCH)
+        freshness, now = self._cache.freshness, clock.now()
+        if self._cache.change_log.followers:
+            freshness.read_at = now
+        bound = freshness.bound(now)
+        allowed = min(bound, LONGEST_WATCH)
         if not is_listing:
-            left = freshness.current_as_of + freshness.max_staleness - clock.now()
+            left = freshness.current_as_of + bound - now
             # A stale cache tries short watches first, and longer ones as that fails to help.
-            allowed = 0 if freshness.is_revoked else min(abs(left), allowed)
+            stale_for = min(-left, now - self._shortened_at)
+            allowed = 0 if freshness.is_revoked else min(max(left, stale_for), allowed)
         # Each watch costs two requests, so it uses nearly all the time, where that leaves a margin.
         nearly_all = (allowed - LATENESS) * random.uniform(0.9, 1)
         return max(1, int(allowed * 0.6), int(nearly_all))
+
+    def must_shorten(self, watch: Watch) -> bool:
+        """Whether to end a watch that began while nobody read, and whose proof would come late."""
+        freshness, now = self._cache.freshness, clock.now()
+        bound = freshness.max_staleness.for_reads
+        # Not at the first read, so that a short burst of reads costs no further request.
+        if watch.seconds <= max(bound, 1) or freshness.seconds_left_for_reads(now) > bound / 2:
+            return False
+        self._shortened_at = now
+        return True
 
     def watch_began(self, watch: Watch, *, after_failure: bool) -> None:
         # If etcd was restored during an outage, the new watch is accepted and stays silent.

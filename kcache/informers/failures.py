@@ -27,12 +27,16 @@ class UnwatchableError(SyncError):
     """The API offers list and watch, but its replies cannot be kept as a cache."""
 
 
+class TooCostlyError(SyncError):
+    """An automatic cache has run out of budget."""
+
+
 def is_refusal(error: Error | None) -> bool:
     """Whether a retry would get the same error, as opposed to a transient failure."""
     if isinstance(error, ApiError):
         return 400 <= error.status < 500 and error.status not in (408, 410, 429)
     if isinstance(error, SyncError):
-        return isinstance(error, UnwatchableError | ResponseTooLargeError)
+        return isinstance(error, UnwatchableError | ResponseTooLargeError | TooCostlyError)
     return error is not None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from kcache.errors import ApiError, ResponseTooLargeError, SyncError
@@ -30,7 +31,9 @@ class ListFetcher:
 
     @property
     def may_stream(self) -> bool:
-        return self._listwatch.resource.group not in self._cannot_stream
+        """Not on a budget: pages are compressed, and the first shows what the rest will cost."""
+        listwatch = self._listwatch
+        return listwatch.budget is None and listwatch.resource.group not in self._cannot_stream
 
     async def by_stream(self, watch: Watch, on_complete: Callable[[], None]) -> bool:
         """Whether the list came whole. The watch then goes on with the changes after it."""
@@ -54,7 +57,8 @@ class ListFetcher:
         return True
 
     async def by_pages(self, on_complete: Callable[[], None]) -> None:
-        pending, token = self._writer.begin_list(), None
+        budget, token = self._listwatch.budget, None
+        pending = self._writer.begin_list(math.inf if budget is None else budget.max_list_bytes)
         try:
             version, token = await self._read_page(pending, None)
             while token:
@@ -64,6 +68,8 @@ class ListFetcher:
                 self._is_paged = False  # Paging again could outlast etcd's history again.
             raise
         self._is_paged = True
+        if (budget := self._listwatch.budget) is not None:
+            budget.listed()
         await self._finish(pending, version, on_complete)
 
     async def _read_initial_events(self, watch: Watch, pending: PendingList) -> str:
@@ -80,9 +86,12 @@ class ListFetcher:
         self, pending: PendingList, token: str | None
     ) -> tuple[str | None, str | None]:
         """Gives the list's version and the next token, so that the page's text can be freed."""
-        limit = PAGE_SIZE if self._is_paged else None
+        budget, fetched = self._listwatch.budget, len(pending.store.objects)
+        size = PAGE_SIZE if budget is None else budget.next_page(fetched, pending.total)
+        limit = size if self._is_paged else None
         page = await self._listwatch.list(limit=limit, token=token, max_bytes=pending.bytes_left)
         self._writer.learn_shape(page)
+        pending.total = None if page.total is None else fetched + page.total
         pacer = Pacer()
         for item in page.items or ():
             pending.add(item, from_page=True, is_repaired=page.is_repaired(item))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from kcache.errors import ApiError, Error, UsageError
 from kcache.informers.failures import explain
@@ -25,6 +25,32 @@ _LIST_RETRIES = 2
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
+class Budget(Protocol):
+    """Limits what a cache that nobody asked for may cost."""
+
+    @property
+    def max_list_bytes(self) -> int:
+        """A list with more JSON than this is given up."""
+
+    def next_page(self, fetched: int, total: int | None) -> int:
+        """How many objects to ask for. Raises to give the list up."""
+
+    def charge(self, requests: int, size: int) -> None: ...
+
+    def listed(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Payer:
+    """Pays for a cache's requests. Without a budget, the program has asked for the cache."""
+
+    budget: Budget | None = None
+
+    def __call__(self, requests: int, size: int) -> None:
+        if self.budget is not None:
+            self.budget.charge(requests, size)
+
+
 @dataclass(slots=True)
 class ListWatch:
     """Makes the requests, and knows nothing of what becomes of the replies."""
@@ -33,9 +59,15 @@ class ListWatch:
     resource: Resource
     scope: Query
     metadata_only: bool = False
+    payer: Payer | None = None
+    """None for a question that belongs to no cache."""
 
     def __str__(self) -> str:
         return f"{self.resource} {self.scope.describe(namespaced=self.resource.namespaced)}"
+
+    @property
+    def budget(self) -> Budget | None:
+        return None if self.payer is None else self.payer.budget
 
     def check_watchable(self) -> None:
         resource = self.resource
@@ -78,6 +110,7 @@ class ListWatch:
             timeouts=_LIST_TIMEOUTS if timeout is None else Timeouts(timeout),
             max_bytes=max_bytes,
             retries=_LIST_RETRIES,
+            meter=self.payer,
         )
         if not response.ok:
             raise response.refusal(f"list {self}")
@@ -92,6 +125,7 @@ class ListWatch:
             streaming=True,
             buffered=False,
             retries=0,
+            meter=self.payer,
         )
 
     def explain(self, error: Exception) -> Error:

@@ -38,6 +38,8 @@ class PendingList:
         """The server and user that it is made with."""
         self.newest_version = newest_version
         """The highest that the client had seen when it began."""
+        self.total: int | None = None
+        """How many objects it will have, if a page has said."""
         self._converter = converter
         self._known = current.objects
         self._bytes_left = max_bytes

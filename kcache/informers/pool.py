@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from weakref import WeakValueDictionary
 
-from kcache.consistency import ObservationLog, Observations
+from kcache.consistency import MaxStaleness, ObservationLog, Observations
 from kcache.discovery.discovery import Discovery
 from kcache.informers.converter import Converter
 from kcache.informers.failures import CallbackErrors
-from kcache.informers.listwatch import ListWatch
+from kcache.informers.listwatch import ListWatch, Payer
 from kcache.informers.scopes import Transform
 from kcache.informers.shared import Interest, SharedInformer
 from kcache.objects.codec import ModelCodec
@@ -33,7 +33,7 @@ class InformerPool:
         codec: ModelCodec | None,
         observations: Observations,
         tasks: Tasks,
-        max_staleness: float,
+        max_staleness: MaxStaleness,
     ) -> None:
         self.informers: dict[SharedInformer, None] = {}
         self._transport = transport
@@ -62,7 +62,7 @@ class InformerPool:
         transform: Transform | None = None,
     ) -> SharedInformer:
         self._tasks.check_usable()
-        listwatch = ListWatch(self._transport, resource, scope, metadata_only)
+        listwatch = ListWatch(self._transport, resource, scope, metadata_only, Payer())
         listwatch.check_watchable()
         alike = self._by_place.setdefault(_place(listwatch), {}).setdefault(scope, [])
         for informer in alike:

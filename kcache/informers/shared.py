@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kcache.consistency import Freshness, ObservationLog
+from kcache.consistency import Freshness, MaxStaleness, ObservationLog
 from kcache.discovery.discovery import Discovery
 from kcache.errors import ApiError, Error, SyncTimeoutError, UnknownResourceError, UsageError
 from kcache.informers.backfill import Backfill
@@ -19,7 +19,7 @@ from kcache.informers.converter import Converter
 from kcache.informers.failures import Attempts, CallbackErrors
 from kcache.informers.indexes import IndexFunction, IndexFunctions
 from kcache.informers.list_fetcher import ListFetcher
-from kcache.informers.listwatch import ListWatch
+from kcache.informers.listwatch import Budget, ListWatch
 from kcache.informers.publisher import Publisher
 from kcache.informers.reflector import Reflector
 from kcache.informers.statistics import InformerStatistics
@@ -34,7 +34,7 @@ class Interest(NamedTuple):
 
     name: str | type | None = None
     """As the program named the resource. None if the holder is automatic caching."""
-    max_list_bytes: float = math.inf
+    budget: Budget | None = None
 
 
 class SharedInformer:
@@ -52,7 +52,7 @@ class SharedInformer:
         discovery: Discovery,
         tasks: Tasks,
         *,
-        max_staleness: float,
+        max_staleness: MaxStaleness,
         cannot_stream: set[str],
     ) -> None:
         backend, changed = listwatch.transport.backend, Signal()
@@ -96,7 +96,7 @@ class SharedInformer:
 
     @property
     def fresh(self) -> bool:
-        return self.cache.seconds_left > 0
+        return self.cache.freshness.seconds_left(clock.now()) > 0
 
     @property
     def served_watches(self) -> int:
@@ -104,13 +104,13 @@ class SharedInformer:
 
     def add_holder(self, holder: object, interest: Interest) -> None:
         self.holders[holder] = interest
-        self._limit_lists()
+        self._choose_budget()
         self.keep_running()
 
     def remove_holder(self, holder: object) -> None:
         """When the last one goes, the informer stops."""
         del self.holders[holder]
-        self._limit_lists()
+        self._choose_budget()
         self.indexes.remove(holder)
         self.cache.store.set_user_indexes(self.indexes.indexers)
         if not self.holders:
@@ -131,6 +131,12 @@ class SharedInformer:
         if (self._checking is None or self._checking.done()) and not self.closed:
             self._checking = self._tasks.spawn(self._checkpoints.run(), f"checkpoints of {self}")
 
+    async def prepare_read(self, began: float) -> None:
+        """Before a drop-in read that began at this time: apply what has reached the socket."""
+        self.cache.freshness.read_at = began
+        self._reflector.shorten_watch()
+        await self._reflector.drain(began)
+
     def relist_if_needed(self) -> None:
         """Follow the program to another server or user now, and not when the watch next ends."""
         if self.cache.synced and self.attempts.error is None and self._writer.must_list:
@@ -142,6 +148,9 @@ class SharedInformer:
 
     async def wait_synced(self, timeout: float) -> None:
         await self._wait(lambda: self.cache.synced, timeout, "sync")
+
+    async def wait_watching(self, timeout: float) -> None:
+        await self._wait(lambda: self._reflector.is_watching, timeout, "watch")
 
     async def wait_published(self, timeout: float) -> None:
         await self._wait(lambda: not self.publisher.is_publishing, timeout, "sync")
@@ -189,9 +198,13 @@ class SharedInformer:
             callback_errors=self.callback_errors.count,
         )
 
-    def _limit_lists(self) -> None:
-        limits = (interest.max_list_bytes for interest in self.holders.values())
-        self._writer.max_list_bytes = max(limits, default=0)
+    def _choose_budget(self) -> None:
+        """A budget applies only while the program itself does not hold the informer."""
+        budgets = [interest.budget for interest in self.holders.values()]
+        assert self.listwatch.payer is not None
+        self.listwatch.payer.budget = budget = budgets[0] if len(budgets) == 1 else None
+        if budget is not None and self.cache.synced:
+            budget.listed()
 
     def _request_relist(self) -> None:
         self._reflector.relist()

@@ -36,6 +36,9 @@ class Watch:
         self.seconds = seconds
         self.opened = math.inf
         """When the reply's headers came."""
+        self.is_open = False
+        self.progress = 0
+        """Rises with each chunk and each event."""
         self._listwatch = listwatch
         self._pacer = Pacer()
         self._splitter = LineSplitter(str(listwatch))
@@ -60,7 +63,7 @@ class Watch:
         response = await self._within(QUEUE_TIMEOUT, lambda: request(self.seconds, **parameters))
         if not response.ok or response.stream is None:
             raise response.refusal(self._doing)
-        self._stream, self.opened = response.stream, clock.now()
+        self._stream, self.opened, self.is_open = response.stream, clock.now(), True
 
     async def next(self, patience: float | None = None) -> WatchEvent | None:
         """The next event, or None at a clean end. An ERROR event is raised.
@@ -76,6 +79,8 @@ class Watch:
                     raise SyncError(f"the watch of {self._listwatch} was cut inside an event")
                 return None
             self._lines.extend(filter(bytes.strip, self._splitter.feed(chunk)))
+            self.progress += 1
+        self.progress += 1
         event = decode_event(self._lines.popleft())
         if event.type == "ERROR":
             raise _stream_error(self._doing, bytes(event.object))
@@ -88,7 +93,8 @@ class Watch:
             expire(self._deadline)
 
     def close(self) -> None:
-        if self.opened < math.inf:
+        if self.is_open:
+            self.is_open = False
             self._stream.close()
 
     @property

@@ -22,8 +22,6 @@ class CacheWriter:
     def __init__(
         self, cache: Cache, log: ObservationLog, publisher: Publisher, indexes: IndexFunctions
     ) -> None:
-        self.max_list_bytes = math.inf
-        """A list with more JSON than this is given up."""
         self.lists_begun = self.lists = self.events = 0
         self.list_number = 0
         """Which of the lists begun the content comes from."""
@@ -48,7 +46,7 @@ class CacheWriter:
     def learn_shape(self, page: Page) -> None:
         self._cache.converter.learn_shape(page)
 
-    def begin_list(self) -> PendingList:
+    def begin_list(self, max_bytes: float = math.inf) -> PendingList:
         cache = self._cache
         self.lists_begun += 1
         pending = PendingList(
@@ -57,7 +55,7 @@ class CacheWriter:
             number=self.lists_begun,
             user=cache.freshness.user(),
             newest_version=self._log.newest_version,
-            max_bytes=self.max_list_bytes,
+            max_bytes=max_bytes,
         )
         pending.store.set_user_indexes(self._indexes.indexers)
         return pending

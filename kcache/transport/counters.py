@@ -12,6 +12,7 @@ from kcache.transport.statistics import (
     WriteCost,
     WriteStatistics,
 )
+from kcache.transport.traffic import resource_name
 from kcache.util.durations import Histogram
 
 # Beyond this many resources or namespaces, the rest are counted together, under an invalid name.
@@ -44,7 +45,7 @@ class Counters:
     def note_write(self, request: Request, size: int, response: Response) -> None:
         resource = namespace = _OTHER
         if target := request.target:
-            resource = f"{target.plural}.{target.group}".removesuffix(".")
+            resource = resource_name(target)
             namespace = target.namespace or ""
         returned = _body_size(response)
         rows = self._total, _row(self._by_resource, resource), _row(self._by_namespace, namespace)

@@ -13,6 +13,7 @@ from kcache.errors import ApiError
 from kcache.objects.documents import dig, status_of
 from kcache.objects.paths import Target
 from kcache.transport.timeouts import Timeouts
+from kcache.transport.traffic import Meter
 
 Uncached = Literal["bypassed", "credentials", "hooks", "descriptors", "refused"]
 
@@ -49,6 +50,10 @@ class Request:
     """Whether the sender reads the whole body, whatever the reply's status."""
     max_bytes: int | None = None
     """A buffered body that is longer raises ResponseTooLargeError."""
+    meter: Meter | None = None
+    """Who pays for one of kcache's own requests."""
+    accepts_gzip: bool = False
+    """Whether the program's HTTP library asks for large replies to be compressed."""
     throttled: bool = True
     """If not, it waits for no other request: neither for a slot, nor to share a reply."""
     retries: int | None = None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 from kcache.errors import UsageError
-from kcache.objects.paths import parse_path
+from kcache.objects.paths import Target, parse_path
 from kcache.transport.backend import Backend, Sender
 from kcache.transport.budgets import BudgetQueues, Resolve, Scope, Scopes, WriteBudget
 from kcache.transport.calls import Call, summary
@@ -19,6 +20,7 @@ from kcache.transport.quotas import OpenInformer, Quota
 from kcache.transport.retries import Reason, delay_before, reason_in_failure, reason_in_response
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
+from kcache.transport.traffic import TrafficCounters, weight
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
 from kcache.util import clock
 from kcache.util.tasks import Tasks, expire, time_limit
@@ -36,6 +38,7 @@ class Transport:
     attempt.
 
     `resolve` and `informer` come from the layers above, and only `write_budgets` use them.
+    `on_overhead` is told the weight of kcache's own requests that no cache pays for.
     """
 
     def __init__(
@@ -48,8 +51,11 @@ class Transport:
         write_budgets: Sequence[WriteBudget | Quota] = (),
         resolve: Resolve | None = None,
         informer: OpenInformer | None = None,
+        on_overhead: Callable[[int], None] = lambda weight: None,
     ) -> None:
         self.backend = backend
+        self.traffic = TrafficCounters()
+        self._on_overhead = on_overhead
         self._tasks = tasks
         self._retries = retries
         self._logger = logger = LongWaitLogger()
@@ -69,9 +75,27 @@ class Transport:
         """A read on kcache's own behalf. `fields` are those of Request."""
         headers = {**self.backend.default_headers, "Accept": "application/json", **(headers or {})}
         url, target = self.backend.host + path, parse_path(path)
-        return await self.send(
-            Request(method="GET", url=url, target=target, headers=headers, **fields)
-        )
+        request = Request(method="GET", url=url, target=target, headers=headers, **fields)
+        return await self.send(request)
+
+    def charge_overhead(self, target: Target | None, requests: int, size: int) -> None:
+        self.traffic.spend(target, requests, size)
+        self._on_overhead(weight(requests, size))
+
+    def metered(self, request: Request) -> Request:
+        """Pay for one of kcache's own requests, and have its reply counted. The payer may raise."""
+        payer, target = request.meter, request.target
+
+        def charge(requests: int, size: int) -> None:
+            if payer is None:
+                self.charge_overhead(target, requests, size)
+                return
+            self.traffic.spend(target, 0, size)  # These have come, whatever the payer says.
+            payer(requests, size)
+            self.traffic.spend(target, requests, 0)
+
+        charge(1, 0)
+        return dataclasses.replace(request, meter=charge)
 
     async def send(self, request: Request, sender: Sender | None = None) -> Response:
         """The server's last reply, whatever its status. Raises only if there was none.
@@ -81,6 +105,7 @@ class Transport:
         self._tasks.check_caller()
         if self._closed:
             raise UsageError("this kcache.ApiClient is closed")
+        request = request if sender else self.metered(request)
         call, response = Call(request, sender or self.backend), None
         try:
             async with time_limit(None) as until_closed:

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from kcache.consistency import Freshness, ObservationLog, ReadBarrier
+from kcache.consistency import Freshness, MaxStaleness, ObservationLog, ReadBarrier
 from kcache.consistency.expectations import Absent, Changed, Listed, present
 from kcache.informers.store import Store
 from kcache.objects.queries import Query
@@ -22,7 +22,7 @@ def at(version, name="a", uid="u", **labels):
 class HandFedCache:
     def __init__(self, log=None, scope=EVERYTHING):
         self.log, self.scope = log or ObservationLog(), scope
-        self.freshness = Freshness(1000, lambda: "server")
+        self.freshness = Freshness(MaxStaleness(1000, 1000), lambda: "server")
         self.barrier = ReadBarrier(self, self.freshness, self.log)
         self.log.attach(self)
         self.relist(10, tick())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kcache.consistency import Checkpoint, Freshness
+from kcache.consistency import Checkpoint, Freshness, MaxStaleness
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def server():
 
 @pytest.fixture
 def freshness(server):
-    freshness = Freshness(90, lambda: server[0])
+    freshness = Freshness(MaxStaleness(), lambda: server[0])
     assert freshness.seconds_left(0) < 0
     freshness.listed(0, "a")
     freshness.add_checkpoint(Checkpoint(sent=50, answered=51, version=20, objects=None, sequence=0))

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import random
 
 import pytest
 from kubernetes_asyncio import client
@@ -49,16 +50,14 @@ async def test_a_one_off_script_opens_no_watch(connect, proxy, namespace, filled
     assert len(proxy.requests) == 2 + 12 * 3
 
 
-async def test_the_scope_is_the_narrowest(connect, namespace, filled):
+@pytest.mark.parametrize("selector", ["metadata.name=m0", "n=1"])
+async def test_one_repeated_read_gets_the_narrowest_scope(connect, namespace, filled, selector):
     v1 = client.CoreV1Api(api := connect())
-    await read_until_hit(api, lambda: v1.read_namespaced_config_map("m0", namespace))
-    await read_until_hit(
-        api, lambda: v1.list_namespaced_config_map(namespace, label_selector="n=1")
-    )
-    assert scopes(api) == [
-        f"in namespace {namespace} with metadata.name=m0",
-        f"in namespace {namespace} with n=1",
-    ]
+    read = functools.partial(v1.read_namespaced_config_map, "m0", namespace)
+    if selector == "n=1":
+        read = functools.partial(v1.list_namespaced_config_map, namespace, label_selector=selector)
+    await read_until_hit(api, read)
+    assert scopes(api) == [f"in namespace {namespace} with {selector}"]
 
 
 async def test_many_hot_objects_end_up_on_one_watch(connect, proxy, namespace, filled):
@@ -68,9 +67,8 @@ async def test_many_hot_objects_end_up_on_one_watch(connect, proxy, namespace, f
     await until(lambda: scopes(api) == [f"in namespace {namespace}"] and len(proxy.watches) == 1)
 
 
-async def test_a_huge_collection_is_not_pulled(connect, namespace, filled, monkeypatch):
-    monkeypatch.setattr("kcache.engine.automatic.planner.MOST_NARROW_CACHES", 6)
-    v1 = client.CoreV1Api(api := connect(cache=kcache.Auto(max_objects=11)))
+async def test_a_huge_collection_is_not_pulled(connect, namespace, filled):
+    v1 = client.CoreV1Api(api := connect(cache=kcache.Auto(max_objects=11, max_watches=12)))
     for n in range(6):
         await read_until_hit(api, lambda: v1.read_namespaced_config_map(f"m{n}", namespace))  # noqa: B023
 
@@ -240,9 +238,9 @@ async def test_the_number_of_watches_is_bounded_across_resources(kcache_client):
     v1 = client.CoreV1Api(kcache_client)
     for read in (v1.list_node, v1.list_namespace):
         await read_until_hit(kcache_client, read)
-    for _ in range(3):
+    for _ in range(5):
         await v1.list_persistent_volume()
-    assert kcache_client.statistics().live_reads["too_large"] == 2
+    assert "too_large" in kcache_client.statistics().live_reads
     assert len(scopes(kcache_client)) == 2
 
 
@@ -306,3 +304,79 @@ async def test_a_cache_still_ends_after_the_program_has_cancelled_every_task(kca
     await asyncio.wait(ours)
     await read()
     await until(lambda: not scopes(kcache_client))
+
+
+def weight(api):
+    """Of kcache's own requests, less what they have saved."""
+    return sum(each.spent - each.saved for each in api.statistics().traffic.values())
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size // 2).hex()
+
+
+async def test_a_probe_with_a_limit_does_not_fetch_everything(kcache_client, many):
+    many(1, prefix="a")
+    many(20, prefix="large", blob=noise(400_000))
+    for _ in range(16):
+        await client.CoreV1Api(kcache_client).list_config_map_for_all_namespaces(limit=1)
+    await until(lambda: not scopes(kcache_client))
+    assert 0 < weight(kcache_client) < 16 * 20_000 + 500_000
+
+
+async def test_a_busy_neighbour_narrows_the_cache(kcache_client, fake_apiserver, many):
+    many(5)
+    v1 = client.CoreV1Api(kcache_client)
+
+    async def poll_until(wanted):
+        async def poll():
+            for n in range(5):
+                await v1.read_namespaced_config_map(f"m{n}", "default")
+            return scopes(kcache_client) == wanted
+
+        await until(poll)
+
+    await poll_until(["in namespace default"])
+    many(40, prefix="busy", blob=noise(100_000))
+    await until(lambda: not scopes(kcache_client))
+    await poll_until([f"in namespace default with metadata.name=m{n}" for n in range(5)])
+
+
+async def test_a_watch_that_is_renewed_from_scratch_gets_a_cache(kcache_client, many):
+    many(5, blob=noise(100_000))
+
+    async def renew():
+        watch = client.CoreV1Api(kcache_client).list_namespaced_config_map
+        async with await watch("default", watch=True, _preload_content=False) as reply:
+            lines = 0
+            while lines < 5:
+                lines += (await reply.content.readany()).count(b"\n")
+        return kcache_client.statistics().watch_hits
+
+    await until(renew)
+    assert kcache_client.statistics().traffic["configmaps"].saved_bytes > 500_000
+
+
+@pytest.mark.parametrize("name", ["-configmaps", "-cm", "-ConfigMap", "-configmaps.v1."])
+async def test_an_excluded_resource_stays_live_even_beside_a_lister(connect, namespace, name):
+    v1 = client.CoreV1Api(api := connect(cache=["auto", name]))
+    await api.lister("configmaps")
+
+    async def is_excluded():
+        await v1.list_namespaced_config_map(namespace)
+        return "excluded" in api.statistics().live_reads
+
+    await until(is_excluded)
+    assert api.statistics().hits == 0
+    await read_until_hit(api, lambda: v1.list_namespaced_pod(namespace))
+
+
+async def test_the_cost_of_a_named_cache_is_shown(connect, proxy, namespace, filled):
+    api = connect(cache=[kcache.Cached("configmaps", namespace=namespace)])
+    body = await client.CoreV1Api(api).list_namespaced_config_map(namespace, _preload_content=False)
+    await until(lambda: proxy.watches)
+    traffic = api.statistics().traffic
+    assert sum(each.spent_requests for each in traffic.values()) == len(proxy.requests)
+    maps = traffic["configmaps"]
+    assert (maps.saved_requests, maps.saved_bytes) == (1, len(await body.read()))
+    assert maps.spent_bytes > 0

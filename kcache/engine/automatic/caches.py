@@ -1,50 +1,55 @@
-"""The automatic caches of one client, and the bounds that they share."""
+"""The automatic caches of one client, and the limits that they share."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from kcache.discovery.discovery import Discovery
+from kcache.engine.automatic.demand import Answer, Demand
+from kcache.engine.automatic.ledger import Ledger
 from kcache.engine.automatic.planner import AutomaticCache, Planner, is_permanent
-from kcache.engine.options import Auto
+from kcache.engine.options import Auto, Options
 from kcache.engine.reads import Read, Reason
 from kcache.errors import ResponseTooLargeError
 from kcache.informers.pool import InformerPool
 from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
 from kcache.objects.wire import UNREADABLE, decode_page
-from kcache.transport.messages import Response
+from kcache.transport.messages import Request, Response
+from kcache.transport.traffic import wire_size
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.tasks import Tasks
 
 # Secrets should not sit in memory unasked, and a Lease is read to learn who holds it now.
 _EXCLUDED = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
-# How often the caches are checked against their bounds.
+# How often the caches are checked against their limits.
 _REVIEW_INTERVAL = 1.0
 
 
 class AutomaticCaches:
-    """Passes reads to each resource's `Planner`, and stops idle, refused or oversized caches."""
+    """Passes reads to each resource's `Planner`, and stops the caches that should not go on."""
 
     def __init__(
         self,
         settings: Auto,
+        options: Options,
+        ledger: Ledger,
         pool: InformerPool,
         transport: Transport,
         discovery: Discovery,
         tasks: Tasks,
-        *,
-        trust_misses: bool,
     ) -> None:
         self._settings = settings
+        self._options = options
+        self._ledger = ledger
         self._pool = pool
         self._transport = transport
         self._discovery = discovery
         self._tasks = tasks
-        self._cacheable_statuses = (200, 404) if trust_misses else (200,)
+        self._cacheable_statuses = (200, 404) if options.trust_misses else (200,)
         self._planners: dict[tuple[str, ...], Planner] = {}
         self._reviewing: asyncio.Task[None] | None = None
 
@@ -59,15 +64,18 @@ class AutomaticCaches:
     def why_not_cached(self, read: Read) -> Reason:
         if not self.allows(read.target):
             return "excluded"
-        return self._planner(read.target).why_not_cached(read.query)
+        return self._planner(read.target).obstacle(read.query) or "not_cached"
 
     def note_use(self, informer: SharedInformer) -> None:
         # Reads count as use only after the sync, so that a cache that never syncs is stopped.
-        if informer.cache.synced:
-            for holder in informer.holders:
-                if isinstance(holder, AutomaticCache):
-                    holder.last_used = clock.now()
-                    self._keep_reviewing()
+        if informer.cache.synced and (cache := _automatic_holder(informer)) is not None:
+            cache.last_used = clock.now()
+            self._keep_reviewing()
+
+    @staticmethod
+    def note_saving(informer: SharedInformer, read: Read, requests: int, answer: Answer) -> None:
+        if informer.is_automatic and (cache := _automatic_holder(informer)) is not None:
+            cache.budget.earn(read.query, requests, answer)
 
     def note_read(self, read: Read) -> None:
         """Count a read that no cache covers, before it is sent."""
@@ -83,8 +91,12 @@ class AutomaticCaches:
         if self.allows(read.target):
             await self._planner(read.target).wait_for_list(read.query, timeout)
 
-    async def note_reply(self, read: Read, sending: Awaitable[Response]) -> Response:
+    async def note_reply(
+        self, request: Request, read: Read, sending: Awaitable[Response]
+    ) -> Response:
         """Wait for the reply to a read that `note_read` has counted, and learn from it."""
+        if not self.allows(read.target):
+            return await sending
         planner = self._planner(read.target)
         planner.reads_in_flight += 1
         try:
@@ -94,7 +106,9 @@ class AutomaticCaches:
         if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
         elif not self._tasks.closed:
-            planner.demand.note_success(read.query, _size_of(read, response))
+            planner.demand.note_reply(read.query, _answer_in(request, read, response))
+            if response.on_chunk is not None:
+                response.on_chunk = self._counting(planner.demand, read, response.on_chunk)
             self._consider(planner, read)
         return response
 
@@ -104,9 +118,11 @@ class AutomaticCaches:
 
     def _planner(self, target: Target) -> Planner:
         if (planner := self._planners.get(target[:3])) is None:
+            staleness = self._options.staleness.for_reads
             planner = self._planners[target[:3]] = Planner(
                 target,
-                self._settings,
+                Demand(self._settings, staleness, self._ledger, lambda: clock.now()),
+                self._options,
                 self._pool,
                 self._transport,
                 self._discovery,
@@ -114,6 +130,21 @@ class AutomaticCaches:
                 self._has_room,
             )
         return planner
+
+    def _counting(
+        self, demand: Demand, read: Read, record: Callable[[bytes], None]
+    ) -> Callable[[bytes], None]:
+        """Has the events of a live watch earn credit too."""
+        lines = size = 0
+
+        def count(chunk: bytes) -> None:
+            nonlocal lines, size
+            record(chunk)
+            lines, size = lines + chunk.count(b"\n"), size + len(chunk)
+            self._ledger.stock += len(chunk)
+            demand.note_events(read.query, len(chunk), Answer(lines, size, size))
+
+        return count
 
     def _consider(self, planner: Planner, read: Read) -> None:
         planner.consider(read.query)
@@ -140,17 +171,21 @@ class AutomaticCaches:
             for planner, cache in list(self._all()):
                 if is_permanent(cache.error):
                     await planner.stop(cache, cache.error)
-                elif not self._is_needed(planner, cache):
+                elif cache.size > cache.budget.max_list_bytes:
+                    await planner.stop(cache, _grown_too_large())
+                elif cache.budget.is_exhausted or not self._is_needed(planner, cache):
                     await planner.stop(cache)
+                else:
+                    planner.consider(cache.budget.scope)  # A wider one may pay better by now.
             while sum(cache.size for _, cache in self._all()) > self._settings.max_bytes:
                 planner, cache = max(self._all(), key=lambda each: each[1].size)
-                await planner.stop(cache, ResponseTooLargeError("the cache has grown too large"))
+                await planner.stop(cache, _grown_too_large())
 
     def _is_needed(self, planner: Planner, cache: AutomaticCache) -> bool:
         if cache.serves_watches:
             cache.last_used = clock.now()
             return True
-        scope = cache.candidate.scope
+        scope = cache.budget.scope
         is_replaced = any(
             other is not cache and other.fresh and wider.covers(scope)
             for wider, other in planner.caches.items()
@@ -158,14 +193,21 @@ class AutomaticCaches:
         return not is_replaced and clock.now() - cache.last_used < self._settings.idle_timeout
 
 
-def _size_of(read: Read, response: Response) -> tuple[int, int] | None:
-    """How many objects a read is about, and how many bytes its reply had."""
+def _automatic_holder(informer: SharedInformer) -> AutomaticCache | None:
+    return next((each for each in informer.holders if isinstance(each, AutomaticCache)), None)
+
+
+def _grown_too_large() -> ResponseTooLargeError:
+    return ResponseTooLargeError("the cache has grown too large")
+
+
+def _answer_in(request: Request, read: Read, response: Response) -> Answer | None:
     body = response.body
     if read.is_watch or body is None:
         return None
+    size = wire_size(body, accepts_gzip=request.accepts_gzip)
     if read.key is None:
         with contextlib.suppress(*UNREADABLE):
             page = decode_page(body)
-            # Only the bytes that were read: `limit=1` on a huge list is no reason to fetch it all.
-            return page.total or len(page.items or ()), len(body)
-    return 1, len(body)
+            return Answer(len(page.items or ()), len(body), size, page.total)
+    return Answer(1, len(body), size, None if read.key is None else 1)

@@ -1,162 +1,211 @@
-"""Counts the live reads of one resource, and tells which caches would serve them. No I/O."""
+"""Credits the live reads of one resource to scopes, and tells which has earned a cache. No I/O.
+
+This is the problem of renting or buying. A scope's credit is what a cache of it would have saved
+lately: the weight of the reads that it would have answered, less its upkeep meanwhile. A cache is
+bought once that equals the price of its list.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from kcache.engine.automatic.ledger import Ledger
 from kcache.engine.options import Auto
+from kcache.informers.checkpoints import LONGEST_WATCH
 from kcache.objects.queries import Query
-from kcache.util import clock
+from kcache.transport.traffic import REQUEST_WEIGHT, weight
 
-# With more repeated reads than this in a namespace, or namespaces with some, one watch is better.
-_WIDEN_ABOVE = 4
 # Different reads are a weaker sign than repeats, so it takes this many times `after_reads`.
 _DIFFERENT_READS = 6
-# A program that renews a watch less often than this gains nothing from a cache in its place.
-_WATCH_RENEWAL = 60.0
-# A cache may take the base amount, plus this many times what the program reads of it.
-_BASE_OBJECTS = 500
+# A cache may take this much memory, plus so many times what the program reads of it.
 _BASE_BYTES = 16 * 1024 * 1024
 _OVERFETCH_FACTOR = 50
 _MOST_QUERIES = 20_000
-_MOST_NAMESPACES = 4096
-# The key of the tally of all reads. None is taken: it stands for reads that name no namespace.
-_ALL_READS = "*"
+# Few programs may list the whole cluster, and a refusal shows in its audit log.
+_NAMESPACES_FOR_CLUSTER = 5
+# How long a measured upkeep is believed. It doubles with each loss, so that caches do not flap.
+_FIRST_MEMORY = 120.0
 
 
-class Candidate(NamedTuple):
-    """A scope that is worth a cache, if it proves to be no larger than this."""
+class Answer(NamedTuple):
+    """The size of a reply."""
 
-    scope: Query
-    is_wide: bool
-    """Whether it is a whole namespace or cluster, whose size is not known yet.
-
-    Otherwise it is narrow: exactly the query of one repeated read.
-    """
-    max_objects: int
-    max_list_bytes: int
-
-
-@dataclass(slots=True)
-class _Usage:
-    """What is known of one query."""
-
-    last_read: float
-    successes: int = 0
-    weight: int = 1
-    """How many different reads it counts as."""
-    objects: int = 1
-    bytes: int = 0
-
-
-class _Share(NamedTuple):
-    """What one query has added to a tally, kept so that it can be subtracted again."""
-
-    weight: int
-    is_repeated: bool
-    objects: int
-    bytes: int
-
-
-@dataclass(slots=True)
-class _Tally:
-    """Sums over the queries of a namespace, or of all, so that no read has to add them up."""
-
-    weight: int = 0
-    repeated: int = 0
     objects: int = 0
-    bytes: int = 0
-    namespaces: set[str | None] = field(default_factory=set)
-    shares: dict[Query, _Share] = field(default_factory=dict)
+    json_bytes: int = 0
+    wire_bytes: int = 0
+    total: int | None = None
+    """How many objects the whole list has, if this is a page that says so."""
 
-    def update(self, query: Query, usage: _Usage | None) -> None:
-        if (old := self.shares.pop(query, None)) is not None:
-            self._add(old, sign=-1)
-        if usage is not None and len(self.shares) < _MOST_QUERIES:
-            share = _Share(usage.weight, usage.successes > 1, usage.objects, usage.bytes)
-            self.shares[query] = share
-            self._add(share, sign=1)
-            self.namespaces.add(query.namespace)
 
-    def _add(self, share: _Share, *, sign: int) -> None:
-        self.weight += sign * share.weight
-        self.repeated += sign * share.is_repeated
-        self.objects += sign * share.objects
-        self.bytes += sign * share.bytes
+class _Reads:
+    """The different reads within one scope, with their sums."""
+
+    def __init__(self, began: float) -> None:
+        self.began = began
+        self.signs = self.objects = self.json_bytes = self.wire_bytes = 0
+        self._each: dict[Query, tuple[int, Answer]] = {}
+
+    def note(self, query: Query, signs: int = 1, answer: Answer | None = None) -> None:
+        old_signs, old = self._each.get(query, (0, Answer()))
+        if old_signs or len(self._each) < _MOST_QUERIES:
+            self.forget(query)
+            entry = self._each[query] = max(signs, old_signs), answer or old
+            self._add(*entry, sign=1)
+
+    def forget(self, query: Query) -> None:
+        self._add(*self._each.pop(query, (0, Answer())), sign=-1)
+
+    def _add(self, signs: int, answer: Answer, *, sign: int) -> None:
+        self.signs += sign * signs
+        self.objects += sign * answer.objects
+        self.json_bytes += sign * answer.json_bytes
+        self.wire_bytes += sign * answer.wire_bytes
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """What is known of one scope: a query as it was read, a namespace, or the cluster."""
+
+    updated: float
+    reads: _Reads
+    credit: float = 0.0
+    successes: int = 0
+    """Of reads of exactly this scope."""
+    list_bytes: float | None = None
+    """On the wire, if a list has shown it."""
+    measured_upkeep: float = 0.0
+    """For each second, when its cache last ran out of budget."""
+    measured_until: float = -math.inf
+    losses: int = 0
+    parts: set[Query] = field(default_factory=set)
+    """A few of the next narrower scopes. With only one, this has no advantage over it."""
+    earlier_reads: _Reads = field(default_factory=lambda: _Reads(0))
+    """Those of the `idle_timeout` before, so that old reads drop out, but not all at once."""
+
+    @property
+    def price(self) -> float:
+        """A list and a watch. Until a list has shown more, a scope holds what was read of it."""
+        return weight(2, 0) + (
+            self.reads.wire_bytes if self.list_bytes is None else self.list_bytes
+        )
+
+    @property
+    def memory_limit(self) -> int:
+        read = max(self.reads.json_bytes, self.earlier_reads.json_bytes)
+        return _BASE_BYTES + _OVERFETCH_FACTOR * read
 
 
 class Demand:
-    """The recent reads of one resource that no cache covered."""
+    """The accounts of one resource's scopes."""
 
-    def __init__(self, settings: Auto) -> None:
-        self._settings = settings
-        life = settings.idle_timeout
-        self._usage: TTLCache[Query, _Usage] = TTLCache(_MOST_QUERIES, life)
-        self._tallies: TTLCache[str | None, _Tally] = TTLCache(_MOST_NAMESPACES, life)
-        """By namespace. Each starts afresh after its time, so that old reads drop out."""
+    def __init__(
+        self, settings: Auto, max_staleness: float, ledger: Ledger, now: Callable[[], float]
+    ) -> None:
+        self.settings = settings
+        self.ledger = ledger
+        self.now = now
+        # Each watch comes with a proof, and lasts some three quarters of the bound.
+        self._watch_seconds = max(1, min(max_staleness, LONGEST_WATCH) * 0.75)
+        self.least_upkeep = weight(2, 2000) / self._watch_seconds
+        self._accounts: TTLCache[Query, Account] = TTLCache(
+            _MOST_QUERIES, settings.idle_timeout, timer=now
+        )
 
     def note_read(self, query: Query, *, is_watch: bool, is_concurrent: bool) -> None:
-        now = clock.now()
-        usage = self._usage[query] = self._usage.get(query) or _Usage(now)
-        if is_watch and now - usage.last_read > _WATCH_RENEWAL:
-            usage.successes = 0
+        """Count a read before it is sent, so that those of a burst pay for the list they await."""
         # Watches and concurrent reads suggest a long-running program, which a cache will repay.
-        weight = (2 if is_watch else 1) * (2 if is_concurrent else 1)
-        usage.weight = max(usage.weight, weight)
-        usage.last_read = now
-        self._count(query, usage)
+        signs = (2 if is_watch else 1) * (2 if is_concurrent else 1)
+        for account in self._chain(query):
+            account.credit += REQUEST_WEIGHT
+            account.reads.note(query, signs)
 
-    def note_success(self, query: Query, size: tuple[int, int] | None) -> None:
-        """`size` is that of the answer in objects and bytes, which a watch does not show."""
-        if (usage := self._usage.get(query)) is not None:
-            usage.successes += 1
-            usage.objects, usage.bytes = size or (usage.objects, usage.bytes)
-            self._count(query, usage)
+    def note_reply(self, query: Query, answer: Answer | None) -> None:
+        """A read has succeeded. A watch has no `answer` yet."""
+        own, *_ = chain = self._chain(query)
+        own.successes += 1
+        if answer is not None:
+            for account in chain:
+                account.credit += answer.wire_bytes
+                account.reads.note(query, answer=answer)
+            if answer.total is not None and answer.objects >= answer.total:
+                own.list_bytes = answer.wire_bytes
+
+    def note_events(self, query: Query, size: int, so_far: Answer) -> None:
+        """A live watch has brought more."""
+        for account in self._chain(query):
+            account.credit += size
+            account.reads.note(query, answer=so_far)
 
     def note_failure(self, query: Query) -> None:
-        """Forget a query that has never succeeded: errors come from the server, cache or not."""
-        if (usage := self._usage.get(query)) is not None and not usage.successes:
-            del self._usage[query]
-            self._count(query, None)
+        """Take back a read's credit: errors come from the server, cache or not."""
+        own, *_ = chain = self._chain(query)
+        for account in chain:
+            account.credit = max(0, account.credit - REQUEST_WEIGHT)
+            if not own.successes:
+                account.reads.forget(query)
 
-    def candidates(self, query: Query, narrow_caches: list[Query]) -> Iterator[Candidate]:
-        """The scopes that would serve this read and are worth a cache by now, the widest first."""
-        if (usage := self._usage.get(query)) is None:
-            return
-        is_repeated = usage.successes >= self._settings.after_reads
-        enough = self._settings.after_reads * _DIFFERENT_READS
+    def credit_wider(self, scope: Query, amount: float) -> None:
+        """A wider cache would save a narrower one's requests, though not its bytes."""
+        for account in self._chain(scope)[1:]:
+            account.credit = max(0, account.credit + amount)
 
-        def is_worth_widening(tally: _Tally, cached: int) -> bool:
-            repeated = max(tally.repeated, cached + 1)
-            return tally.weight >= enough or (is_repeated and repeated > _WIDEN_ABOVE)
+    def note_upkeep(self, scope: Query, upkeep: float) -> None:
+        """A cache has run out of budget. The scopes around it have all its events too."""
+        own, *_ = chain = self._chain(scope)
+        until = self.now() + _FIRST_MEMORY * 2 ** min(own.losses, 32)
+        for account in chain:
+            if upkeep >= self._upkeep(account, self.now()):
+                account.measured_upkeep, account.measured_until = upkeep, until
 
-        everywhere, here = self._tally(_ALL_READS), self._tally(query.namespace)
-        if len(everywhere.namespaces) > _WIDEN_ABOVE and is_worth_widening(
-            everywhere, len(narrow_caches)
-        ):
-            yield self._wide(Query(), everywhere)
-        if is_worth_widening(
-            here, sum(each.namespace == query.namespace for each in narrow_caches)
-        ):
-            yield self._wide(Query(query.namespace), here)
-        if is_repeated:
-            yield Candidate(
-                query, False, usage.objects, _BASE_BYTES + usage.bytes * _OVERFETCH_FACTOR
-            )
+    def best_scope(self, query: Query, is_possible: Callable[[Query], bool]) -> Query | None:
+        """The scope around a query that has earned the most beyond its price, if any has."""
+        best, best_gain, price, is_wanted = None, -1.0, -math.inf, False
+        after_reads = self.settings.after_reads
+        for scope in _scopes_around(query):
+            account = self.account(scope)
+            # A wider scope holds all that a narrower one does, and has to be clearly better.
+            price = max(account.price, price + weight(2, 0))
+            is_wanted |= account.successes >= after_reads
+            is_wanted |= account.reads.signs >= after_reads * _DIFFERENT_READS
+            parts = 2 if scope.namespace == query.namespace else _NAMESPACES_FOR_CLUSTER
+            if scope != query and len(account.parts) < parts:
+                continue
+            # Credit comes in lumps, so it must also cover the known events of a first watch.
+            events = (self._upkeep(account, self.now()) - self.least_upkeep) * self._watch_seconds
+            gain = account.credit - price - events
+            is_affordable = gain >= 0 and price <= self.ledger.for_attempts
+            if is_wanted and is_affordable and gain > best_gain and is_possible(scope):
+                best, best_gain = scope, gain
+        return best
 
-    def _wide(self, scope: Query, tally: _Tally) -> Candidate:
-        objects = min(_BASE_OBJECTS + tally.objects * _OVERFETCH_FACTOR, self._settings.max_objects)
-        return Candidate(scope, True, objects, _BASE_BYTES + tally.bytes * _OVERFETCH_FACTOR)
+    def account(self, scope: Query) -> Account:
+        """A scope's account, with its upkeep until now taken off."""
+        now = self.now()
+        account = self._accounts[scope] = self._accounts.get(scope) or Account(now, _Reads(now))
+        unpaid = self._upkeep(account, now) * (now - account.updated)
+        account.credit, account.updated = max(0, account.credit - unpaid), now
+        if now > account.reads.began + self.settings.idle_timeout:
+            account.earlier_reads, account.reads = account.reads, _Reads(now)
+        return account
 
-    def _count(self, query: Query, usage: _Usage | None) -> None:
-        self._tally(_ALL_READS).update(query, usage)
-        self._tally(query.namespace).update(query, usage)
+    def _chain(self, query: Query) -> list[Account]:
+        scopes = _scopes_around(query)
+        chain = [self.account(scope) for scope in scopes]
+        for part, account in zip(scopes, chain[1:], strict=False):
+            if len(account.parts) < _NAMESPACES_FOR_CLUSTER:
+                account.parts.add(part)
+        return chain
 
-    def _tally(self, namespace: str | None) -> _Tally:
-        if (tally := self._tallies.get(namespace)) is None:
-            tally = self._tallies[namespace] = _Tally()
-        return tally
+    def _upkeep(self, account: Account, now: float) -> float:
+        measured = account.measured_upkeep if now < account.measured_until else 0
+        return max(self.least_upkeep, measured)
+
+
+def _scopes_around(query: Query) -> list[Query]:
+    """The query itself, its namespace and the cluster."""
+    return list(dict.fromkeys([query, Query(query.namespace), Query()]))

@@ -1,0 +1,1 @@
+"""What the operating system can tell of other processes that may write to the same cluster."""
