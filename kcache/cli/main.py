@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 import kcache
+from kcache.cli import caching
 from kcache.cli.arguments import parse
 from kcache.cli.output import Output
 from kcache.cli.parser import ArgumentError
@@ -33,6 +34,9 @@ _DEBUG_LEVEL = 6
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's. Returns the exit code."""
+    words = sys.argv[1:] if words is None else words
+    if words and words[0] in caching.COMMANDS:
+        return caching.main(words)
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
     except ArgumentError as error:

@@ -14,10 +14,10 @@ from yarl import URL
 
 from kcache.clients import repairs
 from kcache.clients.seam import Exchange, Owner, Seen, Shim, intercepted, unwrapped
-from kcache.engine.other_writers import announcing_alone
 from kcache.errors import RequestTimeoutError
 from kcache.host import aiohttp_private as private
 from kcache.host.session import classify, client_timeout
+from kcache.processes.tree import TreeProxy
 from kcache.transport.backend import Failure
 from kcache.transport.identity import Endpoint, Identity, Tls
 from kcache.transport.loopback import as_http
@@ -67,7 +67,11 @@ async def _call(shim: SessionShim, stock: Any, method: str, url: Any, options: A
     except RequestTimeoutError as error:
         raise exchange.timeout_error(error) from error.__cause__
     if response is None and (response := exchange.reply) is None:
-        with announcing_alone(exchange.request, exchange.endpoint):
+        if (on_proxy := exchange.rerouted(str(url))) is not None:
+            send = functools.partial(stock, method, type(url)(on_proxy))
+            tls = {"ssl": _context_for(exchange.proxy), "server_hostname": None, "proxy": None}
+            options = options | tls | {"headers": exchange.headers}
+        with exchange.bypassing_engine():
             return await send(**options)
     native = await exchange.result(response, owner)
     if response.connection is not None:
@@ -213,6 +217,11 @@ class SessionExchange(Exchange):
         if request.timeouts.total is not None or isinstance(options.get("timeout"), tuple):
             options["timeout"] = client_timeout(request.timeouts)
         return options
+
+
+@functools.lru_cache(maxsize=1)
+def _context_for(proxy: TreeProxy) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=proxy.authority)
 
 
 def route_of(rest_client: Any) -> dict[str, Any]:

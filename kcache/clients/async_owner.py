@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 import aiohttp
+from aiohttp.connector import Connection
 from multidict import CIMultiDict
+from yarl import URL
 
 from kcache.clients.aiohttp_shim import SessionExchange, note_tls, route_of, tls_of
 from kcache.clients.credentials import Credentials, WeakClient
@@ -19,9 +21,10 @@ from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.errors import UsageError
 from kcache.host import session as own_requests
-from kcache.host.aiohttp_private import Sockets
+from kcache.host.aiohttp_private import Sockets, as_kubectl
 from kcache.host.users import ClientBackend
 from kcache.objects.codec import ModelCodec
+from kcache.processes.board import Board
 from kcache.transport.backend import Failure, Sender
 from kcache.transport.identity import Endpoint, Identity, Tls, is_harmless, verify_as_kubectl
 from kcache.transport.messages import Request, Response
@@ -37,10 +40,17 @@ _log = get_logger("kcache.clients")
 class AsyncOwner(Owner):
     """Takes one client's calls to its engine, and closes that if the client is dropped."""
 
-    def __init__(self, client: Any, codec: ModelCodec, tasks: Tasks, options: Options) -> None:
+    def __init__(
+        self,
+        client: Any,
+        codec: ModelCodec | None,
+        tasks: Tasks,
+        options: Options,
+        board: Board | None = None,
+    ) -> None:
         self._client = WeakClient(client)
-        self._backend = backend = _SessionBackend(self._client, self._close_soon)
-        self.engine = backend.engine = Engine(backend, codec, tasks, options)
+        self.backend = backend = SessionBackend(self._client, self._close_soon)
+        self.engine = backend.engine = Engine(backend, codec, tasks, options, board=board)
         dropped = weakref.finalize(client, tasks.call_soon, self._close_soon)
         dropped.atexit = False
 
@@ -50,7 +60,7 @@ class AsyncOwner(Owner):
 
     @property
     def host(self) -> str:
-        return self._backend.host
+        return self.backend.host
 
     @property
     def client(self) -> object:
@@ -61,11 +71,11 @@ class AsyncOwner(Owner):
         self.engine.tasks.check_usable()
         if exchange.session.closed:
             raise UsageError("the session of this kcache.ApiClient is closed")
-        request, sender = exchange.request, _ClientSender(exchange, self._backend)
+        request, sender = exchange.request, _ClientSender(exchange, self.backend)
         if exchange.host != self.host:
             request.target, request.uncached = None, "credentials"
         await sender.refresh_token()
-        await self._backend.admit(request, sender.identity())
+        await self.backend.admit(request, sender.identity())
         return await self.engine.handle(request, sender)
 
     def post(self, callback: Callable[[], object]) -> None:
@@ -76,7 +86,7 @@ class AsyncOwner(Owner):
             self.engine.tasks.spawn(self.engine.close(), "close")
 
 
-class _SessionBackend(ClientBackend):
+class SessionBackend(ClientBackend):
     """Uses the client's configuration and session as they are at each request.
 
     It calls `on_closed` if the program has closed the client's session, and not the client.
@@ -162,6 +172,28 @@ class _SessionBackend(ClientBackend):
         self.follow_sockets(session := self._session)
         return await own_requests.send(session, request, identity, self._context)
 
+    async def connect(self, request: Request) -> tuple[URL, CIMultiDict[str], Connection]:
+        """A connection for a request that will leave HTTP, and what to write on it."""
+        identity, url = await self.identify(), own_requests.url_of(request)
+        endpoint, session = identity.endpoint, self._session
+        route: dict[str, Any] = {
+            "proxy": endpoint.proxy,
+            "proxy_headers": dict(endpoint.proxy_headers),
+        }
+        with as_kubectl(session, str(url), route):  # It adds any proxy of the environment.
+            target = aiohttp.ClientRequest(
+                request.method,
+                url,
+                loop=asyncio.get_running_loop(),
+                proxy=route["proxy"] and URL(route["proxy"]),
+                proxy_headers=route["proxy_headers"] or None,
+                server_hostname=endpoint.tls_server_name,
+                ssl=self._context or True,
+            )
+        assert session.connector is not None
+        connection = await session.connector.connect(target, [], aiohttp.ClientTimeout())
+        return url, own_requests.headers_of(request, identity), connection
+
     async def renew(self, rejected: Response) -> bool:
         """Raises ConfigurationError if new credentials were due and could not be had."""
         if await super().renew(rejected):  # Often another caller has renewed them already.
@@ -196,7 +228,7 @@ class _SessionBackend(ClientBackend):
 class _ClientSender(Sender):
     """Sends one call of the program's, with kubectl's defaults and the token that it came with."""
 
-    def __init__(self, exchange: SessionExchange, backend: _SessionBackend) -> None:
+    def __init__(self, exchange: SessionExchange, backend: SessionBackend) -> None:
         self._exchange = exchange
         self._backend = backend
         self._credentials = backend.credentials

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import importlib
-import os
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kcache.clients.decoding import Decoder, method_of
-from kcache.clients.report import report
+from kcache.clients.environment import metrics_address, options_from_environment
 from kcache.clients.seam import CallerSender, Exchange, Owner, Seam, carrier_of, carry_live
-from kcache.clients.startup import MODULES, hook
+from kcache.clients.startup import MODULES, begin_report, hook
 from kcache.engine.options import Options
 from kcache.engine.statistics import Statistics
 from kcache.errors import RequestTimeoutError, WriteBudgetError
 from kcache.host.engines import Engines
 from kcache.host.hooks import sockets_are_real
 from kcache.host.host import Caller, Host, HostUnavailableError
-from kcache.host.totals import Usage
+from kcache.host.totals import add_up
+from kcache.processes.tree import tree_proxy
 from kcache.transport.messages import Response
 from kcache.util.log import get_logger, is_guest
 from kcache.util.stderr import complain
@@ -46,7 +46,8 @@ def install(**options: Any) -> None:
     environment has the same effect. A second call replaces the first.
 
     Args:
-        **options: Those of `kcache.ApiClient`, such as `cache` and `max_staleness`.
+        **options: Those of `kcache.ApiClient`, such as `cache` and `max_staleness`. With
+            `shadow=True` the caches run, but the program gets only the server's answers.
 
     Raises:
         TypeError: An option is unknown, or of the wrong type.
@@ -56,13 +57,14 @@ def install(**options: Any) -> None:
     installation = _Installation(Options(**options))
     uninstall()
     _current = installation
+    begin_report()
     installation.start()
 
 
-def install_unless_installed(**options: Any) -> None:
+def install_from_environment() -> None:
     """For `KCACHE`. Threads that import two libraries at once may both get here."""
     global _current
-    _current = _current or _Installation(Options(**options))
+    _current = _current or _Installation(options_from_environment())
     _current.start()
 
 
@@ -80,7 +82,7 @@ def statistics() -> Statistics:
 
     All are zero without an installation. A `kcache.ApiClient` has a `statistics()` of its own.
     """
-    return (Usage.total([]) if _current is None else _current.usage()).statistics
+    return add_up([]) if _current is None else _current.statistics()
 
 
 class _Installation(Owner):
@@ -88,6 +90,9 @@ class _Installation(Owner):
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._metrics = metrics_address()
+        self._proxy = tree_proxy()
+        self._proxys_tokens: set[str] = set()
         self._engines: dict[Host, Engines] = {}
         """A forked child has another host, and so starts afresh."""
         self._adopted: dict[str, object] = {}
@@ -97,6 +102,9 @@ class _Installation(Owner):
     def start(self) -> None:
         hook.arm(self._adopt_libraries)
         self._adopt_libraries()
+        if self._metrics is not None:  # A parent that makes no call still serves for its children.
+            host = Host.current()
+            host.post(lambda: self.closed or self._engines_on(host))
 
     def stop(self) -> None:
         self.closed, host = True, Host.current()
@@ -106,27 +114,42 @@ class _Installation(Owner):
         except HostUnavailableError:
             host.start(lambda: self._close(host))
 
-    def usage(self) -> Usage:
+    def statistics(self) -> Statistics:
         engines = self._engines.get(Host.current())
-        return Usage.total([]) if engines is None else engines.usage()
+        return add_up([]) if engines is None else engines.statistics()
 
     def answer(self, exchange: Exchange) -> Response | None:
         host = Host.current()
         with contextlib.suppress(HostUnavailableError):
-            if sockets_are_real():
+            if sockets_are_real() and not self._give_to_proxy(exchange):
                 return host.run(self._work(host, exchange))
         return None
 
     async def answer_async(self, exchange: Exchange) -> Response | None:
         host = Host.current()
         with contextlib.suppress(HostUnavailableError):
-            if sockets_are_real():
+            if sockets_are_real() and not self._give_to_proxy(exchange):
                 return await host.run_async(self._work(host, exchange))
         return None
 
     def post(self, callback: Callable[[], object]) -> None:
         if not self.closed:
             Host.current().post(callback)
+
+    def _give_to_proxy(self, exchange: Exchange) -> bool:
+        """Under `kcache run`: whether a call is for the proxy, or for its server as its user."""
+        if (proxy := self._proxy) is None or exchange.request.uncached == "hooks":
+            return False
+        is_proxys = exchange.host == proxy.url
+        if exchange.host == proxy.server and proxy.token_file is not None:
+            identity = exchange.identity
+            token = (identity.authorization or "").partition(" ")[2]
+            if token not in self._proxys_tokens:  # Earlier ones stay, as clients keep them a while.
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    self._proxys_tokens.add(Path(proxy.token_file).read_text().strip())
+            is_proxys = token in self._proxys_tokens and not identity.endpoint.tls.may_identify
+        exchange.proxy = proxy if is_proxys else None
+        return is_proxys
 
     def _work(
         self, host: Host, exchange: Exchange
@@ -161,7 +184,7 @@ class _Installation(Owner):
 
     def _engines_on(self, host: Host) -> Engines:
         if host not in self._engines:
-            self._engines[host] = Engines(self._options)
+            self._engines[host] = Engines(self._options, self._metrics)
             host.retain(self)
         return self._engines[host]
 
@@ -235,10 +258,3 @@ class _Installation(Owner):
 def _decoder_of(client: ModuleType) -> Decoder:
     """Made at the first reply, since the library is only half imported when it is patched."""
     return Decoder(client, lazy=False)
-
-
-@atexit.register
-def _report() -> None:
-    is_wanted = os.environ.get("KCACHE_REPORT", "").strip().lower() in ("1", "true", "yes", "on")
-    if is_wanted and _current is not None and sys.stderr is not None:
-        print(report(_current.usage()), file=sys.stderr)

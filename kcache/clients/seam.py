@@ -18,9 +18,11 @@ import wrapt
 
 from kcache.clients import repairs
 from kcache.engine.options import bypassing
+from kcache.engine.other_writers import OtherWriters
 from kcache.errors import ApiError, RequestTimeoutError
 from kcache.host.host import Caller
 from kcache.objects.paths import parse_path
+from kcache.processes.tree import TreeProxy
 from kcache.transport.backend import Failure, Sender
 from kcache.transport.identity import Endpoint, Identity
 from kcache.transport.messages import Request, Response
@@ -81,6 +83,7 @@ class Exchange(ABC):
             headers={k: v for k, v in self.headers.items() if k.lower() != "authorization"},
             timeouts=timeouts,
             buffered=False,
+            wants_socket=True,
         )
         request.accepts_gzip = "gzip" in str(request.header("Accept-Encoding") or self.encodings)
         self.body = body if body is None else repairs.read_body(request, body)
@@ -91,6 +94,8 @@ class Exchange(ABC):
         """What came of the latest attempt."""
         self.leaves_retries_to_engine = False
         """Whether the engine retries failed connections, in place of the HTTP library."""
+        self.proxy: TreeProxy | None = None
+        """The proxy of `kcache run`, if the call goes there and past the engine."""
         if request.headers.get(NO_CACHE[0]) == NO_CACHE[1]:
             del request.headers[NO_CACHE[0]]
             request.uncached = "bypassed"
@@ -128,6 +133,23 @@ class Exchange(ABC):
         self.headers = {k: v for k, v in self.headers.items() if k.lower() != "authorization"}
         if value:
             self.headers["authorization"] = value
+
+    def bypassing_engine(self) -> contextlib.AbstractContextManager[object]:
+        """Around a call that is sent without the engine. It hears of a write as of a sibling's."""
+        request = self.request
+        if request.target is None or not request.may_store or self.proxy is not None:
+            return contextlib.nullcontext()
+        return OtherWriters().announcing(request, self.endpoint)
+
+    def rerouted(self, url: str) -> str | None:
+        """The call's URL on the proxy, if it goes there. This sets its headers too."""
+        if self.proxy is None:
+            return None
+        if self.request.uncached == "bypassed":
+            self.headers |= dict([NO_CACHE])
+        if self.host != self.proxy.url:
+            self.set_authorization(f"Bearer {self.proxy.token}")
+        return self.proxy.url + url.removeprefix(self.host)
 
     def note_hooks(self) -> None:
         """A mock or recorder must get the calls that it would without kcache, and no others."""

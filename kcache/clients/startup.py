@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
+from kcache.processes import PROXY_FILE, REPORT_TREE
 from kcache.util.stderr import complain
 
 TYPE_CHECKING = False
@@ -22,6 +23,9 @@ MODULES = {
     for package in ("kubernetes", "kubernetes.aio", "kubernetes_asyncio")
 }
 """The modules that define a stock `ApiClient`, and their packages."""
+ON, OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+_OTHER_CLIENTS = ("kopf", "kr8s", "lightkube", "pykube")
 
 
 class ImportHook:
@@ -77,35 +81,59 @@ hook = ImportHook()
 
 
 _started = False
+_reporter: int | None = None
+"""The process that is to print the report, if it is this one or the one that forked it."""
 
 
-def start() -> None:
-    """`kcache.pth` calls this."""
+def start(*, is_injected: bool = False) -> None:
+    """`kcache.pth` calls this, and so does `bootstrap/sitecustomize.py`."""
     global _started
-    if _started:  # Python runs a virtual environment's .pth files twice.
+    # Python runs a virtual environment's .pth files twice.
+    if _started or os.environ["KCACHE"].strip().lower() in ("", *OFF):
         return
     _started = True
-    value = os.environ["KCACHE"]
-    names = [name.strip() for name in value.lower().split(",") if name.strip()]
-    if names in (["off"], ["0"], ["false"], ["no"]) or not value.strip():
-        return
-    if not names or not all(map(_could_be_a_resource, names)):
-        complain(
-            f"KCACHE={value!a} is not 'auto', 'off' or a list of resources such as 'auto,-pods';"
-            " running uncached"
-        )
-        return
 
     def activate() -> None:
-        from kcache.clients.install import install_unless_installed
+        try:
+            if is_injected:
+                from kcache.clients.requirements import check_requirements
 
-        install_unless_installed(cache=names)
+                check_requirements()
+            from kcache.clients.install import install_from_environment
+
+            install_from_environment()
+        except Exception as error:  # Whatever it is, the program must go on.
+            hook.disarm()
+            cause = error if isinstance(error, ValueError) else f"cannot load here: {error!r}"
+            complain(f"{cause}; running uncached")
 
     hook.arm(activate)
+    begin_report()
 
 
-def _could_be_a_resource(name: str) -> bool:
-    name = name.removeprefix("-")
-    plain = name.replace(".", "").replace("-", "")
-    is_switch = name in ("true", "yes", "on")
-    return name[:1].isalpha() and plain.isascii() and plain.isalnum() and not is_switch
+def begin_report() -> None:
+    """With KCACHE_REPORT, the first process of a tree reports at its exit, for all of them."""
+    global _reporter
+    if os.environ.get("KCACHE_REPORT", "").strip().lower() in ON:
+        import atexit
+
+        atexit.unregister(end_report)
+        atexit.register(end_report)
+        if REPORT_TREE not in os.environ:
+            os.environ[REPORT_TREE], _reporter = os.urandom(8).hex(), os.getpid()
+
+
+def end_report() -> None:
+    global _reporter
+    unserved = [name for name in _OTHER_CLIENTS if name in sys.modules]
+    if unserved and PROXY_FILE not in os.environ:
+        complain(f"cannot serve {' or '.join(unserved)} inside a process; use `kcache run`")
+    if _reporter == os.getpid() and sys.stderr is not None:
+        _reporter = None
+        try:
+            from kcache.processes import board, report
+        except ImportError:  # It was injected into another Python, and has said so.
+            return
+        tree = [each for each in board.entries() if each.tree == os.environ.get(REPORT_TREE)]
+        if tree or any(module in sys.modules for module in MODULES):
+            print(report.report(board.total(tree)), file=sys.stderr)

@@ -21,9 +21,9 @@ from urllib3.util.ssl_ import resolve_cert_reqs
 
 from kcache.clients import repairs
 from kcache.clients.seam import Exchange, Owner, Seen, Shim, intercepted
-from kcache.engine.other_writers import announcing_alone
 from kcache.errors import RequestTimeoutError
 from kcache.host.hooks import are_known
+from kcache.processes.tree import TreeProxy
 from kcache.transport.backend import Failure
 from kcache.transport.identity import Endpoint, Tls
 from kcache.transport.loopback import as_http
@@ -77,7 +77,11 @@ def _call(
     finally:
         _in_call.set(is_nested)
     if response is None and (response := exchange.reply) is None:
-        with announcing_alone(exchange.request, exchange.endpoint):
+        if (on_proxy := exchange.rerouted(url)) is not None:
+            pool = manager if on_proxy == url else _pool_for(exchange.proxy, os.getpid())
+            send = functools.partial(getattr(pool, stock.__name__), method, on_proxy, *arguments)
+            options["headers"] = exchange.headers
+        with exchange.bypassing_engine():
             return send(**options)
     return exchange.result(response, owner)
 
@@ -244,6 +248,11 @@ class _LocalConnection(HTTPConnection):
 
     def connect(self) -> None:
         raise ConnectionResetError("the engine has ended the watch")
+
+
+@functools.lru_cache(maxsize=1)
+def _pool_for(proxy: TreeProxy, process: int) -> PoolManager:
+    return PoolManager(ssl_context=ssl.create_default_context(cadata=proxy.authority), maxsize=32)
 
 
 def endpoint_of(manager: PoolManager, host: str) -> Endpoint:

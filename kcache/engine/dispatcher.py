@@ -10,7 +10,7 @@ from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
 from kcache.engine.pages import Pages
 from kcache.engine.reads import Read, Reason, parse_read
-from kcache.engine.statistics import ReadCounters
+from kcache.engine.shadow import state_in, time_difference
 from kcache.engine.watches import ServedWatch
 from kcache.informers.cache import Cache
 from kcache.informers.shared import SharedInformer
@@ -35,15 +35,17 @@ class ReadDispatcher:
         finder: CacheFinder,
         live: LiveRequests,
         automatic: AutomaticCaches | None,
-        counters: ReadCounters,
         ledger: Ledger,
         transport: Transport,
         tasks: Tasks,
+        *,
+        is_shadow: bool,
     ) -> None:
         self._finder = finder
         self._live = live
         self._automatic = automatic
-        self._counters = counters
+        self._tally = transport.tally
+        self._is_shadow = is_shadow
         self._ledger = ledger
         self._transport = transport
         self._tasks = tasks
@@ -60,6 +62,8 @@ class ReadDispatcher:
             found = "credentials"
         if isinstance(found, str):
             return await self._from_server(request, read, found, sender, began)
+        if self._is_shadow:
+            return await self._in_shadow(request, read, found, sender)
         if read.is_watch:
             return self._serve_watch(request, read, found)
         return self._count_hit(request, read, found, self._from_cache(read, found.cache))
@@ -74,7 +78,7 @@ class ReadDispatcher:
     def _count_hit(
         self, request: Request, read: Read, informer: SharedInformer | None, response: Response
     ) -> Response:
-        self._counters.hits += 1
+        self._tally.add("shadow_hits" if self._is_shadow else "hits", read.target)
         size = wire_size(response.body, accepts_gzip=request.accepts_gzip)
         self._note_saving(read, informer, 1, Answer(1, len(response.body or b""), size))
         return response
@@ -82,7 +86,7 @@ class ReadDispatcher:
     def _note_saving(
         self, read: Read, informer: SharedInformer | None, requests: int, answer: Answer
     ) -> None:
-        self._transport.traffic.save(read.target, requests, answer.wire_bytes)
+        self._tally.save(read.target, requests, answer.wire_bytes)
         self._ledger.stock += answer.wire_bytes
         if informer is not None:
             AutomaticCaches.note_saving(informer, read, requests, answer)
@@ -96,19 +100,41 @@ class ReadDispatcher:
             return await self._live.resume_watch(request, read, version, seconds)
 
         cache = informer.cache
-        self._counters.watch_hits += 1
+        self._tally.add("watch_hits", read.target)
         watch = ServedWatch(cache, read, resume, note_events)
         self._note_saving(read, informer, 1, Answer(1, watch.waiting_bytes))
-        return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))
+        if request.wants_socket:
+            return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))
+        return Response(200, HEADERS, stream=watch)
+
+    async def _in_shadow(
+        self, request: Request, read: Read, informer: SharedInformer, sender: Sender
+    ) -> Response:
+        """Count a hit, and give the server's answer. It is not recorded, as a hit would not be."""
+        if read.is_watch:
+            self._count_hit(request, read, informer, Response(200, HEADERS))
+            response = await self._transport.send(request, sender)
+            response.on_chunk = lambda chunk: self._note_saving(
+                read, informer, 0, Answer(0, len(chunk), len(chunk))
+            )
+            return response
+        cached = self._count_hit(request, read, informer, self._from_cache(read, informer.cache))
+        request.buffered = True
+        response = await self._transport.send(request, sender)
+        if (live := state_in(read, response)) not in (None, state_in(read, cached)):
+            self._tally.add("differed", read.target)
+            timing = time_difference(read, informer.cache, live or {}, self._tally)
+            self._tasks.spawn(timing, "time a difference")
+        return response
 
     async def _from_server(
         self, request: Request, read: Read, reason: Reason, sender: Sender, began: float
     ) -> Response:
-        self._counters.note_live(read, reason)
+        self._tally.add("live_watches" if read.is_watch else "live_reads", read.target, 1, reason)
         if (total := request.timeouts.total) is not None and reason not in _SHARED:
             request.timeouts = request.timeouts.with_total_left(total - (clock.now() - began))
-        send = self._live.shared_read if reason in _SHARED else self._live.read
-        sending = send(request, read, sender)
+        is_shared = reason in _SHARED and not self._is_shadow
+        sending = (self._live.shared_read if is_shared else self._live.read)(request, read, sender)
         if self._automatic is not None and reason in ("not_cached", "too_large", "syncing"):
             sending = self._automatic.note_reply(request, read, sending)
         response = await sending

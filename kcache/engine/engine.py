@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
+from types import MappingProxyType
 from typing import Any
+
+import msgspec
 
 from kcache.discovery.discovery import Discovery
 from kcache.engine.automatic.caches import AutomaticCaches
@@ -17,8 +20,8 @@ from kcache.engine.options import Options
 from kcache.engine.other_writers import OtherWriters
 from kcache.engine.pauses import Heartbeat
 from kcache.engine.selectable import SelectableFields
-from kcache.engine.statistics import ReadCounters, Statistics
-from kcache.errors import Error
+from kcache.engine.statistics import Statistics
+from kcache.errors import ApiError, Error, RequestTimeoutError, UsageError
 from kcache.informers.handle import InformerHandle, Wanted
 from kcache.informers.informer import Informer
 from kcache.informers.pool import InformerPool
@@ -26,10 +29,12 @@ from kcache.informers.scopes import Transform, parse_scopes
 from kcache.objects.codec import ModelCodec
 from kcache.objects.paths import Target
 from kcache.objects.resources import DEFINING_GROUPS, Resource
+from kcache.processes.board import Board, CacheStatus
+from kcache.processes.tree import tree_proxy
 from kcache.transport.backend import Backend, Sender
 from kcache.transport.messages import Request, Response
 from kcache.transport.timeouts import Timeouts
-from kcache.transport.traffic import REQUEST_WEIGHT
+from kcache.transport.traffic import REQUEST_WEIGHT, Tally
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.checks import check_function
@@ -42,7 +47,8 @@ class Engine:
 
     It is plain asyncio on the loop of `tasks`, and has no locks. `backend` sends its own lists and
     watches, and `codec` makes the models of its listers. Engines that are given the same
-    `others` also never answer with anything older than one of them has shown.
+    `others` also never answer with anything older than one of them has shown. With a `board`, it
+    shows there what it does, and heeds `kcache pause`.
     """
 
     def __init__(
@@ -53,9 +59,11 @@ class Engine:
         options: Options,
         *,
         others: OtherWriters | None = None,
+        board: Board | None = None,
     ) -> None:
         self.tasks = tasks
         self._options = options
+        self._board = board
         self.ledger = ledger = ledger_for(backend.host)
         self.transport = transport = Transport(
             backend,
@@ -65,6 +73,7 @@ class Engine:
             write_budgets=options.write_budgets,
             resolve=lambda name: self.discovery.resolve(name),
             informer=self.informer,
+            tally=Tally(board.add if board else None),
             on_overhead=ledger.spend_on_overhead,
         )
         self.discovery: Discovery = Discovery(
@@ -76,13 +85,17 @@ class Engine:
         self._pool = pool = InformerPool(
             transport, self.discovery, codec, observations, tasks, options.staleness
         )
-        self._heartbeat = Heartbeat(observations, lambda: not self.idle)
+        self._heartbeat = Heartbeat(observations, self._on_tick)
         if options.explicit:
             self._heartbeat.beat()
         self._handles: dict[InformerHandle, None] = {}
-        self._counters = ReadCounters()
+        self._has_told_of_refusal = False
         self._automatic = None
-        if (auto := options.auto) is not None and others.problem is not None:
+        # Behind the proxy of `kcache run`, a second cache would miss the writes of the others.
+        is_proxied = (proxy := tree_proxy()) is not None and proxy.url == backend.host
+        if (
+            auto := None if is_proxied else options.auto
+        ) is not None and others.problem is not None:
             _say_once(f"automatic caching is off: {others.problem}")
         elif auto is not None:
             self._automatic = AutomaticCaches(
@@ -95,7 +108,7 @@ class Engine:
         )
         finder = CacheFinder(pool, observations, explicit, self._automatic, selectable, options)
         self._dispatcher = ReadDispatcher(
-            finder, self._live, self._automatic, self._counters, ledger, transport, tasks
+            finder, self._live, self._automatic, ledger, transport, tasks, is_shadow=options.shadow
         )
 
     async def handle(self, request: Request, sender: Sender) -> Response:
@@ -108,10 +121,12 @@ class Engine:
         request.user, request.streaming = self.transport.backend.user, request.is_stream
         if (default := self._options.request_timeout) and not any(request.timeouts):
             request.timeouts = Timeouts(None if request.streaming else default)
+        if self._board is not None and self._board.is_paused:
+            request.uncached = request.uncached or "paused"
         if target is None:
-            if (answer := await self.discovery.answer(request)) is None:
+            if self._options.shadow or (answer := await self.discovery.answer(request)) is None:
                 return await self.transport.send(request, sender)
-            self.transport.traffic.save(None, 1, len(answer.body or b""))
+            self.transport.tally.save(None, 1, len(answer.body or b""))
             return answer
         if request.method == "GET" and _is_about_objects(request, target):
             if self._options.cache and not self.tasks.closed:
@@ -123,6 +138,23 @@ class Engine:
         finally:
             if target.group in DEFINING_GROUPS and request.may_store:
                 self.discovery.invalidate()
+
+    async def handle_or_send(self, request: Request, sender: Sender) -> Response:
+        """As `handle`, but a named cache that cannot be had fails no read."""
+        try:
+            return await self.handle(request, sender)
+        except Error as error:
+            if not request.is_read or isinstance(error, RequestTimeoutError | UsageError):
+                raise
+            if (
+                isinstance(error, ApiError)
+                and error.status == 403
+                and not self._has_told_of_refusal
+            ):
+                self._has_told_of_refusal = True
+                complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
+        request.uncached = "refused"
+        return await self.handle(request, sender)
 
     def informer(
         self,
@@ -168,6 +200,12 @@ class Engine:
         """Whether it has no cache, and is starting none."""
         return not self._handles and (self._automatic is None or self._automatic.idle)
 
+    @property
+    def may_answer(self) -> bool:
+        """Whether the program may get anything but the server's own answers now."""
+        is_paused = self._board is not None and self._board.is_paused
+        return bool(self._options.cache) and not (self._options.shadow or is_paused)
+
     def follow_user(self) -> None:
         """Have the caches list again now, since the backend has turned to another user."""
         for informer in self._pool.informers:
@@ -182,27 +220,23 @@ class Engine:
 
     def statistics(self) -> Statistics:
         """Unlike all else, this may be called from any thread."""
-        sent, counters = self.transport.statistics(), self._counters
+        sent, tally = self.transport.statistics(), self.transport.tally
         running = [informer.statistics() for informer in list(self._pool.informers)]
         waiting = [
             each for handle in list(self._handles) for each in handle.unresolved_statistics()
         ]
         return Statistics(
-            hits=counters.hits,
-            live_reads=counters.by_reason(of_watches=False),
-            watch_hits=counters.watch_hits,
-            live_watches=counters.by_reason(of_watches=True),
+            hits=sum(tally.by_reason("hits").values()),
+            live_reads=MappingProxyType(tally.by_reason("live_reads")),
+            watch_hits=sum(tally.by_reason("watch_hits").values()),
+            live_watches=MappingProxyType(tally.by_reason("live_watches")),
             informers=(*running, *waiting),
             requests=sent.requests,
             retries=sent.retries,
             throttle=sent.throttle,
             writes=sent.writes,
-            traffic=self.transport.traffic.snapshot(),
+            traffic=tally.traffic(),
         )
-
-    def live_read_counts(self) -> Mapping[tuple[str, str], int]:
-        """The gets, lists and watches that went to the server, by resource and reason."""
-        return self._counters.by_resource_and_reason()
 
     async def close(self) -> None:
         """End every watch, task and connection, even if cancelled meanwhile. Safe to call again."""
@@ -210,7 +244,19 @@ class Engine:
         handles = [handle.close for handle in self._handles]
         self.tasks.closed = True  # So that nothing new starts while the rest is closed.
         self._heartbeat.stop()
+        if self._board is not None:
+            self._board.show(self, [])
         await clean_up(*handles, *automatic, self.tasks.close, self.transport.close)
+
+    def _on_tick(self) -> bool:
+        if self._board is not None:
+            if self._board.is_paused and self._automatic is not None and not self._automatic.idle:
+                self.tasks.spawn(self._automatic.close(), "stop automatic caches")
+            statistics = [informer.statistics() for informer in self._pool.informers]
+            self._board.show(
+                self, msgspec.convert(statistics, list[CacheStatus], from_attributes=True)
+            )
+        return not self.idle
 
     def _open(
         self, wanted: Wanted, prepare: Callable[[Resource], Awaitable[None]] | None = None

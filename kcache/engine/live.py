@@ -109,7 +109,9 @@ class LiveRequests:
             return None
         kept = [(name, value) for name, value in request.query if name not in _SET_ON_RESUMING]
         query = [*kept, *zip(_SET_ON_RESUMING, (version, seconds), strict=True)]
-        resumed = dataclasses.replace(request, query=query, timeouts=Timeouts(), buffered=False)
+        resumed = dataclasses.replace(
+            request, query=query, timeouts=Timeouts(), buffered=False, verbatim=None
+        )
         response = await self.read(resumed, read, backend)
         if response.stream is not None and read.user != backend.user:
             response.stream.close()

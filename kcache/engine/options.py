@@ -88,6 +88,8 @@ class Options:
     throttle: Throttle | None = field(default_factory=Throttle)
     write_budgets: Sequence[WriteBudget | Quota] = ()
     discovery_cache: str | os.PathLike[str] | EllipsisType | None = ...
+    shadow: bool = False
+    """Only for `install`: run the caches, but give the program the server's answers."""
 
     def __post_init__(self) -> None:
         # Tuples, since an iterator would be empty for the second engine.

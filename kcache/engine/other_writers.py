@@ -117,15 +117,6 @@ class OtherWriters:
             log.add(Changed(key=key, namespace=namespace, learned=now, version=version))
 
 
-def announcing_alone(
-    request: Request, endpoint: Endpoint
-) -> contextlib.AbstractContextManager[object]:
-    """Around a call that bypasses its engine, which then hears of a write as a sibling would."""
-    if request.target is None or not request.may_store:
-        return contextlib.nullcontext()
-    return OtherWriters().announcing(request, endpoint)
-
-
 def _ended(write: Write, changes: list[Observation]) -> Write:
     match changes:
         case []:

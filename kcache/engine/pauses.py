@@ -16,9 +16,10 @@ _SECONDS_BETWEEN_BEATS = 2.0
 class Heartbeat:
     """A timer that runs while there are caches. If it is very late, they are all suspect."""
 
-    def __init__(self, observations: Observations, has_caches: Callable[[], object]) -> None:
+    def __init__(self, observations: Observations, on_tick: Callable[[], bool]) -> None:
+        """`on_tick` is called on time, and says whether there are caches still."""
         self._observations = observations
-        self._has_caches = has_caches
+        self._on_tick = on_tick
         self._timer: asyncio.TimerHandle | None = None
         self._last_beat = clock.now()
 
@@ -37,5 +38,5 @@ class Heartbeat:
 
     def _tick(self) -> None:
         self._timer = None
-        if self._has_caches():
+        if self._on_tick():
             self.beat()

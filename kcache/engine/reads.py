@@ -18,6 +18,7 @@ from kcache.transport.messages import Request
 
 Reason = Literal[
     "bypassed",
+    "paused",
     "credentials",
     "hooks",
     "descriptors",
@@ -95,7 +96,7 @@ def parse_read(request: Request, target: Target) -> Read:
     if not (fits and all(is_harmless(name.lower()) for name in request.headers)):
         read.obstacle = "header"
     read.user = request.user
-    if request.uncached not in (None, "bypassed"):
+    if request.uncached not in (None, "bypassed", "paused"):
         read.obstacle = request.uncached
     return read
 

@@ -7,6 +7,7 @@ is doubt, their calls go through an engine that has no cache.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 
@@ -15,17 +16,16 @@ from cachetools import LRUCache
 from kcache.engine.engine import Engine
 from kcache.engine.options import Options
 from kcache.engine.other_writers import OtherWriters
+from kcache.engine.statistics import Statistics
 from kcache.errors import (
     AmbiguousResourceError,
-    ApiError,
-    Error,
-    RequestTimeoutError,
     UnknownResourceError,
-    UsageError,
 )
 from kcache.host.connections import Connections
-from kcache.host.totals import Usage
+from kcache.host.exporter import export
+from kcache.host.totals import add_up, ended
 from kcache.host.users import MOST_IDENTITIES, REVIEW_TIMEOUT, Reviewer, User
+from kcache.processes.board import Board
 from kcache.transport.backend import Failure, Sender
 from kcache.transport.identity import Endpoint, Identity, is_harmless
 from kcache.transport.messages import Request, Response
@@ -49,7 +49,7 @@ class _Tenant(Reviewer):
     """
 
     def __init__(
-        self, account: User, first: Request, options: Options, others: OtherWriters
+        self, account: User, first: Request, options: Options, others: OtherWriters, board: Board
     ) -> None:
         super().__init__()
         self.account = account
@@ -57,7 +57,7 @@ class _Tenant(Reviewer):
         agent = first.header("User-Agent")
         self._headers = {"User-Agent": agent} if agent else {}
         self._connections = Connections(avoids_hooks=True)
-        self.engine = Engine(self, None, Tasks(), options, others=others)
+        self.engine = Engine(self, None, Tasks(), options, others=others, board=board)
 
     @property
     def endpoint(self) -> Endpoint:
@@ -95,8 +95,9 @@ class _Tenant(Reviewer):
 class _Server:
     """The tenants of one address and client certificate, whose versions can be compared."""
 
-    def __init__(self, options: Options, has_room: Callable[[], bool]) -> None:
+    def __init__(self, options: Options, board: Board, has_room: Callable[[], bool]) -> None:
         self._options = options
+        self._board = board
         self._has_room = has_room
         self._others = OtherWriters()
         self._tenants: dict[User, _Tenant] = {}
@@ -169,14 +170,16 @@ class _Server:
     def _add(self, user: User, first: Request) -> _Tenant | None:
         if not self._has_room():
             return None
-        tenant = self._tenants[user] = _Tenant(user, first, self._options, self._others)
+        tenant = self._tenants[user] = _Tenant(
+            user, first, self._options, self._others, self._board
+        )
         return tenant
 
     def _without_cache(self, request: Request, identity: Identity) -> _Tenant:
         """The tenant of everyone else. It records their writes, for the caches of the others."""
         if self._uncached is None:
             options = dataclasses.replace(self._options, cache=None)
-            self._uncached = _Tenant(User(identity), request, options, self._others)
+            self._uncached = _Tenant(User(identity), request, options, self._others, self._board)
         elif self._uncached.account.could_be(identity):
             self._uncached.account.trust(identity)  # Write budgets need discovery.
         return self._uncached
@@ -185,43 +188,39 @@ class _Server:
 class Engines:
     """All engines of one installation in one process. It lives on the host's loop."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, metrics: tuple[str, int] | None) -> None:
         self._options = options
+        self._board = Board("shadow" if options.shadow else "auto" if options.auto else "named")
         self._tasks = Tasks()
+        if metrics is not None:
+            self._tasks.spawn(export(metrics), "export metrics")
         self._servers: dict[tuple[Hashable, ...], _Server] = {}
         self._retiring: list[_Tenant] = []
-        self._retired: list[Usage] = []
+        self._retired: list[Statistics] = []
         self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
         self._unchecked_names = [*(each.resource for each in options.explicit), *options.excluded]
-        self._has_told_of_refusal = False
 
     async def handle(self, request: Request, identity: Identity, sender: Sender) -> Response:
-        """As `Engine.handle`, but a named cache that cannot be had fails no read."""
+        """Give a call to the engine of its user."""
         self._tasks.check_usable()
         if clock.now() > self._next_sweep:
             self._sweep()
         tenant = await self._server_at(identity.endpoint).tenant_for(request, identity)
         if self._unchecked_names and not tenant.engine.idle:
             await self._check_names(tenant.engine)
-        try:
-            response = await tenant.engine.handle(request, sender)
-        except Error as error:
-            if not request.is_read or isinstance(error, RequestTimeoutError | UsageError):
-                raise
-            self._note_unavailable_cache(error)
-            request.uncached = "refused"
-            response = await tenant.engine.handle(request, sender)
+        response = await tenant.engine.handle_or_send(request, sender)
         if response.status == 401 and not request.is_relayed:
             tenant.account.distrust(identity)
         return response
 
-    def usage(self) -> Usage:
+    def statistics(self) -> Statistics:
         """Unlike all else, this may be called from any thread."""
-        return Usage.total([*self._retired, *(Usage.of(each.engine) for each in self._tenants)])
+        return add_up([*self._retired, *(each.engine.statistics() for each in self._tenants)])
 
     async def close(self) -> None:
         engines = [tenant.engine for tenant in [*self._tenants, *self._retiring]]
-        await clean_up(self._tasks.close, *(engine.close for engine in engines))
+        with contextlib.closing(self._board):
+            await clean_up(self._tasks.close, *(engine.close for engine in engines))
 
     @property
     def _tenants(self) -> list[_Tenant]:
@@ -236,13 +235,8 @@ class Engines:
             return sum(server.users for server in servers) < _MOST_USERS
 
         if key not in self._servers:
-            self._servers[key] = _Server(self._options, has_room)
+            self._servers[key] = _Server(self._options, self._board, has_room)
         return self._servers[key]
-
-    def _note_unavailable_cache(self, error: Error) -> None:
-        if isinstance(error, ApiError) and error.status == 403 and not self._has_told_of_refusal:
-            self._has_told_of_refusal = True
-            complain(f"{error}; these reads stay live, where 'auto' needs fewer rights")
 
     async def _check_names(self, engine: Engine) -> None:
         """Nothing else would tell whoever set KCACHE that a name is misspelt."""
@@ -266,7 +260,7 @@ class Engines:
         spent = [tenant for server in self._servers.values() for tenant in server.remove_spent()]
         self._servers = {key: each for key, each in self._servers.items() if each.tenants}
         for tenant in spent:
-            self._retired = [Usage.total([*self._retired, Usage.of(tenant.engine).ended()])]
+            self._retired = [add_up([*self._retired, ended(tenant.engine.statistics())])]
             self._retiring.append(tenant)
             self._tasks.spawn(self._retire(tenant), "close an unused engine")
 

@@ -13,6 +13,7 @@ from typing import Any
 import aiohttp
 from cachetools import LRUCache
 from multidict import CIMultiDict
+from yarl import URL
 
 from kcache.errors import ResponseTooLargeError, SyncError
 from kcache.host.aiohttp_private import Sockets, as_kubectl, has_hooks, lift_limit
@@ -63,14 +64,11 @@ async def send(
     session: aiohttp.ClientSession, request: Request, identity: Identity, tls: ssl.SSLContext | None
 ) -> Response:
     """One attempt at a request of kcache's own. `tls` replaces the session's settings."""
-    endpoint, headers = identity.endpoint, CIMultiDict(request.headers)
-    headers.extend([(name.title(), value) for name, value in identity.headers])
+    endpoint, headers = identity.endpoint, headers_of(request, identity)
     if request.streaming and not READS_GZIP_MEMBERS:
         headers.setdefault("Accept-Encoding", "identity")
-    options = {
+    options: dict[str, Any] = {
         "headers": headers,
-        "params": [(name, str(value)) for name, value in request.query],
-        "json": request.body,
         "timeout": client_timeout(request.timeouts),
         "server_hostname": endpoint.tls_server_name,
         "proxy": endpoint.proxy,
@@ -78,7 +76,13 @@ async def send(
         "raise_for_status": False,
         **({"ssl": tls} if tls else {}),
     }
-    native = await attempt(session, request.method, request.url, options, request.streaming)
+    if request.verbatim is None:
+        options["params"] = [(name, str(value)) for name, value in request.query]
+        options["json"] = request.body
+    else:
+        options["data"] = request.verbatim.body or None
+        options |= {"allow_redirects": False, "skip_auto_headers": ["Accept", "Content-Type"]}
+    native = await attempt(session, request.method, url_of(request), options, request.streaming)
     response = Response(
         native.status, native.headers, stream=(body := _Body(native, request.meter))
     )
@@ -89,13 +93,31 @@ async def send(
     return response
 
 
+def url_of(request: Request) -> URL:
+    if request.verbatim is None:
+        return URL(request.url)
+    return URL(f"{request.url}?{request.verbatim.query}".removesuffix("?"), encoded=True)
+
+
+def headers_of(request: Request, identity: Identity) -> CIMultiDict[str]:
+    headers = CIMultiDict(request.verbatim.headers if request.verbatim else request.headers)
+    # As in client-go, a request that names its own user does not get the configured groups.
+    skipped = ("impersonate-",) if "Impersonate-User" in headers else ()
+    headers.extend([(k.title(), v) for k, v in identity.headers if not k.startswith(skipped)])
+    return headers
+
+
 async def attempt(
-    session: aiohttp.ClientSession, method: str, url: str, options: dict[str, Any], is_long: bool
+    session: aiohttp.ClientSession,
+    method: str,
+    url: str | URL,
+    options: dict[str, Any],
+    is_long: bool,
 ) -> aiohttp.ClientResponse:
     """One request with kubectl's defaults. A long one does not count against the pool's size."""
     restore_limit, connection = lift_limit(session.connector if is_long else None), None
     try:
-        with as_kubectl(session, url, options) as twin:
+        with as_kubectl(session, str(url), options) as twin:
             native = await twin.request(method, url, **options)
         connection = native.connection
         return native

@@ -6,39 +6,18 @@ import dataclasses
 import functools
 import itertools
 import typing
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from kcache.engine.engine import Engine
 from kcache.engine.statistics import Statistics
 
 
-class Usage(NamedTuple):
-    """What some engines have done."""
-
-    statistics: Statistics
-    live_reads: Mapping[tuple[str, str], int]
-    """By resource and reason."""
-
-    @classmethod
-    def of(cls, engine: Engine) -> Self:
-        return cls(engine.statistics(), engine.live_read_counts())
-
-    @classmethod
-    def total(cls, parts: Sequence[Usage]) -> Self:
-        live_reads: Counter[tuple[str, str]] = Counter()
-        for part in parts:
-            live_reads.update(part.live_reads)
-        return cls(add_up(part.statistics for part in parts), live_reads)
-
-    def ended(self) -> Usage:
-        """Only the totals, without what describes a running engine."""
-        throttle = dataclasses.replace(
-            self.statistics.throttle, limit=None, rate=None, in_flight=0, queued=0
-        )
-        statistics = dataclasses.replace(self.statistics, informers=(), throttle=throttle)
-        return self._replace(statistics=statistics)
+def ended(statistics: Statistics) -> Statistics:
+    """Only the totals, without what describes a running engine."""
+    throttle = dataclasses.replace(
+        statistics.throttle, limit=None, rate=None, in_flight=0, queued=0
+    )
+    return dataclasses.replace(statistics, informers=(), throttle=throttle)
 
 
 def add_up(parts: Iterable[Statistics]) -> Statistics:

@@ -28,6 +28,8 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1
 class Budget(Protocol):
     """Limits what a cache that nobody asked for may cost."""
 
+    balance: float | None
+
     @property
     def max_list_bytes(self) -> int:
         """A list with more JSON than this is given up."""

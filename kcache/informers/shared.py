@@ -80,6 +80,7 @@ class SharedInformer:
             self.attempts,
             self._failed,
         )
+        self._started = clock.now()
         self._log = log
         self._discovery = discovery
         self._tasks = tasks
@@ -187,6 +188,8 @@ class SharedInformer:
             seconds_since_contact=now - self._reflector.last_contact if cache.synced else None,
             staleness=now - cache.freshness.current_as_of if cache.synced else None,
             last_error=None if error is None else str(error),
+            age=now - self._started,
+            balance=None if (budget := self.listwatch.budget) is None else budget.balance,
             objects=len(cache.store.objects),
             bytes=cache.size,
             served_watches=self.served_watches,

@@ -26,6 +26,10 @@ class InformerStatistics:
     """The cache is known to reflect every change that is older than this many seconds."""
     last_error: str | None = None
     """Why it is failing; None once it has heard from the server again."""
+    age: float = 0.0
+    """Seconds since it started."""
+    balance: float | None = None
+    """For an automatic cache: the weight that it may yet cost, beyond what it saves."""
     objects: int = 0
     bytes: int = 0
     """Roughly the memory that its objects and recent changes take."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from kcache import InformerStatistics, Statistics
@@ -16,10 +16,8 @@ _INFORMER_TOTALS = ("lists", "watches", "events", "errors", "callback_errors")
 
 
 class Client(Protocol):
-    """The kcache client of any client library."""
+    """The kcache client of any client library, or the module `kcache` for the installed ones."""
 
-    @property
-    def configuration(self) -> Any: ...
     def statistics(self) -> Statistics: ...
 
 
@@ -40,7 +38,8 @@ class ClientMetrics:
                     scrape.put("kcache_cluster_healthy", {"cluster": name}, name not in unhealthy)
 
     def collect(self, scrape: Scrape, api: Client, now: Statistics, cluster: str) -> None:
-        host = urlsplit(api.configuration.host or "").netloc.rpartition("@")[2]
+        url = api.configuration.host if hasattr(api, "configuration") else ""
+        host = urlsplit(url or "").netloc.rpartition("@")[2]
         labels = {"cluster": cluster, "host": host}
         _collect_requests(scrape, now, labels)
         for resource, cost in now.writes.by_resource.items():

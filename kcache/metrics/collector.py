@@ -31,7 +31,7 @@ class Collector(registry.Collector):
 
     Args:
         sources: Clients, fleets, dicts of clients by name, controllers, queues, elections and
-            drainers.
+            drainers. The module `kcache` stands for the clients that `install` or `KCACHE` serves.
         max_resources: How many values the label `resource` may take, besides `(other)`.
     """
 

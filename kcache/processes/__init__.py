@@ -1,1 +1,6 @@
-"""What the operating system can tell of other processes that may write to the same cluster."""
+"""What kcache knows of other processes, and what it shows them."""
+
+REPORT_TREE = "KCACHE_REPORT_TREE"
+"""The variable by which a process's descendants mark their counts for its report."""
+PROXY_FILE = "KCACHE_PROXY_FILE"
+"""The variable in which `kcache run` names the file that describes its proxy."""

@@ -6,8 +6,10 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
+
+from multidict import CIMultiDict
 
 from kcache.errors import ApiError
 from kcache.objects.documents import dig, status_of
@@ -15,13 +17,21 @@ from kcache.objects.paths import Target
 from kcache.transport.timeouts import Timeouts
 from kcache.transport.traffic import Meter
 
-Uncached = Literal["bypassed", "credentials", "hooks", "descriptors", "refused"]
+Uncached = Literal["bypassed", "paused", "credentials", "hooks", "descriptors", "refused"]
 
 # The most of a reply's text that an error message quotes.
 _QUOTED_CHARACTERS = 500
 _RELAYED = ("proxy", "exec", "attach", "portforward")
 # These take a POST, answer a question and store nothing.
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
+
+
+class Verbatim(NamedTuple):
+    """A request as it came to the proxy, to be passed on byte for byte."""
+
+    query: str
+    headers: CIMultiDict[str]
+    body: bytes
 
 
 @dataclass(slots=True, kw_only=True, repr=False)  # No repr: headers and body hold secrets.
@@ -54,6 +64,10 @@ class Request:
     """Who pays for one of kcache's own requests."""
     accepts_gzip: bool = False
     """Whether the program's HTTP library asks for large replies to be compressed."""
+    wants_socket: bool = False
+    """Whether a watch that a cache serves is to come as a `connection`, and not as a `stream`."""
+    verbatim: Verbatim | None = None
+    """If set, a backend sends this in place of `query`, `headers` and `body`."""
     throttled: bool = True
     """If not, it waits for no other request: neither for a slot, nor to share a reply."""
     retries: int | None = None

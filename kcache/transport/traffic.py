@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +12,9 @@ from kcache.objects.paths import Target
 REQUEST_WEIGHT = 20_000
 """What a request counts as, in bytes of replies. The apiserver spends as much CPU on one as on
 100 kB of a list, and the network far less."""
+
+Key = tuple[str, str, str]
+"""A measure such as `hits`, a resource, and a reason if the measure has them."""
 
 Meter = Callable[[int, int], None]
 """Is told of requests before they are sent, and of bytes as they come. It may raise to refuse."""
@@ -42,28 +45,43 @@ class Traffic:
         return weight(self.spent_requests, self.spent_bytes)
 
 
-class TrafficCounters:
-    """The running totals behind `Traffic`."""
+class Tally:
+    """The running totals of one engine, by resource."""
 
-    def __init__(self) -> None:
-        self._rows: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    def __init__(self, mirror: Callable[[Key, int], None] | None = None) -> None:
+        """`mirror` is told of each addition."""
+        self._counts: Counter[Key] = Counter()
+        self._mirror = mirror
+
+    def add(self, measure: str, target: Target | None, amount: int = 1, reason: str = "") -> None:
+        if amount:
+            self._counts[key := (measure, resource_name(target), reason)] += amount
+            if self._mirror is not None:
+                self._mirror(key, amount)
 
     def save(self, target: Target | None, requests: int, size: int) -> None:
-        row = self._rows[resource_name(target)]
-        row[0] += requests
-        row[1] += size
+        self.add("saved_requests", target, requests)
+        self.add("saved_bytes", target, size)
 
     def spend(self, target: Target | None, requests: int, size: int) -> None:
-        row = self._rows[resource_name(target)]
-        row[2] += requests
-        row[3] += size
+        self.add("spent_requests", target, requests)
+        self.add("spent_bytes", target, size)
 
-    def snapshot(self) -> dict[str, Traffic]:
-        """May be called from any thread."""
-        return {
-            name: Traffic(saved_requests=a, saved_bytes=b, spent_requests=c, spent_bytes=d)
-            for name, (a, b, c, d) in dict(self._rows).items()
-        }
+    # These may be called from any thread, so each begins with a copy, which is atomic.
+
+    def by_reason(self, measure: str) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for (name, _, reason), count in dict(self._counts).items():
+            if name == measure:
+                totals[reason] += count
+        return dict(totals)
+
+    def traffic(self) -> dict[str, Traffic]:
+        rows: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for (measure, resource, _), count in dict(self._counts).items():
+            if measure in Traffic.__dataclass_fields__:
+                rows[resource][measure] = count
+        return {resource: Traffic(**row) for resource, row in rows.items()}
 
 
 def weight(requests: int, size: int) -> int:

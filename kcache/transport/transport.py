@@ -20,11 +20,14 @@ from kcache.transport.quotas import OpenInformer, Quota
 from kcache.transport.retries import Reason, delay_before, reason_in_failure, reason_in_response
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
-from kcache.transport.traffic import TrafficCounters, weight
+from kcache.transport.traffic import Tally, weight
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
 from kcache.util import clock
 from kcache.util.tasks import Tasks, expire, time_limit
+from kcache.util.version import VERSION
 
+# Lets an audit log tell kcache's requests from the program's.
+_AGENT = f"kcache/{VERSION}"
 _NO_THROTTLE = ThrottleStatistics(
     limit=None, rate=None, in_flight=0, queued=0, refusals=0, cuts=0, delayed=0, seconds_waited=0.0
 )
@@ -51,10 +54,11 @@ class Transport:
         write_budgets: Sequence[WriteBudget | Quota] = (),
         resolve: Resolve | None = None,
         informer: OpenInformer | None = None,
+        tally: Tally | None = None,
         on_overhead: Callable[[int], None] = lambda weight: None,
     ) -> None:
         self.backend = backend
-        self.traffic = TrafficCounters()
+        self.tally = tally or Tally()
         self._on_overhead = on_overhead
         self._tasks = tasks
         self._retries = retries
@@ -79,23 +83,25 @@ class Transport:
         return await self.send(request)
 
     def charge_overhead(self, target: Target | None, requests: int, size: int) -> None:
-        self.traffic.spend(target, requests, size)
+        self.tally.spend(target, requests, size)
         self._on_overhead(weight(requests, size))
 
     def metered(self, request: Request) -> Request:
-        """Pay for one of kcache's own requests, and have its reply counted. The payer may raise."""
+        """Mark a request as kcache's own, pay for it, and have its reply counted. It may raise."""
         payer, target = request.meter, request.target
 
         def charge(requests: int, size: int) -> None:
             if payer is None:
                 self.charge_overhead(target, requests, size)
                 return
-            self.traffic.spend(target, 0, size)  # These have come, whatever the payer says.
+            self.tally.spend(target, 0, size)  # These have come, whatever the payer says.
             payer(requests, size)
-            self.traffic.spend(target, requests, 0)
+            self.tally.spend(target, requests, 0)
 
         charge(1, 0)
-        return dataclasses.replace(request, meter=charge)
+        agent = f"{request.header('User-Agent') or ''} {_AGENT}".lstrip()
+        headers = {k: v for k, v in request.headers.items() if k.lower() != "user-agent"}
+        return dataclasses.replace(request, headers=headers | {"User-Agent": agent}, meter=charge)
 
     async def send(self, request: Request, sender: Sender | None = None) -> Response:
         """The server's last reply, whatever its status. Raises only if there was none.
@@ -204,6 +210,7 @@ class Transport:
         response, reason, began = None, None, clock.now()
         call.doing = "waiting for the server's reply"
         call.attempts += 1
+        self.tally.add("requests", request.target)
         try:
             exceeds_pool = throttle is not None and throttle.exceeds_pool(call)
             response = await call.sender.send(call.next_attempt(exceeds_pool=exceeds_pool))

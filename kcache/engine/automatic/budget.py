@@ -39,7 +39,7 @@ class Budget:
         self._account = demand.account(scope)
         self._is_price_a_guess = self._account.list_bytes is None
         self._spent = self._saved = self._list_bytes = 0
-        self._balance: float | None = None
+        self.balance: float | None = None
         """None until the first list is complete."""
         self._reserve = self._recent = 0.0
         settings = demand.settings
@@ -62,7 +62,7 @@ class Budget:
         """
         if max(fetched, total or 0) > self._demand.settings.max_objects:
             raise ResponseTooLargeError("the list has too many objects to cache unasked")
-        if self._balance is not None:
+        if self.balance is not None:
             return PAGE_SIZE
         account = self._account
         if not fetched:
@@ -82,22 +82,22 @@ class Budget:
             self._require(amount)
         self._spent += amount
         self._ledger.spent += amount
-        if self._balance is None:
+        if self.balance is None:
             self._list_bytes += size
         else:
-            self._balance -= amount
+            self.balance -= amount
         if requests:
             self._demand.credit_wider(self.scope, weight(requests, 0))
         self._require(0)
 
     def listed(self) -> None:
         """A list is complete. The first has used up the credit."""
-        if self._balance is not None:
+        if self.balance is not None:
             return
         account = self._account = self._demand.account(self.scope)
         self._demand.credit_wider(self.scope, -account.credit)
         account.list_bytes, account.credit = self._list_bytes, 0
-        self._balance = self._reserve = 2 * account.price + weight(4, 0)
+        self.balance = self._reserve = 2 * account.price + weight(4, 0)
         self._last_full = self._demand.now(), self._spent
 
     def earn(self, query: Query, requests: int, answer: Answer) -> None:
@@ -111,16 +111,16 @@ class Budget:
             amount = min(amount, self._cost_if_narrowed(query, now))
         self._recent = self._recent * math.exp((self._last_hit - now) / _RECENT_SECONDS) + amount
         self._last_hit = now
-        if self._balance is not None:
-            self._balance += amount
-            if self._balance >= self._reserve + self._recent:
-                self._balance, self._last_full = self._reserve + self._recent, (now, self._spent)
+        if self.balance is not None:
+            self.balance += amount
+            if self.balance >= self._reserve + self._recent:
+                self.balance, self._last_full = self._reserve + self._recent, (now, self._spent)
 
     def close(self) -> None:
         """Keep what the cache has shown, for the next decision about its scope."""
         account, loss = self._demand.account(self.scope), max(0, self._spent - self._saved)
         self._ledger.note_loss(loss)
-        if self._balance is None:
+        if self.balance is None:
             account.credit = max(0, account.credit - self._spent)
             if self.is_exhausted:  # Doubling keeps all abandoned lists cheaper than the last.
                 account.list_bytes = max(account.list_bytes or 0, 2 * self._list_bytes)
@@ -143,8 +143,8 @@ class Budget:
     def _require(self, amount: float) -> None:
         has_paid = self._saved > self._spent
         left = self._ledger.headroom if has_paid else self._ledger.for_attempts
-        if self._balance is not None:
-            left = min(left, self._balance)
+        if self.balance is not None:
+            left = min(left, self.balance)
         self.is_exhausted |= amount > left
         if self.is_exhausted:
             raise TooCostlyError("the cache costs more than it saves")

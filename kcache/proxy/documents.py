@@ -1,0 +1,72 @@
+"""Keeps discovery and OpenAPI documents, which tools fetch anew in each process."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from kcache.engine.engine import Engine
+from kcache.objects.resources import DEFINING_GROUPS
+from kcache.transport.backend import Backend
+from kcache.transport.identity import is_harmless
+from kcache.transport.messages import Request, Response
+from kcache.transport.traffic import wire_size
+from kcache.util import clock
+
+# Schemas serve only to check manifests. Discovery is revalidated each time, to show new kinds.
+_OPENAPI_SECONDS = 30.0
+_MOST_BYTES = 64 * 1024 * 1024
+
+
+class _Kept(NamedTuple):
+    response: Response
+    checked: float
+
+
+class Documents:
+    """Stands before the engine, and passes on every request that is not for such a document."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._kept: LRUCache[object, _Kept] = LRUCache(_MOST_BYTES, _size)
+        self._defined_at = -math.inf
+        """When a CRD or an APIService was last written. The documents follow a little later."""
+
+    async def answer(self, request: Request, backend: Backend) -> Response:
+        path = request.url.removeprefix(backend.host)
+        is_schema = path.startswith("/openapi/")
+        is_plain = request.method == "GET" and all(is_harmless(h.lower()) for h in request.headers)
+        if not (is_plain and (is_schema or path in ("/api", "/apis")) and self._engine.may_answer):
+            try:
+                return await self._engine.handle_or_send(request, backend)
+            finally:
+                if request.target and request.target.group in DEFINING_GROUPS and request.may_store:
+                    self._defined_at = clock.now()
+        key = backend.user, path, str(request.query), request.header("Accept")
+        kept, now = self._kept.get(key), clock.now()
+        is_settled = kept is not None and kept.checked > self._defined_at + _OPENAPI_SECONDS
+        if kept is not None and is_schema and is_settled and now < kept.checked + _OPENAPI_SECONDS:
+            return self._reuse(request, kept.response, requests=1)
+        assert request.verbatim is not None
+        if kept is not None:
+            request.verbatim.headers["If-None-Match"] = kept.response.headers["ETag"]
+        request = dataclasses.replace(request, buffered=True, uncached="bypassed")
+        response = await self._engine.handle(request, backend)
+        if kept is not None and response.status == 304:
+            response = self._reuse(request, kept.response, requests=0)
+        new = _Kept(response, now)
+        if response.status == 200 and "ETag" in response.headers and _size(new) < _MOST_BYTES:
+            self._kept[key] = new
+        return response
+
+    def _reuse(self, request: Request, response: Response, *, requests: int) -> Response:
+        size = wire_size(response.body, accepts_gzip=request.accepts_gzip)
+        self._engine.transport.tally.save(None, requests, size)
+        return response
+
+
+def _size(kept: _Kept) -> int:
+    return len(kept.response.body or b"") + 1024

@@ -1,0 +1,3 @@
+"""The release. The package's metadata is built from this."""
+
+VERSION = "0.2.0"
