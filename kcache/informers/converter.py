@@ -14,6 +14,8 @@ from kcache.objects.packing import Packed, Packer
 from kcache.objects.resources import Resource
 from kcache.objects.wire import Page, only_metadata
 
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
 
 class Converter:
     """Knows the shape of one resource's objects and lists."""
@@ -87,8 +89,11 @@ class Converter:
                 raise TypeError(f"a transform must return a dict, not {type(result).__name__}")
             return msgspec.json.encode(result)
         except Exception:
-            self._errors.note("transform failed, so the object is kept whole", key)
-            return document
+            # The transform may be there to strip secrets, which annotations can hold too.
+            self._errors.note("transform failed, so only the object's identity is kept", key)
+            metadata = msgspec.json.decode(document)["metadata"]
+            kept = {name: metadata[name] for name in _IDENTITY if name in metadata}
+            return self.packer.typed(msgspec.json.encode({"metadata": kept}))
 
 
 def _same_json(one: bytes, other: bytes) -> bool:
