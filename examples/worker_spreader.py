@@ -133,7 +133,7 @@ class WorkerSpreader:
     def found(self):
         """The Deployment of each cluster that is available and has one."""
         answers = self.deployments.get(self.options.deployment, self.options.namespace)
-        return {cluster: found for cluster, found in answers.items() if found is not None}
+        return {cluster: found for cluster, found in answers.partial.items() if found is not None}
 
     def plan(self, data):
         try:

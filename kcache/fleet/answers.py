@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
@@ -16,10 +16,15 @@ class ClusterUnavailableError(Error):
 
 
 class Answers(Mapping[str, T]):
-    """Results by cluster name. Every cluster that was asked is either here or in `missing`."""
+    """Results by cluster name. Every cluster that was asked is either here or in `missing`.
+
+    A cluster that gave no result must not pass for one that has nothing. So looking it up raises
+    ClusterUnavailableError, and so does counting or iterating while any is missing.
+    """
 
     def __init__(self, outcomes: Mapping[str, T], missing: Mapping[str, Exception]) -> None:
-        self._outcomes = dict(sorted(outcomes.items()))
+        self.partial: Mapping[str, T] = MappingProxyType(dict(sorted(outcomes.items())))
+        """The results of the clusters that answered, whether or not all did."""
         self.missing: Mapping[str, Exception] = MappingProxyType(dict(sorted(missing.items())))
         """Why each of the other clusters gave no result."""
 
@@ -29,14 +34,24 @@ class Answers(Mapping[str, T]):
         return not self.missing
 
     def __getitem__(self, cluster: str) -> T:
-        return self._outcomes[cluster]
+        self._require([cluster])
+        return self.partial[cluster]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._outcomes)
+        self._require(self.missing)
+        return iter(self.partial)
 
     def __len__(self) -> int:
-        return len(self._outcomes)
+        self._require(self.missing)
+        return len(self.partial)
 
     def __repr__(self) -> str:
         # Without the results, which may be Secrets.
-        return f"<kcache.fleet.Answers from {list(self)}, missing {list(self.missing)}>"
+        return f"<kcache.fleet.Answers from {list(self.partial)}, missing {list(self.missing)}>"
+
+    def _require(self, clusters: Iterable[str]) -> None:
+        if lacking := [name for name in clusters if name in self.missing]:
+            raise ClusterUnavailableError(
+                f"there is no answer from {', '.join(lacking)}: `missing` says why, and `partial`"
+                " has the other clusters' results"
+            ) from self.missing[lacking[0]]
