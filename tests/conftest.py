@@ -9,7 +9,6 @@ import weakref
 
 import aiohttp
 import pytest
-from aiohttp import http_writer
 from hypothesis import HealthCheck, settings
 from kubernetes_asyncio import client
 
@@ -31,10 +30,6 @@ _COMPARED_WITH_THE_FAKE = ("tests/conformance/", "tests/testing/test_clients.py"
 os.environ["KCACHE_CONTROL_PLANE_DIR"] = str(install_root())
 # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# Before 3.13, aiohttp's C code writes the headers of all threads into one buffer. A client could so
-# send the status line of the fake's reply in place of its request.
-if aiohttp.__version__.startswith(("3.11.", "3.12.")):
-    http_writer._serialize_headers = http_writer._py_serialize_headers
 
 
 @pytest.hookimpl(tryfirst=True)
