@@ -160,7 +160,7 @@ async def test_contexts_join_and_a_broken_one_is_named(fake_apiserver, tmp_path)
         assert sorted(fleet) == list(joined.partial) == ["admin", "alice", "bob"]
         assert joined["admin"] is first["admin"]
         assert isinstance(joined.missing["broken"], kcache.ConfigurationError)
-        assert list(await fleet.gather(count_config_maps, timeout=60)) == ["admin"]
+        assert list((await fleet.gather(count_config_maps, timeout=60)).partial) == ["admin"]
 
 
 async def test_mistakes_are_named(fleet, servers):
