@@ -180,6 +180,15 @@ def test_apply_conflicts_with_a_scale(api):
     )
 
 
+def test_apply_creates_under_any_version_but_under_no_uid(api):
+    def apply(**metadata):
+        body = config_map()
+        return api.apply("configmaps/a", body | {"metadata": body["metadata"] | metadata})
+
+    assert apply(uid="gone").status == 409
+    assert [apply(resourceVersion=str(2**63 - 1)).status for _ in range(2)] == [201, 409]
+
+
 def test_apply_to_status(api):
     body = {"apiVersion": "apps/v1", "kind": "Deployment", "status": {"replicas": 2}}
     assert api.apply("deployments/a/status", body).status == 404

@@ -163,6 +163,13 @@ class Writer:
         manager = Manager(write.manager, "Apply", write.subresource)
         merged = ownership.merge(manager, clone(old or {}), wanted, force=force)
         if old is None:
+            if uid := merged["metadata"].get("uid"):
+                problem = (
+                    f"the provided object specified uid {uid}, and no existing object was found"
+                )
+                raise conflict(
+                    resource.group, resource.plural, write.name or "", f"uid mismatch: {problem}"
+                )
             merged["metadata"].pop("resourceVersion", None)
             return self.create(write, merged, ownership), True
         return self.update(write, merged, old, ownership), False
