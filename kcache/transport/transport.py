@@ -23,6 +23,7 @@ from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
 from kcache.transport.waits import LONG_WAIT, Cause, LongWaitLogger
 from kcache.util import clock
+from kcache.util.guard import write_guard
 from kcache.util.runtime import Runtime, Timeout
 
 # The backend has a timer for the same deadline, and timers can be this much early.
@@ -209,6 +210,8 @@ class Transport:
                 if call.last_failure is not None:
                     return call.last_failure, None
                 raise UsageError(f"{request} was not sent: the client has turned to another server")
+            if not request.is_read:
+                write_guard.get()()
             sent = call.request_with_time_left()
             if throttle and throttle.exceeds_pool(call):
                 sent = dataclasses.replace(sent, streaming=True)
