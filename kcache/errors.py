@@ -115,5 +115,9 @@ class ResponseTooLargeError(SyncError):
     """A reply exceeds the size that kcache was prepared to hold."""
 
 
+class InvalidObjectError(Error, ValueError):
+    """A stored object does not fit the `CustomResource` class that it is read as."""
+
+
 class ConfigurationError(Error):
     """No usable cluster configuration or credentials could be had."""
