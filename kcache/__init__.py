@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         ConfigurationError,
         Error,
         EventTooLargeError,
+        InvalidObjectError,
         SelectorError,
         SyncError,
         SyncTimeoutError,
@@ -32,6 +33,11 @@ if TYPE_CHECKING:
     from kcache.quota.settings import LoadQuota
     from kcache.transport.budgets import WriteBudget, WriteBudgetError, WriteQueueFullError
     from kcache.transport.throttle import Throttle
+    from kcache.typed import Condition as Condition
+    from kcache.typed import CustomResource as CustomResource
+    from kcache.typed import Model as Model
+    from kcache.typed import ObjectMeta as ObjectMeta
+    from kcache.typed import OwnerReference as OwnerReference
 
 __all__ = [
     "AmbiguousResourceError",
@@ -47,6 +53,7 @@ __all__ = [
     "Events",
     "Informer",
     "InformerStatistics",
+    "InvalidObjectError",
     "Lister",
     "LoadQuota",
     "Resource",
@@ -90,6 +97,8 @@ _MODULES = {
     "transport.budgets": ["WriteBudget", "WriteBudgetError", "WriteQueueFullError"],
     "transport.throttle": ["Throttle"],
 }
+# These need pydantic, so they are not in `__all__`, which must import without any extra.
+_TYPED = ("Condition", "CustomResource", "Model", "ObjectMeta", "OwnerReference")
 _SUBPACKAGES = ("controller", "drain", "fleet", "kubernetes", "metrics", "program", "testing")
 
 
@@ -103,6 +112,8 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
         # has kcache installed, and importing kubernetes-asyncio takes half a second.
         if name in _SUBPACKAGES:
             return importlib.import_module(f"kcache.{name}")
+        if name in _TYPED:
+            return getattr(importlib.import_module("kcache.typed"), name)
         if name not in __all__:
             raise AttributeError(f"module 'kcache' has no attribute {name!r}")
         module = next((m for m, names in _MODULES.items() if name in names), "errors")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from kcache.discovery.documents import Entry, GroupVersion
 from kcache.objects.resources import (
     Resource,
+    custom_name,
     generated_name,
     is_built_in,
     model_names,
@@ -90,6 +91,8 @@ def parse(name: str | type, api_version: str | None = None) -> Query:
     if isinstance(name, type):
         if api_version is not None:
             raise TypeError(f"{name.__name__} has its own version, so api_version cannot be given")
+        if custom := custom_name(name):
+            return parse(custom)
         version, kind = version_and_kind(name)
         return Query(generated_name(name), kind.lower(), model=(version, kind))
     if not isinstance(name, str) or not isinstance(api_version, str | None):

@@ -20,6 +20,7 @@ from kcache.informers.handle import InformerHandle, Wanted
 from kcache.informers.informer import Informer
 from kcache.informers.pool import InformerPool
 from kcache.informers.scopes import Transform, parse_scopes
+from kcache.informers.typed import informer_for
 from kcache.objects.codec import ModelCodec
 from kcache.objects.paths import Target
 from kcache.objects.resources import DEFINING_GROUPS, Resource
@@ -121,7 +122,7 @@ class Engine:
         if transform is not None:
             check_function("transform", transform)
         scopes = parse_scopes(namespace, label_selector, field_selector)
-        return Informer(self._open(Wanted(resource, scopes, metadata_only, transform)), raw=raw)
+        return informer_for(Wanted(resource, scopes, metadata_only, transform), self._open, raw=raw)
 
     async def wait_synced(self, timeout: float | None = None) -> None:
         left = self._countdown(timeout)
@@ -141,6 +142,16 @@ class Engine:
                     raise
         for subscriber in [each for handle in self._handles for each in handle.dependents]:
             await subscriber.wait_handled(left())
+
+    async def catch_up(self, timeout: float | None = None) -> None:
+        left = self._countdown(timeout)
+        for informer in list(self._pool.informers):
+            try:
+                if not informer.attempts.refused:
+                    await informer.wait_caught_up(left())
+            except Error:
+                if not informer.closed:
+                    raise
 
     @property
     def idle(self) -> bool:

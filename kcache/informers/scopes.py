@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
 from kcache.objects.queries import Query, is_namespace
-from kcache.objects.resources import version_and_kind
+from kcache.objects.resources import custom_name, version_and_kind
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -40,7 +40,8 @@ def parse_scopes(
 def name_of(resource: str | type) -> str:
     """How to speak of a resource before discovery has been asked. Rejects what cannot be one."""
     if isinstance(resource, type):
-        version_and_kind(resource)
+        if not custom_name(resource):
+            version_and_kind(resource)
         return resource.__name__
     if not isinstance(resource, str):
         raise TypeError(

@@ -102,6 +102,11 @@ def api_class_name(group: str, version: str) -> str:
     return _class_prefix(group, version) + "Api"
 
 
+def custom_name(resource: object) -> str | None:
+    """The `group/version/Kind` of a `kcache.CustomResource` class; None for anything else."""
+    return getattr(resource, "resource_name", None) if isinstance(resource, type) else None
+
+
 def generated_name(model: type) -> str:
     """The name of the generated class that `model` is, or derives from, in any client library."""
     for base in reversed(model.__mro__):

@@ -113,6 +113,11 @@ class CachingClient:
         self._runtime.check_usable()
         await self._engine.wait_caught_up(timeout)
 
+    async def catch_up(self, timeout: float | None = None) -> None:
+        """As `wait_caught_up`, but wait neither for handlers nor for caches that are refused."""
+        self._runtime.check_usable()
+        await self._engine.catch_up(timeout)
+
     def statistics(self) -> Statistics:
         """A frozen snapshot. Unlike all else, it may be taken from any thread."""
         return self._engine.statistics()
