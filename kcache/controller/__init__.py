@@ -8,10 +8,11 @@ from kcache.controller.events import EventRecorder
 from kcache.controller.filters import annotations_changed, generation_changed, labels_changed
 from kcache.controller.finalizers import add_finalizer, finalize, remove_finalizer
 from kcache.controller.keys import Key, Requeue
-from kcache.controller.owners import owner_reference
+from kcache.controller.owners import OwnershipError, owner_reference
 from kcache.controller.queue import WorkQueue
 from kcache.controller.reads import read
 from kcache.controller.statistics import ControllerStatistics, ElectionStatistics, QueueStatistics
+from kcache.controller.threads import StoppedError, is_stopped
 
 __all__ = [
     "Controller",
@@ -20,8 +21,10 @@ __all__ = [
     "EventRecorder",
     "Key",
     "LeaderElection",
+    "OwnershipError",
     "QueueStatistics",
     "Requeue",
+    "StoppedError",
     "WorkQueue",
     "add_finalizer",
     "annotations_changed",
@@ -30,6 +33,7 @@ __all__ = [
     "finalize",
     "find_condition",
     "generation_changed",
+    "is_stopped",
     "labels_changed",
     "make_condition",
     "owner_reference",

@@ -4,40 +4,70 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import functools
-from typing import Any, Self, Unpack
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, cast, overload
 
-from kcache import ApiClient, SyncTimeoutError, UsageError
+from kcache import ApiClient, InvalidObjectError, SyncTimeoutError, UsageError
 from kcache.controller.documents import as_model
-from kcache.controller.keys import Key
+from kcache.controller.keys import Key, Requeue
+from kcache.controller.leavers import Leavers, can_be_left, current_leavers
 from kcache.controller.queue import FIRST_BACKOFF, MAX_BACKOFF, QueueGroup
-from kcache.controller.reads import select_document
+from kcache.controller.reads import select_document, watched
 from kcache.controller.routing import Informers, Router
 from kcache.controller.statistics import ControllerStatistics
-from kcache.controller.stopping import Job, run_together, stop
+from kcache.controller.stopping import Job, current_term, run_together, stop
+from kcache.controller.threads import call
 from kcache.controller.watches import (
     Clusters,
     KeysFunction,
     Scope,
     UpdateFilter,
     Watch,
+    cached_whole,
     healthy_clients,
     opened,
     retry_forever,
 )
-from kcache.controller.workers import Reconcile, Workers
+from kcache.controller.workers import HopelessError, Workers
+from kcache.informers.scopes import ScopeOptions
 from kcache.util import clock
 from kcache.util.checks import check_count, check_function, check_seconds, check_text
 from kcache.util.tasks import start
+
+if TYPE_CHECKING:  # A default lets a plain `Controller` be written in an annotation.
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    T = TypeVarWithDefault("T", default=Any)
+else:
+    T = TypeVar("T")
+R = TypeVar("R")
+
+Reconcile = Callable[[Key], Awaitable[Requeue | None] | Requeue | None]
 
 # `wait_idle` is for tests, so it polls and costs a running controller nothing.
 _IDLE_POLL = 0.005
 
 
-class Controller:
-    """Calls `await reconcile(key)` for each object of a resource, and again when it changes.
+class Options(ScopeOptions, total=False):
+    """A controller's keyword arguments but `raw`, for the signatures that tell its type."""
 
-    Other options are those of `ApiClient.informer`. Times are seconds.
+    workers: int
+    name: str | None
+    update_filter: UpdateFilter | None
+    resync: float | None
+    timeout: float | None
+    grace: float
+    first_backoff: float
+    max_backoff: float
+
+
+class Controller(Generic[T]):
+    """Calls `reconcile(key)` for each object of a resource, and again when it changes.
+
+    A plain function runs in a thread. Other options are those of `ApiClient.informer`. Times are
+    seconds.
 
     Args:
         api: A `kcache.ApiClient`, or a `kcache.fleet.Fleet`.
@@ -50,6 +80,36 @@ class Controller:
         first_backoff: The wait after a key's first failure. It doubles up to `max_backoff`.
     """
 
+    @overload
+    def __init__(
+        self,
+        api: ApiClient | Clusters,
+        resource: type[T],
+        reconcile: Reconcile,
+        *,
+        raw: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Controller[dict[str, Any]],
+        api: ApiClient | Clusters,
+        resource: str | type,
+        reconcile: Reconcile,
+        *,
+        raw: Literal[True],
+        **options: Unpack[Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Controller[Any],
+        api: ApiClient | Clusters,
+        resource: str | type,
+        reconcile: Reconcile,
+        *,
+        raw: bool = False,
+        **options: Unpack[Options],
+    ) -> None: ...
     def __init__(
         self,
         api: ApiClient | Clusters,
@@ -77,12 +137,16 @@ class Controller:
             if seconds is not None:
                 check_seconds(option, seconds)
         self._name = name
+        self._function = reconcile
         self._watches = {api: [self._primary]}
-        self._workers = Workers(name, reconcile, workers, timeout, grace)
+        self._workers = Workers(name, self._reconcile, workers, timeout, grace)
         self._queues = QueueGroup[Key](name, first_backoff, max_backoff)
         self._router = Router(name, self._primary, self._queues)
         self._warm: contextlib.AsyncExitStack | None = None
         self._running = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._leavers: dict[str | None, Leavers] = {}
+        self._finalizers: set[str] = set()
 
     def owns(
         self,
@@ -114,23 +178,27 @@ class Controller:
 
     def enqueue(self, key: Key, *, after: float = 0) -> None:
         """Have a key reconciled for a reason of your own. It is kept until the controller runs."""
-        self._router.queue_for(key).add(key, after=after)
+        self._on_loop(lambda: self._router.queue_for(key).add(key, after=after))
 
-    def get(self, key: Key) -> Any:
+    def get(self, key: Key) -> T | None:
         """Your own copy of a key's object from the cache, or None if it is gone.
 
         It may not show a write that you have just made. `read` does.
         """
-        return self._router.objects_in(key.cluster).get(key.name, key.namespace)
+        found: T | None = self._primary.shown(self._on_loop(lambda: self._cached(key)))
+        return found
 
-    async def read(self, key: Key) -> Any:
+    async def read(self, key: Key) -> T | None:
         """As `get`, but it reflects every write that the client has made, and is a whole object."""
         resource, scope = self._router.objects_in(key.cluster).resource, self._primary.scope
-        source = self._primary.source
-        api = source if isinstance(source, ApiClient) else source[key.cluster or ""]
+        api = self._client_of(key)
         selectors = scope.get("label_selector"), scope.get("field_selector")
-        found = await select_document(api, resource, key.name, key.namespace, *selectors)
-        return found if found is None or scope.get("raw") else as_model(api, resource, found)
+        found: Any = await select_document(api, resource, key.name, key.namespace, *selectors)
+        if found is None and (leavers := self._leavers.get(key.cluster)):
+            found = copy.deepcopy(await leavers.read(key))
+        if found is not None and not scope.get("raw"):
+            found = as_model(api, resource, found, self._primary.resource)
+        return cast("T | None", found)
 
     @property
     def clients(self) -> tuple[ApiClient | Clusters, ...]:
@@ -181,20 +249,22 @@ class Controller:
         """Sync, then reconcile until cancelled. It may be run again afterwards."""
         if self._running:
             raise UsageError(f"controller {self._name} is already running")
-        self._running = True
+        self._running, self._loop = True, asyncio.get_running_loop()
         try:
             async with contextlib.AsyncExitStack() as stack:
                 jobs: list[Job] = []
                 for source, watches in self._watches.items():
                     if isinstance(source, ApiClient):
                         informers = await self._synced(stack, source, watches)
-                        jobs.append(functools.partial(self._serve, source, None, informers))
+                        if term := current_term.get():
+                            await term.catch_up(source)
+                        jobs.append(functools.partial(self._serve, source, None, source, informers))
                     else:
                         join = functools.partial(self._serve_member, source)
                         jobs.append(functools.partial(source.run_per_cluster, join))
                 await self._run_together(jobs)
         finally:
-            self._running = False
+            self._running, self._loop = False, None
             self._queues.clear()
 
     async def __aenter__(self) -> Self:
@@ -255,21 +325,92 @@ class Controller:
         async with opened(api, self._watches[fleet]) as informers:
             for informer in informers.values():
                 await retry_forever(informer.wait_synced)
+            if term := current_term.get():
+                await term.catch_up(api)
             try:
-                await self._serve(fleet, cluster, informers)
+                await self._serve(fleet, cluster, api, informers)
             finally:
                 if self._primary not in informers and cluster not in fleet:
                     self._router.note_departure(informers)
 
     async def _serve(
-        self, source: ApiClient | Clusters, cluster: str | None, informers: Informers
+        self,
+        source: ApiClient | Clusters,
+        cluster: str | None,
+        api: ApiClient,
+        informers: Informers,
     ) -> None:
-        with contextlib.ExitStack() as stack:
-            jobs = stack.enter_context(self._router.following(source, cluster, informers))
+        async with contextlib.AsyncExitStack() as stack:
+            work: list[Job] = []
             if self._primary in informers:
-                jobs.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
+                work.append(functools.partial(self._workers.serve, self._queues.of(cluster)))
                 stack.callback(self._queues.discard, cluster)
-            await self._run_together(jobs)
+                watched.set([(api, *each) for each in cached_whole(informers)])
+                current_leavers.set(await self._follow_leavers(stack, cluster, api, informers))
+            jobs = stack.enter_context(self._router.following(source, cluster, informers))
+            await self._run_together(jobs + work)
+
+    async def _follow_leavers(
+        self,
+        stack: contextlib.AsyncExitStack,
+        cluster: str | None,
+        api: ApiClient,
+        informers: Informers,
+    ) -> Leavers | None:
+        if not can_be_left(scope := self._primary.scope):
+            return None
+
+        def enqueue(name: str, namespace: str | None) -> None:
+            self.enqueue(Key(name, namespace, cluster=cluster))
+
+        leavers = Leavers(api, scope, informers[self._primary], self._finalizers, enqueue)
+        self._leavers[cluster] = leavers
+        stack.callback(self._leavers.pop, cluster)
+        stack.push_async_callback(leavers.close)
+        await (leavers.start() if cluster is None else retry_forever(leavers.start))
+        return leavers
+
+    async def _reconcile(self, key: Key) -> object:
+        if leavers := self._leavers.get(key.cluster):
+            await leavers.prepare(key)
+        try:
+            return await call(self._function, key)
+        except InvalidObjectError:
+            try:
+                self.get(key)
+            except InvalidObjectError as own:
+                raise HopelessError(own) from None
+            raise
+
+    def _cached(self, key: Key) -> Any:
+        informer, primary = self._router.objects_in(key.cluster), self._primary
+        if (found := informer.get(key.name, key.namespace)) is not None:
+            return found
+        leavers = self._leavers.get(key.cluster)
+        if leavers is None or (found := copy.deepcopy(leavers.get(key))) is None:
+            return None
+        if transform := primary.scope.get("transform"):
+            found = transform(found)
+        if primary.is_typed or primary.scope.get("raw"):
+            return found
+        return as_model(self._client_of(key), informer.resource, found, primary.resource)
+
+    def _client_of(self, key: Key) -> ApiClient:
+        source = self._primary.source
+        return source if isinstance(source, ApiClient) else source[key.cluster or ""]
+
+    def _on_loop(self, function: Callable[[], R]) -> R:
+        """A plain reconcile calls from its thread, and the caches and queues belong to the loop."""
+
+        async def run() -> R:
+            return function()
+
+        loop, here = self._loop, None
+        with contextlib.suppress(RuntimeError):
+            here = asyncio.get_running_loop()
+        if loop is None or loop is here:
+            return function()
+        return asyncio.run_coroutine_threadsafe(run(), loop).result()
 
 
 async def _keep_warm(watches: list[Watch], cluster: str, api: ApiClient) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import json
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -12,11 +13,13 @@ from kubernetes_asyncio import client
 
 from kcache import ApiClient, Resource
 from kcache.adapters.models import codec_for
+from kcache.objects.resources import custom_name
 
 Document = dict[str, Any]
 """An object as the server's JSON has it."""
 
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 
 
 def field(item: Any, *path: str) -> Any:
@@ -24,12 +27,13 @@ def field(item: Any, *path: str) -> Any:
     for name in path:
         if item is None:
             break
-        if isinstance(item, dict):
-            item = item.get(name)
-        else:
-            attribute = "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
-            item = getattr(item, attribute, None)
+        item = item.get(name) if isinstance(item, dict) else getattr(item, _attribute(name), None)
     return item
+
+
+@functools.cache
+def _attribute(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
 
 
 def required(item: Any, name: str) -> str:
@@ -61,8 +65,13 @@ def path_of(resource: Resource, name: str, namespace: str | None) -> str:
     return resource.path(namespace if resource.namespaced else None, name)
 
 
-def as_model(api: ApiClient, resource: Resource, document: Document) -> Any:
-    """The model of a built-in kind. Custom resources have none, and stay dicts."""
+def as_model(api: ApiClient, resource: Resource, document: Document, named_by: Any) -> Any:
+    """An instance of the `CustomResource` class that named the resource, or a built-in model.
+
+    Other custom resources have no model, and stay dicts.
+    """
+    if custom_name(named_by):
+        return named_by.from_dict(document)
     model = codec_for(client).model_for(resource.group, resource.version, resource.kind)
     if model is None:
         return document

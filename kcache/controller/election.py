@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import random
 import socket
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
-from kcache import ApiError, UsageError
+from kcache import ApiClient, ApiError, UsageError
 from kcache.controller.failures import describe
 from kcache.controller.lease import Lease
 from kcache.controller.statistics import ElectionStatistics
-from kcache.controller.stopping import Term, current_term, stop
+from kcache.controller.stopping import Term, current_term, is_cancelled_twice, stop
+from kcache.controller.threads import StoppedError, Threads, call, check_not_stopped, collecting
 from kcache.util import clock
 from kcache.util.checks import check_function, check_seconds, check_text
+from kcache.util.guard import write_guard
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
 
@@ -66,6 +67,7 @@ class LeaderElection:
         if {name, namespace} & {".", ".."}:
             raise ValueError(f"{namespace}/{name} cannot name a Lease")
         _check_timing(lease_duration, renew_deadline, retry_period)
+        self._api = api
         self._name = name
         self._path = f"{namespace}/{name}"
         self._identity = identity
@@ -77,6 +79,7 @@ class LeaderElection:
         self._request_timeout = renew_deadline / 2
         self._term: Term | None = None
         self._terms = 0
+        self._threads: Threads = set()
         self._last_error: str | None = None
         self._running = self._answered = self._overdue = False
         self._log = get_logger(__name__, lease=self._path, identity=identity)
@@ -95,7 +98,7 @@ class LeaderElection:
     @property
     def healthy(self) -> bool:
         """For a liveness probe: false while work goes on though the Lease may have passed."""
-        return not self._overdue
+        return not self._overdue and (self._running or not self._threads)
 
     def statistics(self) -> ElectionStatistics:
         """A frozen snapshot, which may be taken from any thread."""
@@ -107,14 +110,25 @@ class LeaderElection:
             last_error=self._last_error,
         )
 
-    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Wait to lead, then `await work()`, give the Lease up, and return the result.
+    @overload
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def run(self, work: Callable[[], T]) -> T: ...
+    async def run(self, work: Callable[[], Any]) -> Any:
+        """Wait to lead, then call `work()`, give the Lease up, and return the result.
 
-        If the Lease is lost, the work is cancelled, and is started afresh when it is won again.
+        The client's caches catch up with the last leader first. If the Lease is lost, the work is
+        cancelled, and is started afresh when it is won again. A plain function runs in a thread.
+
+        Raises:
+            StoppedError: The Lease was lost, and a thread of the work has not ended in time. Let
+                the process exit, which is the only way to stop it.
         """
         check_function("work", work)
         if self._running:
             raise UsageError(f"this candidate for Lease {self._path} is already running")
+        if self._threads:
+            raise UsageError(f"a thread of the last work under Lease {self._path} is still running")
         self._running = True
         try:
             while True:
@@ -146,7 +160,7 @@ class LeaderElection:
             else:
                 self._answered, self._last_error = True, None
                 if won and clock.now() < until:
-                    return Term(until)
+                    return Term(until, lambda: self.is_leader)
                 if reported != self._lease.holder:
                     reported = self._lease.holder
                     self._log.info("standing by", leader=reported)
@@ -154,23 +168,26 @@ class LeaderElection:
             left = self._lease.free_at - clock.now()
             await asyncio.sleep(left if 0 < left < pause else pause)
 
-    async def _lead(self, term: Term, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T] | None:
+    async def _lead(self, term: Term, work: Callable[[], Any]) -> asyncio.Task[Any] | None:
         """Run the work for one term. Returns its task, or None if losing the Lease ended it."""
         self._term, self._terms = term, self._terms + 1
         self._log.info("leading")
         interrupted = False
 
-        async def call() -> T:
-            return await work()
+        async def lead() -> Any:
+            current_term.set(term)
+            write_guard.set(check_not_stopped)
+            if isinstance(self._api, ApiClient):
+                await term.catch_up(self._api)
+            return await call(work)
 
         def interrupt(_: object) -> None:
             nonlocal interrupted
             if interrupted := working.cancel():
                 self._log.warning("no longer leading, so the work is cancelled")
 
-        context = contextvars.copy_context()
-        context.run(current_term.set, term)
-        working = start(call(), f"{self._path} leader", context)
+        with collecting(self._threads):
+            working = start(lead(), f"{self._path} leader")
         term.ended.add_done_callback(interrupt)
         renewing = start(self._keep_renewing(term, working), f"{self._path} renew")
         try:
@@ -178,13 +195,29 @@ class LeaderElection:
         finally:
             try:
                 await stop(working)  # Renewals go on meanwhile, however long it takes.
+                was_lost = not term.held
+                await self._wait_for_threads(term)
             finally:
                 term.ended.remove_done_callback(interrupt)
                 term.end()
                 self._overdue = False
                 await stop(renewing)
-        failed = not working.cancelled() and working.exception() is not None
-        return working if failed or not interrupted else None
+        failure = None if working.cancelled() else working.exception()
+        # A write may be refused for the loss of the Lease before the cancellation arrives.
+        if isinstance(failure, StoppedError) and was_lost:
+            return None
+        return working if failure or not interrupted else None
+
+    async def _wait_for_threads(self, term: Term) -> None:
+        """Keep the Lease for threads that are still running. If it is lost, they must end soon."""
+        while self._threads and term.held and not is_cancelled_twice():
+            await asyncio.wait([*self._threads, term.ended], return_when=asyncio.FIRST_COMPLETED)
+        if self._threads and not is_cancelled_twice():
+            # Half the margin, which leaves the process the other half to exit in.
+            left = min(term.until, clock.now()) + self._margin / 2 - clock.now()
+            if (await asyncio.wait(self._threads, timeout=max(left, 0)))[1]:
+                self._log.critical("a thread outlives the Lease, so this process must exit")
+                raise StoppedError(f"Lease {self._path} is lost, and a thread of its work runs on")
 
     async def _keep_renewing(self, term: Term, working: asyncio.Task[T]) -> None:
         began = term.until - self._renew_deadline
@@ -217,7 +250,8 @@ class LeaderElection:
             await asyncio.sleep(self._retry_period)
 
     async def _release(self) -> None:
-        if not self._lease.may_hold:
+        # While a thread runs on, the Lease is left to expire, which gives the process time to exit.
+        if self._threads or not self._lease.may_hold:
             return
         try:
             async with asyncio.timeout(self._request_timeout):

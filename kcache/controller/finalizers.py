@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, ApiError
 from kcache.controller.documents import MERGE_PATCH, field, path_of, required, resource_of, send
+from kcache.controller.leavers import current_leavers
 from kcache.controller.reads import get_document
+from kcache.controller.threads import call
 from kcache.util.checks import check_function, check_text
 
 T = TypeVar("T")
@@ -18,39 +20,46 @@ T = TypeVar("T")
 _ATTEMPTS = 5
 
 
-async def finalize(
-    api: ApiClient, item: T, finalizer: str, cleanup: Callable[[T], Awaitable[object]]
-) -> bool:
+async def finalize(api: ApiClient, item: T, finalizer: str, cleanup: Callable[[T], object]) -> bool:
     """Keep a finalizer on an object, and return whether the object is being deleted.
 
-    Once it is, this awaits `cleanup(item)` and then removes the finalizer. If either fails, the
-    next call does both again, so `cleanup` must be safe to repeat.
+    Once it is, this calls `cleanup(item)` and then removes the finalizer. If either fails, the
+    next call does both again, so `cleanup` must be safe to repeat. A plain function runs in a
+    thread.
     """
     check_function("cleanup", cleanup)
     if not field(item, "metadata", "deletionTimestamp"):
         await add_finalizer(api, item, finalizer)
         return False
     if finalizer in _finalizers(item):
-        await cleanup(item)
+        if leavers := current_leavers.get():
+            leavers.note(finalizer)
+        await call(cleanup, item)
         await remove_finalizer(api, item, finalizer)
     return True
 
 
 async def add_finalizer(api: ApiClient, item: Any, finalizer: str) -> None:
     """Sends nothing if the object has it. Raises if the object is gone or is being deleted."""
-    if not await _set_finalizer(api, item, finalizer, present=True):
+    check_text("a finalizer", finalizer)
+    leavers = current_leavers.get()
+    if leavers is not None and leavers.follows(api, await resource_of(api, item)):
+        is_there = await leavers.add_finalizer(item, finalizer)
+    else:
+        is_there = await _set_finalizer(api, item, finalizer, present=True)
+    if not is_there:
         name = required(item, "name")
         raise ApiError(f"cannot add the finalizer {finalizer}: {name} is gone", status=404)
 
 
 async def remove_finalizer(api: ApiClient, item: Any, finalizer: str) -> None:
     """Sends nothing if the object lacks it. An object that is gone is no error."""
+    check_text("a finalizer", finalizer)
     await _set_finalizer(api, item, finalizer, present=False)
 
 
 async def _set_finalizer(api: ApiClient, item: Any, finalizer: str, *, present: bool) -> bool:
     """False if the object is gone, or another of its name has replaced it."""
-    check_text("a finalizer", finalizer)
     uid, resource = required(item, "uid"), await resource_of(api, item)
     path = path_of(resource, required(item, "name"), field(item, "metadata", "namespace"))
     attempts = 0

@@ -3,14 +3,49 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, TypeVar, overload
 
 from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, Resource
 from kcache.controller.documents import Document, as_model, path_of, send
 
+T = TypeVar("T")
 
+watched: ContextVar[Sequence[tuple[ApiClient, Resource, str | None]]]
+watched = ContextVar("kcache.watched", default=())
+"""The resources that the running controller caches whole, each in one namespace or in all."""
+
+
+@overload
+async def read(
+    api: ApiClient,
+    resource: type[T],
+    name: str,
+    namespace: str | None = None,
+    *,
+    raw: Literal[False] = False,
+) -> T | None: ...
+@overload
+async def read(
+    api: ApiClient,
+    resource: str | type,
+    name: str,
+    namespace: str | None = None,
+    *,
+    raw: Literal[True],
+) -> dict[str, Any] | None: ...
+@overload
+async def read(
+    api: ApiClient,
+    resource: str | type,
+    name: str,
+    namespace: str | None = None,
+    *,
+    raw: bool = False,
+) -> Any: ...
 async def read(
     api: ApiClient,
     resource: str | type,
@@ -22,7 +57,16 @@ async def read(
     """An object of any resource, or None if there is none. `raw` gives a dict for a model."""
     resolved = await api.discovery.resolve(resource)
     document = await get_document(api, path_of(resolved, name, namespace))
-    return document if raw or document is None else as_model(api, resolved, document)
+    return document if raw or document is None else as_model(api, resolved, document, resource)
+
+
+async def read_before_write(
+    api: ApiClient, resource: Resource, name: str, namespace: str | None
+) -> Document | None:
+    """As `get_document`, but an absence from the controller's cache costs no request to confirm."""
+    if {(api, resource, None), (api, resource, namespace)}.isdisjoint(watched.get()):
+        return await get_document(api, path_of(resource, name, namespace))
+    return await select_document(api, resource, name, namespace)
 
 
 async def get_document(api: ApiClient, path: str) -> Document | None:
@@ -39,8 +83,8 @@ async def select_document(
     resource: Resource,
     name: str,
     namespace: str | None,
-    label_selector: str | None,
-    field_selector: str | None,
+    label_selector: str | None = None,
+    field_selector: str | None = None,
 ) -> Document | None:
     """An object, if it exists and matches the selectors.
 

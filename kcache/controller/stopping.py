@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from typing import Any
 
-from kcache.util import clock
+from kcache import ApiClient, UsageError
+from kcache.controller.failures import describe
+from kcache.util import backoff, clock
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
 
@@ -64,8 +67,12 @@ async def run_together(jobs: Iterable[Job], name: str) -> None:
 class Term:
     """A stretch of leadership, which ends at `until` unless it is extended before then."""
 
-    def __init__(self, until: float) -> None:
+    def __init__(self, until: float, is_leading: Callable[[], bool] | None = None) -> None:
+        self.is_leading = is_leading or (lambda: self.held)
+        """Whether the replica leads, in this term or a later one."""
         self._loop = asyncio.get_running_loop()
+        self._catching_up = defaultdict[ApiClient, asyncio.Lock](asyncio.Lock)
+        self._caught_up: set[ApiClient] = set()
         self.until = until
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._timer = self._loop.call_later(until - clock.now(), self.end)
@@ -79,6 +86,21 @@ class Term:
         if self.held:
             self._timer.cancel()
             self.until, self._timer = until, self._loop.call_later(until - clock.now(), self.end)
+
+    async def catch_up(self, api: ApiClient) -> None:
+        """Wait until a client's caches have the last leader's writes. It asks once in a term."""
+        async with self._catching_up[api]:
+            failures = 0
+            while api not in self._caught_up:
+                try:
+                    await api.catch_up()
+                    self._caught_up.add(api)
+                except UsageError:
+                    raise
+                except Exception as error:
+                    failures += 1
+                    _log.error("the leader's caches cannot catch up", error=describe(error))
+                    await asyncio.sleep(backoff.RECONNECT.delay(failures))
 
     def end(self) -> None:
         self._timer.cancel()

@@ -17,10 +17,11 @@ from collections.abc import (
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from kcache import ApiClient, Cached, Error, Event, Informer
+from kcache import ApiClient, Cached, Error, Event, Informer, InvalidObjectError, Resource
 from kcache.controller.documents import field
 from kcache.controller.keys import Key
 from kcache.informers.scopes import ScopeOptions
+from kcache.objects.resources import custom_name
 from kcache.util import backoff
 from kcache.util.checks import check_function
 from kcache.util.log import get_logger
@@ -28,6 +29,8 @@ from kcache.util.log import get_logger
 UpdateFilter = Callable[[Any, Any], object]
 KeysFunction = Callable[[Any], Key | Iterable[Key] | None]
 ClusterWork = Callable[[str, ApiClient], Coroutine[Any, Any, None]]
+
+_REDUCTIONS = ("label_selector", "field_selector", "metadata_only", "transform")
 
 _log = get_logger(__name__)
 
@@ -100,23 +103,43 @@ class Watch:
     def needs_old(self) -> bool:
         return bool(self.update_filter or self.keys or self.owned)
 
+    @property
+    def is_typed(self) -> bool:
+        """Its informer then gives dicts, so that invalid objects give keys like any others."""
+        return bool(custom_name(self.resource)) and not self.scope.get("raw")
+
+    def shown(self, cached: Any) -> Any:
+        """An object of its informer, as the program is given it."""
+        model: Any = self.resource
+        return model.from_dict(cached) if self.is_typed and cached is not None else cached
+
     def passes(self, event: Event[Any]) -> bool:
         if self.update_filter is None or event.type != "MODIFIED" or event.resync:
             return True
         try:
-            return bool(self.update_filter(event.old, event.object))
+            return bool(self.update_filter(self.shown(event.old), self.shown(event.object)))
+        except InvalidObjectError:
+            return True
         except Exception:
             _log.exception("update filter failed, so the update passes", object=event.name)
             return True
 
     def mapped(self, item: Any) -> list[Key]:
         assert self.keys is not None
-        result = self.keys(item)
+        result = self.keys(self.shown(item))
         keys = [result] if isinstance(result, Key) else list(result or ())
         for key in keys:
             if not isinstance(key, Key):
                 raise TypeError(f"a mapping function must give Keys, not a {type(key).__name__}")
         return keys
+
+
+def cached_whole(informers: Mapping[Watch, Informer[Any]]) -> Iterator[tuple[Resource, str | None]]:
+    """The resources that are watched with no selector or reduction, with each one's namespaces."""
+    for watch, informer in informers.items():
+        if not any(watch.scope.get(name) for name in _REDUCTIONS):
+            for scope in Cached(watch.resource, namespace=watch.scope.get("namespace")).scopes:
+                yield informer.resource, scope.namespace
 
 
 def owners_of(item: Any, owners: Informer[Any]) -> Iterator[Key]:
@@ -141,7 +164,8 @@ async def opened(
     async with contextlib.AsyncExitStack() as stack:
         informers = {}
         for watch in watches:
-            informers[watch] = api.informer(watch.resource, **watch.scope)
+            scope: Scope = {**watch.scope, "raw": True} if watch.is_typed else watch.scope
+            informers[watch] = api.informer(watch.resource, **scope)
             stack.push_async_callback(informers[watch].close)
         yield informers
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable, Mapping
-from datetime import date
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,8 @@ import msgspec
 
 from kcache import ApiError
 from kcache.objects.documents import dig
+from kcache.objects.plain import to_plain
+from kcache.objects.resources import custom_name
 from kcache.testing.apiserver.bodies import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from kcache.testing.apiserver.messages import JSON, Document, decode
 from kcache.testing.apiserver.resources import DEFINITIONS, NAMESPACES, Resource
@@ -48,14 +49,15 @@ class Objects:
                 self._load(document, "default", "Ignore")
 
     def load(
-        self, source: str | os.PathLike[str], *, namespace: str = "default"
+        self, source: str | os.PathLike[str] | type, *, namespace: str = "default"
     ) -> builtins.list[Document]:
         """Apply the manifests in a file, a folder or a text, and return the stored objects.
 
         Unknown fields are errors. Namespaces and definitions go first, missing namespaces are
-        created, and a `status` is written too.
+        created, and a `status` is written too. A `CustomResource` class stands for its definition.
         """
-        documents = load_manifests(source)
+        given: Any = source
+        documents = [given.crd()] if custom_name(given) else load_manifests(given)
         first = (NAMESPACES.kind, DEFINITIONS.kind)
         order = sorted(range(len(documents)), key=lambda n: documents[n]["kind"] not in first)
         stored = {}
@@ -72,7 +74,11 @@ class Objects:
         """Create an object as a client would, with defaults and validation, and return it."""
         document = self._document(body)
         namespace = namespace or dig(document, "metadata", "namespace")
-        return self._send("POST", _path(self._backend.resource_of(document), namespace), document)
+        resource = self._backend.resource_of(document)
+        stored = self._send("POST", _path(resource, namespace), document)
+        if resource is DEFINITIONS:
+            self._backend.await_definition(stored)
+        return stored
 
     def get(self, resource: str | type, name: str, namespace: str | None = None) -> Document | None:
         """The object, or None if there is none."""
@@ -185,7 +191,7 @@ class Objects:
         return stored
 
     def _document(self, value: Any) -> Document:
-        document = decode(_encode(value))
+        document = decode(msgspec.json.encode(to_plain(value)))
         if not isinstance(document, dict):
             raise TypeError(f"an object is a dict or a model, not a {type(value).__name__}")
         if hasattr(value, "openapi_types") and not document.get("kind"):
@@ -203,7 +209,7 @@ class Objects:
         content_type: str = JSON,
         query: Mapping[str, str] | None = None,
     ) -> Document:
-        data = b"" if body is None else _encode(body)
+        data = b"" if body is None else msgspec.json.encode(to_plain(body))
         reply = self._backend.send(method, path, query or {}, content_type, data)
         if reply.status >= 300:
             text = reply.body.decode()
@@ -217,17 +223,3 @@ def _path(resource: Resource, namespace: str | None, *names: str) -> str:
     if "" in names:
         raise ValueError("a name cannot be empty")
     return resource.path(*(quote(each, safe="") for each in (namespace or "default", *names)))
-
-
-def _encode(value: Any) -> bytes:
-    def unpack(model: Any) -> Any:
-        if isinstance(model, Mapping):
-            return dict(model)
-        if isinstance(model, date):
-            return model.isoformat()
-        if not hasattr(model, "attribute_map"):
-            raise TypeError(f"a {type(model).__name__} cannot be part of a Kubernetes object")
-        fields = {key: getattr(model, name) for name, key in model.attribute_map.items()}
-        return {key: field for key, field in fields.items() if field is not None}
-
-    return msgspec.json.encode(value, enc_hook=unpack)

@@ -1,11 +1,21 @@
+import asyncio
 import copy
 
 import pytest
 from kubernetes_asyncio import client
 
 import kcache
-from kcache.controller import apply, apply_status, find_condition, make_condition, read
-from tests.controller.support import manifest, writes
+from kcache.controller import (
+    Controller,
+    OwnershipError,
+    apply,
+    apply_status,
+    find_condition,
+    make_condition,
+    owner_reference,
+    read,
+)
+from tests.controller.support import manifest, running, writes
 
 ME = {"field_manager": "me"}
 CONTAINER = {
@@ -140,6 +150,96 @@ async def test_an_owner_gives_its_reference_and_namespace(api, namespace):
     for outside in manifest("a", "default"), manifest("a", None, kind="Node"):
         with pytest.raises(ValueError, match="only in its own namespace"):
             await apply(api, outside, owner=owner, **ME)
+
+
+@pytest.fixture
+async def owners(api, namespace):
+    return [await apply(api, manifest(name, namespace), **ME) for name in ("first", "second")]
+
+
+def owned_by(stored):
+    return [each["name"] for each in stored["metadata"].get("ownerReferences", ())]
+
+
+async def test_a_stranger_s_object_is_taken_only_by_adoption(api, namespace, owners):
+    wanted = manifest("db", namespace)
+    theirs = await apply(api, wanted, field_manager="user")
+    by_hand = manifest("db", namespace, ownerReferences=[await owner_reference(api, owners[0])])
+    for attempt in apply(api, wanted, owner=owners[0], **ME), apply(api, by_hand, **ME):
+        with pytest.raises(OwnershipError, match=r"/db exists and has no owner.*first.*adopt=True"):
+            await attempt
+    assert await read(api, "cm", "db", namespace, raw=True) == theirs
+    assert owned_by(await apply(api, wanted, owner=owners[0], adopt=True, **ME)) == ["first"]
+    with pytest.raises(ValueError, match="without an owner"):
+        await apply(api, wanted, adopt=True, **ME)
+
+
+@pytest.mark.parametrize("adopt", [False, True])
+@pytest.mark.parametrize("manager", ["me", "you"])
+async def test_no_owner_takes_another_s_child(api, namespace, owners, adopt, manager):
+    stored = await apply(api, manifest("a", None), owner=owners[0], **ME)
+    with pytest.raises(OwnershipError, match=r"/a exists and belongs to ConfigMap first .* second"):
+        await apply(api, manifest("a", None), owner=owners[1], adopt=adopt, field_manager=manager)
+    assert await read(api, "cm", "a", namespace, raw=True) == stored
+
+
+async def test_of_two_that_race_to_create_a_child_one_is_refused(api, other, namespace, owners):
+    for name in "abcde":
+        racers = zip((api, other), owners, strict=True)
+        outcomes = await asyncio.gather(
+            *(apply(each, manifest(name, None), owner=owner, **ME) for each, owner in racers),
+            return_exceptions=True,
+        )
+        won, lost = sorted(outcomes, key=lambda each: isinstance(each, Exception))
+        assert isinstance(lost, OwnershipError)
+        assert await read(other, "cm", name, namespace, raw=True) == won
+
+
+@pytest.mark.parametrize("may_get", [True, False])
+async def test_a_cache_that_lags_hides_no_change_of_owner(fake_apiserver, kcache_client, may_get):
+    api, objects = kcache_client, fake_apiserver.objects
+    owner = objects.create(manifest("owner"))
+    if not may_get:
+        fake_apiserver.faults.deny(verb="get", resource="configmaps")
+    async with api.informer("configmaps"):
+        for name in "kept", "orphaned":
+            await apply(api, manifest(name), owner=owner, **ME)
+        await api.wait_caught_up()
+        fake_apiserver.faults.hold_watches()
+        objects.patch("cm", "kept", body={"data": {"theirs": "1"}})
+        objects.patch("cm", "orphaned", body={"metadata": {"ownerReferences": None}})
+        mine = {"data": {"mine": "1"}}
+        with pytest.raises(OwnershipError):
+            await apply(api, manifest("orphaned") | mine, owner=owner, **ME)
+        kept = await apply(api, manifest("kept") | mine, owner=owner, **ME)
+    assert (kept["data"].keys(), owned_by(objects.get("cm", "orphaned"))) == (
+        {"theirs", "mine"},
+        [],
+    )
+
+
+async def test_a_conflict_about_a_child_s_fields_is_raised_at_once(api, other, namespace, owners):
+    wanted = manifest("a", namespace) | {"data": {"a": "1"}}
+    await apply(api, wanted, owner=owners[0], **ME)
+    await apply(other, wanted | {"data": {"a": "2"}}, field_manager="you")
+    before = writes(api)
+    with pytest.raises(client.ApiException, match="conflict with"):
+        await apply(api, wanted, owner=owners[0], force=False, **ME)
+    assert writes(api) == before + 1
+
+
+async def test_a_watched_child_is_created_with_one_request(fake_apiserver, kcache_client):
+    async def reconcile(key):
+        await apply(kcache_client, manifest("child"), owner=await controller.read(key), **ME)
+
+    fake_apiserver.objects.create(manifest("a", kind="ServiceAccount"))
+    controller = Controller(kcache_client, "sa", reconcile, field_selector="metadata.name=a")
+    async with controller.owns("configmaps"):
+        fake_apiserver.requests.clear()
+        async with running(controller.run()):
+            await controller.wait_idle(60)
+    sent = fake_apiserver.requests.matching(verb=["get", "list", "patch"])
+    assert [(each.verb, each.status) for each in sent] == [("patch", 201)]
 
 
 async def test_a_condition_keeps_its_time_until_its_status_changes(api, namespace):

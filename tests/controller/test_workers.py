@@ -42,7 +42,7 @@ async def test_each_outcome_sets_the_next_run(caplog):
 
 @simulated
 async def test_another_result_is_reported_once(caplog):
-    async with serving(lambda key: 30, "ab") as (workers, _):
+    async with serving(lambda key: asyncio.sleep(0, 30), "ab") as (workers, _):
         await asyncio.sleep(100)
     assert workers.results["success"] == 2
     assert caplog.text.count("return None or Requeue") == 1

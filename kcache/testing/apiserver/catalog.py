@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kcache import UnknownResourceError
+from kcache.objects.resources import custom_name
 from kcache.testing.apiserver.resources import BUILT_IN_VERSIONS, Resource
 
 
@@ -45,6 +46,9 @@ class Catalog:
 
     def resolve(self, name: str | type) -> Resource:
         """Find a resource by model class, or by any of kubectl's spellings."""
+        if custom := custom_name(name):
+            api_version, _, kind = custom.rpartition("/")
+            return self.for_kind(api_version, kind)
         if isinstance(name, type):
             found = re.fullmatch(r"(Events)?.*?V\d+(?:(?:alpha|beta)\d+)?(.+)", name.__name__)
             name = found[2] + (".events.k8s.io" if found[1] else "") if found else name.__name__
