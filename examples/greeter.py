@@ -1,64 +1,59 @@
 """An operator that runs a web server for each Greeting. docs/operator-tutorial.md explains it."""
 
 import asyncio
-import logging
+
+from kubernetes_asyncio.client import V1Deployment
 
 import kcache
-from kcache.controller import (
-    Controller,
-    EventRecorder,
-    LeaderElection,
-    apply,
-    apply_status,
-    finalize,
-    find_condition,
-    make_condition,
-)
+from kcache import controller as kc
 from kcache.program import run_controllers
 
 
-def server_for(greeting):
-    name, spec = greeting["metadata"]["name"], greeting["spec"]
-    labels = {"example.com/greeting": name}
-    echo = {"name": "echo", "image": "hashicorp/http-echo", "args": [f"-text=Hi, {spec['who']}!"]}
+class Spec(kcache.Model):
+    who: str
+
+
+class Status(kcache.Model):
+    conditions: list[kcache.Condition] | None = None
+
+
+class Greeting(kcache.CustomResource, group="example.com", version="v1"):
+    spec: Spec
+    status: Status | None = None
+
+
+def server_for(greeting: Greeting) -> dict[str, object]:
+    name, labels = greeting.metadata.name, {"example.com/greeting": greeting.metadata.name}
+    args = [f"-text=Hi, {greeting.spec.who}!"]
+    echo = {"name": "echo", "image": "hashicorp/http-echo", "args": args}
     pod = {"metadata": {"labels": labels}, "spec": {"containers": [echo]}}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name},
-        "spec": {"selector": {"matchLabels": labels}, "template": pod},
-    }
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
 
-def greeter(api):
-    events = EventRecorder(api, "greeter")
+def say_goodbye(greeting: Greeting) -> None:
+    print(f"Goodbye, {greeting.spec.who}!")
 
-    async def say_goodbye(greeting):
-        await events.record(greeting, "Goodbye", f"Goodbye, {greeting['spec']['who']}!")
 
-    async def reconcile(key):
+def greeter(api: kcache.ApiClient) -> kc.Controller[Greeting]:
+    async def reconcile(key: kc.Key) -> None:
         greeting = await controller.read(key)
-        if greeting is None or await finalize(api, greeting, "example.com/goodbye", say_goodbye):
+        if not greeting or await kc.finalize(api, greeting, "example.com/goodbye", say_goodbye):
             return
-        server = await apply(api, server_for(greeting), field_manager="greeter", owner=greeting)
-        status = server.get("status", {})
-        current = status.get("observedGeneration") == server["metadata"]["generation"]
-        up = current and status.get("availableReplicas", 0) > 0
-        ready = make_condition(greeting, "Ready", up, "Serving" if up else "Starting")
-        await apply_status(api, greeting, {"conditions": [ready]}, field_manager="greeter")
-        if ready != find_condition(greeting, "Ready"):
-            await events.record(greeting, ready["reason"], f"Ready is {ready['status']}")
+        await kc.apply(api, server_for(greeting), field_manager="greeter", owner=greeting)
+        server = await kc.read(api, V1Deployment, key.name, key.namespace)
+        up = bool(server and server.status and server.status.available_replicas)
+        ready = kc.make_condition(greeting, "Ready", up, "Serving" if up else "Starting")
+        await kc.apply_status(api, greeting, Status(conditions=[ready]), field_manager="greeter")
 
-    controller = Controller(api, "greetings.example.com", reconcile, resync=600)
-    return controller.owns("deployments.apps")
+    controller = kc.Controller(api, Greeting, reconcile)
+    return controller.owns(V1Deployment)
 
 
-async def main(port=8080, host="127.0.0.1"):
+async def main() -> None:
     async with kcache.ApiClient(await kcache.load_configuration()) as api:
-        election = LeaderElection(api, "greeter")
-        await run_controllers(greeter(api), election=election, port=port, host=host)
+        await run_controllers(greeter(api), election=kc.LeaderElection(api, "greeter"))
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO)
     asyncio.run(main())

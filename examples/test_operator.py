@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 
 import pytest
 import pytest_asyncio
 
-from examples.greeter import greeter
-from kcache.controller import Key, find_condition
+from examples.greeter import Greeting, Spec, greeter
+from kcache.controller import Key, LeaderElection, find_condition
 
 pytestmark = pytest.mark.asyncio
 
@@ -16,9 +15,11 @@ pytestmark = pytest.mark.asyncio
 @pytest_asyncio.fixture
 async def operator(fake_apiserver, kcache_client):
     """The running operator, once it has dealt with the Greeting `hello`."""
-    fake_apiserver.objects.load(Path(__file__).with_name("greeter.yaml"))
+    fake_apiserver.objects.load(Greeting)
+    fake_apiserver.objects.create(Greeting(metadata={"name": "hello"}, spec=Spec(who="world")))
     controller = greeter(kcache_client)
-    running = asyncio.create_task(controller.run())
+    election = LeaderElection(kcache_client, "greeter", namespace="default")
+    running = asyncio.create_task(election.run(controller.run))
     await controller.wait_idle(30)
     yield controller
     running.cancel()
@@ -28,13 +29,11 @@ async def operator(fake_apiserver, kcache_client):
 
 async def test_the_greeting_is_ready_when_its_server_is(operator, fake_apiserver):
     objects = fake_apiserver.objects
-    assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "False"
-    status = {"observedGeneration": 1, "replicas": 1, "readyReplicas": 1, "availableReplicas": 1}
+    assert find_condition(objects.get(Greeting, "hello"), "Ready")["status"] == "False"
+    status = {"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}
     objects.patch("deploy", "hello", body={"status": status}, subresource="status")
     await operator.wait_idle()
-    assert find_condition(objects.get("greeting", "hello"), "Ready")["status"] == "True"
-    reasons = {event["reason"] for event in objects.list("events", "default")}
-    assert reasons >= {"Starting", "Serving"}
+    assert find_condition(objects.get(Greeting, "hello"), "Ready")["status"] == "True"
 
 
 async def test_a_converged_operator_makes_no_request(operator, fake_apiserver):
@@ -47,21 +46,21 @@ async def test_a_converged_operator_makes_no_request(operator, fake_apiserver):
 async def test_a_change_survives_an_outage_and_failed_writes(operator, fake_apiserver):
     fault = fake_apiserver.faults.respond(500, times=2, verb="patch", resource="deployments")
     with fake_apiserver.faults.outage():
-        fake_apiserver.objects.patch("greeting", "hello", body={"spec": {"who": "moon"}})
+        fake_apiserver.objects.patch(Greeting, "hello", body={"spec": {"who": "moon"}})
     await operator.wait_idle(30)
     pod = fake_apiserver.objects.get("deploy", "hello")["spec"]["template"]["spec"]
     assert (pod["containers"][0]["args"], fault.hits) == (["-text=Hi, moon!"], 2)
 
 
-async def test_a_deleted_greeting_says_goodbye(operator, fake_apiserver):
+async def test_a_deleted_greeting_says_goodbye(operator, fake_apiserver, capsys):
     objects = fake_apiserver.objects
-    objects.delete("greeting", "hello")
+    objects.delete(Greeting, "hello")
     await operator.wait_idle()
-    assert objects.get("greeting", "hello") is None
-    assert "Goodbye, world!" in [event["message"] for event in objects.list("events", "default")]
+    assert objects.get(Greeting, "hello") is None
+    assert "Goodbye, world!" in capsys.readouterr().out
 
 
 async def test_the_server_goes_with_its_greeting(operator, fake_apiserver):
     fake_apiserver.simulate(parts=["garbage"])
-    fake_apiserver.objects.delete("greeting", "hello")
+    fake_apiserver.objects.delete(Greeting, "hello")
     await fake_apiserver.objects.wait_gone("deploy", "hello")

@@ -23,7 +23,12 @@ def make_configuration(url: str, token: str, authority: Path | None = None) -> C
 
 
 def write_kubeconfig(
-    path: Path, url: str, tokens: Mapping[str, str], authority: Path | None = None
+    path: Path,
+    url: str,
+    tokens: Mapping[str, str],
+    authority: Path | None = None,
+    *,
+    current: str = ADMIN,
 ) -> None:
     """Write a kubeconfig with a context per user. It appears whole, and only its owner reads it."""
     cluster = {"server": url} | ({"certificate-authority": str(authority)} if authority else {})
@@ -33,7 +38,7 @@ def write_kubeconfig(
     document = {
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": ADMIN,
+        "current-context": current,
         "clusters": [{"name": "test", "cluster": cluster}],
         "users": [{"name": name, "user": user} for name, user in users.items()],
         "contexts": [

@@ -73,13 +73,13 @@ class FaultRule:
 class HttpServer:
     """Listens on loopback, logs each request, and applies faults around its handler."""
 
-    def __init__(self, handler: Handler, log: list[Request], port: int) -> None:
+    def __init__(self, handler: Handler, log: Callable[[Request], None], port: int) -> None:
         self.rules: list[FaultRule] = []
         self.watch_rules: list[FaultRule] = []
         self._streams: list[Stream] = []
         self.port = port
         self._handler = handler
-        self._requests = log
+        self._log_request = log
         self._writes: set[asyncio.Task[Reply | Stream]] = set()
         self._listener: asyncio.Server | None = None
 
@@ -188,7 +188,7 @@ class HttpServer:
                 # `wait_caught_up()` makes lists. They are left out of the log, so that a test
                 # can assert that the program under test made none.
                 if request.headers.get("X-Kcache-Purpose") != "catch-up":
-                    self._requests.append(request)
+                    self._log_request(request)
             if len(request.body) > _MAX_BODY:
                 raise StatusError(413, f"Request entity too large: limit is {_MAX_BODY}")
             return await self._serve_with_faults(request)

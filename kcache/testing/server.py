@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kubernetes_asyncio.client import Configuration
 
@@ -22,6 +23,7 @@ from kcache.testing.http_server import HttpServer
 from kcache.testing.loop_thread import LoopThread
 from kcache.testing.objects import Objects
 from kcache.testing.request_log import RequestLog
+from kcache.testing.roles import Needs, grant, roles
 
 
 class FakeApiServer:
@@ -78,7 +80,9 @@ class FakeApiServer:
         self._loop = LoopThread()
         self._backend = self._make_backend()
         self.requests = RequestLog(self._backend.resolve)
-        self._http = HttpServer(self._backend, self.requests, port)
+        self._needs = Needs(self._backend.resolve)
+        self._user = ADMIN
+        self._http = HttpServer(self._backend, self._note, port)
         self.faults = Faults(self._backend, self._http, self._loop)
         self.objects = Objects(self._backend)
 
@@ -91,8 +95,8 @@ class FakeApiServer:
 
     @cached_property
     def configuration(self) -> Configuration:
-        """The administrator's configuration."""
-        return self.configuration_for(ADMIN)
+        """The administrator's configuration, or after `restrict_to` that of `alice`."""
+        return self.configuration_for(self._user)
 
     def configuration_for(self, user: str) -> Configuration:
         """A new configuration for `admin`, or for `alice` or `bob`, who start with no rights."""
@@ -102,11 +106,12 @@ class FakeApiServer:
 
     @property
     def kubeconfig(self) -> Path:
-        """A kubeconfig with the contexts `admin` (the current one), `alice` and `bob`."""
+        """A kubeconfig with the contexts `admin`, `alice` and `bob`, set to the default user."""
         if self._folder is None:
             url = self.url
             self._folder = Path(tempfile.mkdtemp(prefix="kcache-fake-"))
-            write_kubeconfig(self._folder / "kubeconfig", url, {user: user for user in USERS})
+            tokens = {user: user for user in USERS}
+            write_kubeconfig(self._folder / "kubeconfig", url, tokens, current=self._user)
         return self._folder / "kubeconfig"
 
     @property
@@ -134,6 +139,20 @@ class FakeApiServer:
         fake = self._backend.fake()
         self._settings.bookmark_interval = _checked_interval(seconds)
         self._loop.call(fake.schedule_bookmarks)
+
+    def roles(self, name: str) -> list[dict[str, Any]]:
+        """The ClusterRole and Roles, all with this name, that allow the requests made so far."""
+        return roles(name, self._needs.rights())
+
+    def restrict_to(self, source: str | os.PathLike[str]) -> None:
+        """Give `alice` the Roles and ClusterRoles of a manifest, and make her the default user.
+
+        `objects` keeps every right. Call it before using `configuration` or `kubeconfig`.
+        """
+        if "configuration" in vars(self) or self._folder is not None:
+            raise UsageError("restrict the server before taking its configuration or kubeconfig")
+        self._user = "alice"
+        grant(self.objects, source, self._user)
 
     def send_bookmarks(self) -> None:
         """Send the bookmarks that would be sent at the end of an interval."""
@@ -206,6 +225,10 @@ class FakeApiServer:
 
     async def __aexit__(self, *_: object) -> None:
         self.stop()
+
+    def _note(self, request: Request) -> None:
+        self.requests.append(request)
+        self._needs.note(request)
 
     def _make_backend(self) -> Backend:
         return FakeBackend(self._settings, self._loop)

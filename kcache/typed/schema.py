@@ -112,7 +112,7 @@ class _Converter:
     def _children(self, node: Schema, path: str) -> Schema:
         """Takes the keywords about items and properties out of `node`."""
         if node.get("type") == "array":
-            items = self.convert(node.pop("items", {}), f"{path}[]")
+            items = _admit_null(self.convert(node.pop("items", {}), f"{path}[]"))
             if node.pop("uniqueItems", False):
                 node["x-kubernetes-list-type"] = "set"
                 if items.get("type") not in _SCALAR_TYPES.values() or items.get("nullable"):
@@ -130,7 +130,7 @@ class _Converter:
             return {"properties": {k: self._property(v, f"{path}.{k}") for k, v in properties}}
         if values is True:
             return _ANYTHING
-        return {"additionalProperties": self.convert(values, f"{path}[]")}
+        return {"additionalProperties": _admit_null(self.convert(values, f"{path}[]"))}
 
     def _property(self, node: Schema, path: str) -> Schema:
         converted = self.convert(node, path)
@@ -138,7 +138,7 @@ class _Converter:
             # The server drops a null that is not allowed, and an absent field is None too.
             del converted["default"]
             converted.pop("nullable", None)
-        return converted
+        return _admit_null(converted)
 
     def _union(self, choices: list[Schema], shared: Schema, path: str) -> Schema:
         others = [each for each in choices if each.get("type") != "null"]
@@ -161,6 +161,13 @@ class _Converter:
         else:
             _refuse(path, "the only unions are with None, of enums, int | float and int | str")
         return self.convert(merged | shared, path) | nullable
+
+
+def _admit_null(schema: Schema) -> Schema:
+    """The server checks a null against `enum`, which it never matches, but not against `allOf`."""
+    if schema.get("nullable") and "enum" in schema:
+        schema["allOf"] = [{"enum": schema.pop("enum")}]
+    return schema
 
 
 def _scalar_checks(node: Schema, path: str) -> Schema:

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 import kcache
-from examples import greeter
+from examples.greeter import Greeting, greeter
 from kcache.controller import Controller, LeaderElection
 from kcache.program import run_controllers
 from tests.controller.support import Calls, manifest, running
@@ -29,14 +29,16 @@ async def get(caplog):
         yield get
 
 
-async def test_the_tutorial_s_program_serves_leads_and_hands_over(fake_apiserver, monkeypatch, get):
-    fake_apiserver.objects.load(greeter.__file__.replace(".py", ".yaml"))
-    monkeypatch.setenv("KUBECONFIG", str(fake_apiserver.kubeconfig))
+async def test_a_program_serves_leads_and_hands_over(fake_apiserver, kcache_client, get):
+    fake_apiserver.objects.load(Greeting)
+    fake_apiserver.objects.create(Greeting(metadata={"name": "hello"}, spec={"who": "world"}))
     before, syncing = (
         signal.getsignal(signal.SIGTERM),
         fake_apiserver.faults.hang(resource="deploy"),
     )
-    async with running(greeter.main(port=0)) as program:
+    election = LeaderElection(kcache_client, "greeter", namespace="default")
+    main = run_controllers(greeter(kcache_client), election=election, port=0, host="127.0.0.1")
+    async with running(main) as program:
         assert [(await get(path))[0] for path in ("/healthz", "/readyz")] == [200, 503]
         syncing.lift()
         await fake_apiserver.objects.wait_for("deploy", "hello", timeout=60)

@@ -238,14 +238,11 @@ def test_running_alone(tmp_path):
     from kubernetes import client, config
 
     path = tmp_path / "new" / "kubeconfig"
-    with standalone(path, "--load", "examples/greeter.yaml") as process:
+    with standalone(path, "--load", "examples/node_drain_demo.yaml") as process:
         try:
             eventually(path.exists)
             with config.new_client_from_config(str(path)) as api:
-                found = client.CustomObjectsApi(api).list_cluster_custom_object(
-                    "example.com", "v1", "greetings"
-                )
-            assert len(found["items"]) == 1
+                assert client.CoreV1Api(api).list_node().items
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait() == 0 and not path.exists()

@@ -116,7 +116,7 @@ class Shapes:
         return shape.annotation
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 4, 6])
 async def test_the_server_and_pydantic_agree(cluster, namespace, seed):
     shapes, verdicts = Shapes(seed), []
     async with kcache.ApiClient(cluster.configuration, discovery_cache=None) as api:

@@ -106,6 +106,7 @@ def test_a_class_gives_its_whole_definition():
         (Colour, STRING | {"enum": ["red", "blue"]}),
         ((Colour, Colour.RED), STRING | {"enum": ["red", "blue"], "default": "red"}),
         (Literal["a"] | Literal["b"], STRING | {"enum": ["a", "b"]}),
+        (Colour | None, STRING | {"nullable": True, "allOf": [{"enum": ["red", "blue"]}]}),
         (int | str, {"x-kubernetes-int-or-string": True}),
         (int | float, {"type": "number"}),
         ((int | None, 5), INTEGER | {"nullable": True, "default": 5}),

@@ -14,7 +14,7 @@ from kcache.testing.apiserver.status import StatusError, forbidden, quote
 from kcache.testing.apiserver.store import Store
 
 ANONYMOUS = "system:anonymous"
-_OPEN_TO_ALL = ("", "selfsubjectaccessreviews", "selfsubjectreviews", "selfsubjectrulesreviews")
+OPEN_TO_ALL = ("", "selfsubjectaccessreviews", "selfsubjectreviews", "selfsubjectrulesreviews")
 _EVERY_RIGHT = [
     {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},
     {"verbs": ["*"], "nonResourceURLs": ["*"]},
@@ -79,7 +79,7 @@ class AccessControl:
             request.user = other
 
     def authorize(self, request: Request) -> None:
-        if request.resource in _OPEN_TO_ALL:
+        if request.resource in OPEN_TO_ALL:
             return
         if not self.allows(action := Action.of(request)):
             raise action.refusal()
