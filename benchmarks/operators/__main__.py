@@ -25,10 +25,11 @@ from benchmarks.operators.with_kcache import Page
 from kcache.controller import apply, find_condition
 from kcache.testing import ControlPlane
 
-KOPF = ["-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet"]
+KOPF = ["-m", "kopf", "run", "--standalone", "--all-namespaces"]
 OPERATORS = {
     "kcache": ["-m", "benchmarks.operators.with_kcache"],
-    "kopf": [*KOPF, str(Path(__file__).with_name("with_kopf.py"))],
+    "kopf": [*KOPF, "-m", "benchmarks.operators.with_kopf"],
+    "kopf-tuned": [*KOPF, "--quiet", "-m", "benchmarks.operators.with_kopf_tuned"],
 }
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -95,14 +96,18 @@ async def measure(arguments, count, folder):
         (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
         environment = {"KUBECONFIG": str(folder / "kubeconfig"), "HOME": str(folder)}
         began = time.monotonic()
-        operator = await asyncio.create_subprocess_exec(
-            sys.executable, *arguments, env=environment, stdin=subprocess.DEVNULL
-        )
+        with (folder / "log").open("w") as log:
+            operator = await asyncio.create_subprocess_exec(
+                sys.executable, *arguments, env=environment, stdin=subprocess.DEVNULL, stderr=log
+            )
         try:
             await until_ready(pages, count)
             seconds = time.monotonic() - began
             await until_idle(operator.pid)
             cost = cpu_seconds(operator.pid), memory("VmHWM", operator.pid)
+        except BaseException as error:
+            error.add_note((folder / "log").read_text()[-3000:])
+            raise
         finally:
             operator.kill()
             await operator.wait()

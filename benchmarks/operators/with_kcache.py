@@ -3,7 +3,7 @@
 import asyncio
 
 import kcache
-from kcache.controller import Controller, apply, apply_status, make_condition
+from kcache.controller import Controller, apply, apply_status, generation_changed, make_condition
 from kcache.program import run_controllers
 
 
@@ -30,8 +30,9 @@ async def main():
             await apply_status(api, page, Status(conditions=[ready]), field_manager="pages")
 
     async with kcache.ApiClient(await kcache.load_configuration()) as api:
-        controller = Controller(api, Page, reconcile, workers=20).owns("configmaps")
-        await run_controllers(controller)
+        # Like kopf, it takes no notice of changes to the status.
+        controller = Controller(api, Page, reconcile, workers=20, update_filter=generation_changed)
+        await run_controllers(controller.owns("configmaps"))
 
 
 if __name__ == "__main__":

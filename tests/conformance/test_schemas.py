@@ -59,6 +59,7 @@ FIELDS = {
     "mac": (formatted("mac"), "00:00:5e:00:53:01", "00:00"),
     "uri": (formatted("uri"), "https://example.com/a", "example.com"),
     "uuid": (formatted("uuid"), "123e4567-e89b-12d3-a456-426614174000", "123"),
+    "nothing": (TEXT | {"nullable": True, "enum": ["a", None]}, "a", None),
 }
 
 

@@ -35,7 +35,11 @@ def check_custom(value: Any, schema: Schema, path: str = "", old: Any = None) ->
 
 def _check_schema(value: Any, schema: Schema, path: str = "", old: Any = None) -> Causes:
     """What an update leaves unchanged is not checked."""
-    if path == "metadata" or (value is None and schema.get("nullable")):
+    if path == "metadata":
+        return
+    if value is None and schema.get("nullable"):
+        if "enum" in schema:  # No entry matches a null, not even a null.
+            yield unsupported(path, value, schema["enum"])
         return
     if old is not None and old == value:
         return
