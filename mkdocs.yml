@@ -65,6 +65,7 @@ nav:
       - docs/metrics.md
   - Operators and tools:
       - docs/controllers.md
+      - docs/custom-resources.md
       - docs/leader-election.md
       - docs/fleet.md
       - docs/command.md

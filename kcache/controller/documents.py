@@ -59,6 +59,7 @@ async def resource_of(api: ApiClient, item: Any) -> Resource:
     return await api.discovery.resolve(type(item))
 
 
+@functools.lru_cache(maxsize=1024)  # A reconcile asks for the same few paths again and again.
 def path_of(resource: Resource, name: str, namespace: str | None) -> str:
     if resource.namespaced and not namespace:
         raise ValueError(f"{resource} are namespaced, so {name!r} needs a namespace")

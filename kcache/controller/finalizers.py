@@ -9,7 +9,7 @@ from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, ApiError
 from kcache.controller.documents import MERGE_PATCH, field, path_of, required, resource_of, send
-from kcache.controller.leavers import current_leavers
+from kcache.controller.leavers import Leavers, current_leavers
 from kcache.controller.reads import get_document
 from kcache.controller.threads import call
 from kcache.util.checks import check_function, check_text
@@ -32,7 +32,7 @@ async def finalize(api: ApiClient, item: T, finalizer: str, cleanup: Callable[[T
         await add_finalizer(api, item, finalizer)
         return False
     if finalizer in _finalizers(item):
-        if leavers := current_leavers.get():
+        if leavers := await _leavers_of(api, item):
             leavers.note(finalizer)
         await call(cleanup, item)
         await remove_finalizer(api, item, finalizer)
@@ -42,8 +42,7 @@ async def finalize(api: ApiClient, item: T, finalizer: str, cleanup: Callable[[T
 async def add_finalizer(api: ApiClient, item: Any, finalizer: str) -> None:
     """Sends nothing if the object has it. Raises if the object is gone or is being deleted."""
     check_text("a finalizer", finalizer)
-    leavers = current_leavers.get()
-    if leavers is not None and leavers.follows(api, await resource_of(api, item)):
+    if leavers := await _leavers_of(api, item):
         is_there = await leavers.add_finalizer(item, finalizer)
     else:
         is_there = await _set_finalizer(api, item, finalizer, present=True)
@@ -83,6 +82,12 @@ async def _set_finalizer(api: ApiClient, item: Any, finalizer: str, *, present: 
         if field(item, "metadata", "uid") != uid:
             return False
     return True
+
+
+async def _leavers_of(api: ApiClient, item: Any) -> Leavers | None:
+    """Those of the running controller, if the object is one of its own resource."""
+    leavers = current_leavers.get()
+    return leavers if leavers and leavers.follows(api, await resource_of(api, item)) else None
 
 
 def _finalizers(item: Any) -> list[str]:
