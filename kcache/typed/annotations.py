@@ -54,6 +54,8 @@ _CHECKING = types.SimpleNamespace(client_side_validation=True)
 
 def as_the_server_checks(annotation: Any) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, typing.NewType):
+        return as_the_server_checks(annotation.__supertype__)
     if origin is None:
         if not isinstance(annotation, type):
             return annotation

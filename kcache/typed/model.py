@@ -36,6 +36,7 @@ class Model(pydantic.BaseModel):
         validate_assignment=True,
         extra="allow",
         allow_inf_nan=False,
+        arbitrary_types_allowed=True,  # So that the resource refuses them, with the field's path.
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )

@@ -144,6 +144,7 @@ def test_types_are_said_in_the_server_s_words(field, schema):
         (dict[Colour, str], "plain strings"),
         (frozenset[tuple[int, ...]], "a set can hold only"),
         (Callable[[], None], "no JSON form"),
+        (subprocess.Popen, "no JSON form"),
         (None, "only be None"),
         (pydantic.SecretStr, "asterisks"),
         ((int, Field(-1, ge=0)), "default is not valid"),
