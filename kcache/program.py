@@ -37,38 +37,43 @@ async def run_controllers(
         port: Serve `/healthz`, `/readyz` and `/metrics` there. Needs the `metrics` extra.
         host: The address to serve on. By default all, since the kubelet probes the pod's own.
     """
-    if not controllers or not all(isinstance(each, Controller) for each in controllers):
-        raise TypeError("run_controllers takes one or more Controllers, as separate arguments")
-    serving = (
-        contextlib.nullcontext() if port is None else _serving(controllers, election, host, port)
-    )
-    async with serving:
-        running = start(_run(controllers, election), "controllers")
-        with _on_signals(running.cancel):
-            try:
-                await asyncio.wait([running])
-            finally:
-                await stop(running)
+    loop = asyncio.get_running_loop()
+    running = start(serve(controllers, election, port, host), "controllers")
+    try:
+        with on_signals(lambda: loop.call_soon_threadsafe(running.cancel)):
+            await asyncio.wait([running])
+    finally:
+        await stop(running)
     if not running.cancelled():
         running.result()
 
 
-async def _run(controllers: Sequence[Controller], election: LeaderElection | None) -> None:
+async def serve(
+    controllers: Sequence[Controller],
+    election: LeaderElection | None,
+    port: int | None,
+    host: str | None,
+) -> None:
+    """All of `run_controllers` but the signals, which belong to the main thread."""
+    if not controllers or not all(isinstance(each, Controller) for each in controllers):
+        raise TypeError("run_controllers takes one or more Controllers, as separate arguments")
+
     async def reconcile() -> None:
         await run_together([each.run for each in controllers], "controller")
 
     async with contextlib.AsyncExitStack() as stack:
+        if port is not None:
+            await stack.enter_async_context(_serving(controllers, election, host, port))
         for controller in controllers:
             await stack.enter_async_context(controller)
         await (reconcile() if election is None else election.run(reconcile))
 
 
 @contextlib.contextmanager
-def _on_signals(callback: Callable[[], object]) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
+def on_signals(callback: Callable[[], object]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGINT):
-            before = signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
+            before = signal.signal(number, lambda *_: callback())
             stack.callback(signal.signal, number, before)
         yield
 

@@ -17,10 +17,9 @@ from kcache.controller.failures import describe
 from kcache.controller.lease import Lease
 from kcache.controller.statistics import ElectionStatistics
 from kcache.controller.stopping import Term, current_term, is_cancelled_twice, stop
-from kcache.controller.threads import StoppedError, Threads, call, check_not_stopped, collecting
+from kcache.controller.threads import StoppedError, Threads, call, collecting, guard_writes
 from kcache.util import clock
 from kcache.util.checks import check_function, check_seconds, check_text
-from kcache.util.guard import write_guard
 from kcache.util.log import get_logger
 from kcache.util.tasks import start
 
@@ -176,7 +175,7 @@ class LeaderElection:
 
         async def lead() -> Any:
             current_term.set(term)
-            write_guard.set(check_not_stopped)
+            guard_writes(None)
             if isinstance(self._api, ApiClient):
                 await term.catch_up(self._api)
             return await call(work)

@@ -7,7 +7,6 @@ writes, and whoever must not overlap with it waits for its end.
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import contextvars
 import functools
@@ -17,16 +16,29 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kcache import Error
-from kcache.controller.stopping import current_term
+from kcache.controller.stopping import Term, current_term
 from kcache.util.guard import write_guard
 from kcache.util.log import get_logger
 
 Threads = set[asyncio.Future[Any]]
 """The ends of the threads that are running for some piece of work."""
 
-cancellation: contextvars.ContextVar[concurrent.futures.Future[None] | None]
-cancellation = contextvars.ContextVar("kcache.cancellation", default=None)
-"""Set in a worker thread. It is done once the thread's caller has been cancelled."""
+
+class Cancellation:
+    """Tells a worker thread that its caller has been cancelled."""
+
+    def __init__(self) -> None:
+        self.happened = False
+        self.callbacks: set[Callable[[], object]] = set()
+        """They end the blocking calls in which the thread waits."""
+
+    def set(self) -> None:
+        self.happened = True
+        for callback in self.callbacks.copy():
+            callback()
+
+
+cancellation = contextvars.ContextVar[Cancellation | None]("kcache.cancellation", default=None)
 _collectors = contextvars.ContextVar[tuple[Threads, ...]]("kcache.threads", default=())
 
 _log = get_logger(__name__)
@@ -38,18 +50,25 @@ class StoppedError(Error):
 
 def is_stopped() -> bool:
     """For plain functions: whether this one has timed out, been cancelled, or lost its Lease."""
-    return _why_stopped() is not None
+    return _why_stopped(current_term.get(), cancellation.get()) is not None
 
 
-def check_not_stopped() -> None:
-    if why := _why_stopped():
-        raise StoppedError(f"this work may not go on: {why}")
+def guard_writes(cancelled: Cancellation | None) -> None:
+    """Have this context's writes refused after that cancellation, or once it no longer leads."""
+    term = current_term.get()
+
+    def check() -> None:
+        if why := _why_stopped(term, cancelled):
+            raise StoppedError(f"this work may not write: {why}")
+
+    cancellation.set(cancelled)
+    write_guard.set(check)
 
 
-def _why_stopped() -> str | None:
-    if (term := current_term.get()) is not None and not term.is_leading():
+def _why_stopped(term: Term | None, cancelled: Cancellation | None) -> str | None:
+    if term is not None and not term.is_leading():
         return "this replica no longer leads"
-    if (cancelled := cancellation.get()) is not None and cancelled.done():
+    if cancelled is not None and cancelled.happened:
         return "it has been cancelled, or has timed out"
     return None
 
@@ -75,12 +94,11 @@ async def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 async def _in_thread(function: Callable[[], Any]) -> Any:
-    loop, cancelled = asyncio.get_running_loop(), concurrent.futures.Future[None]()
+    loop, cancelled = asyncio.get_running_loop(), Cancellation()
     ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
     def run() -> None:
-        cancellation.set(cancelled)
-        write_guard.set(check_not_stopped)
+        guard_writes(cancelled)
         result = error = None
         try:
             result = function()
@@ -103,7 +121,7 @@ async def _in_thread(function: Callable[[], Any]) -> Any:
     try:
         result, error = await asyncio.shield(ended)
     except asyncio.CancelledError:
-        cancelled.set_result(None)
+        cancelled.set()
         ended.add_done_callback(lambda _: _discard(*ended.result()))
         raise
     if error is not None:

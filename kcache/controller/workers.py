@@ -10,7 +10,7 @@ from typing import Any
 from kcache.controller.keys import Key, Requeue
 from kcache.controller.queue import WorkQueue
 from kcache.controller.stopping import Term, current_term, is_cancelled_twice, stop
-from kcache.controller.threads import Threads, cancellation, collecting
+from kcache.controller.threads import Threads, collecting, guard_writes
 from kcache.util.log import get_logger
 from kcache.util.tasks import Signal, start
 
@@ -85,7 +85,7 @@ class Workers:
 
     async def _work_on(self, key: Key, queue: WorkQueue[Key], free: Callable[[Key], None]) -> None:
         # The controller may run for a thread. When that is cancelled, reconciles still get grace.
-        cancellation.set(None)
+        guard_writes(None)
         threads: Threads = set()
         retry, after = True, None
         try:
