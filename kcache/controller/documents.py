@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import datetime
 import functools
-import json
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any, cast
 
-from kubernetes_asyncio import client
+import msgspec
 
 from kcache import ApiClient, Resource
-from kcache.adapters.models import codec_for
+from kcache.clients.models import codec_for
 from kcache.objects.resources import custom_name
 
 Document = dict[str, Any]
@@ -73,10 +71,11 @@ def as_model(api: ApiClient, resource: Resource, document: Document, named_by: A
     """
     if custom_name(named_by):
         return named_by.from_dict(document)
-    model = codec_for(client).model_for(resource.group, resource.version, resource.kind)
-    if model is None:
-        return document
-    return cast(Any, api).deserialize(SimpleNamespace(data=json.dumps(document)), model.__name__)
+    codec = codec_for(api._library)
+    model = codec.model_for(resource.group, resource.version, resource.kind)
+    return (
+        document if model is None else codec.decode(model.__name__, msgspec.json.encode(document))
+    )
 
 
 async def send(

@@ -17,7 +17,7 @@ from typing import Any
 
 from kcache import Error
 from kcache.controller.stopping import Term, current_term
-from kcache.util.guard import write_guard
+from kcache.transport.messages import write_guard
 from kcache.util.log import get_logger
 
 Threads = set[asyncio.Future[Any]]

@@ -34,20 +34,20 @@ _log = get_logger("kcache.informers")
 
 
 def informer_for(
-    wanted: Wanted, open: Callable[[Wanted], InformerHandle], *, raw: bool
+    wanted: Wanted, open: Callable[[Wanted], InformerHandle], *, raw: bool, client: object
 ) -> Informer[Any]:
     if raw or not custom_name(wanted.resource):
-        return Informer(open(wanted), raw=raw)
+        return Informer(open(wanted), raw=raw, client=client)
     if wanted.metadata_only:
         raise ValueError("metadata alone is no instance of a CustomResource: pass raw=True too")
-    return TypedInformer(open(wanted), wanted.resource)
+    return TypedInformer(open(wanted), wanted.resource, client)
 
 
 class TypedInformer(Informer[T]):
     """Leaves an invalid object out of lists and changes, and raises when asked for it by name."""
 
-    def __init__(self, handle: InformerHandle, model: Any) -> None:
-        super().__init__(handle, raw=True)
+    def __init__(self, handle: InformerHandle, model: Any, client: object) -> None:
+        super().__init__(handle, raw=True, client=client)
         self._model = model
         self._reported = LRUCache[str, str](_MOST_REMEMBERED)
 
@@ -192,15 +192,10 @@ class _Changes:
 
 class _Events(Events[Any]):
     def __init__(self, documents: Events[Any], changes: _Changes) -> None:
-        self._documents, self._changes = documents, changes
+        super().__init__(documents._subscriber, documents)
+        self._changes = changes
 
     async def __anext__(self) -> Event[Any]:
-        while (event := self._changes.translate(await anext(self._documents))) is None:
+        while (event := self._changes.translate(await super().__anext__())) is None:
             pass
         return event
-
-    async def aclose(self) -> None:
-        await self._documents.aclose()
-
-    def __del__(self) -> None:
-        """The iterator of documents ends its own subscription."""
