@@ -17,6 +17,6 @@ __all__ = ["ApiClient", "Discovery", "Events", "Informer", "Lister", "Subscripti
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for Any.
 
     def __getattr__(name: str) -> object:
-        if name == "aio":  # On first use, since it imports aiohttp.
-            return importlib.import_module("kcache.kubernetes.aio")
+        if name in ("aio", "controller", "drain"):  # On first use, since they import aiohttp.
+            return importlib.import_module(f"kcache.kubernetes.{name}")
         raise AttributeError(f"module 'kcache.kubernetes' has no attribute {name!r}")
