@@ -13,6 +13,7 @@ from kcache.engine.reads import Read, Reason, parse_read
 from kcache.engine.statistics import ReadCounters
 from kcache.engine.watches import ServedWatch
 from kcache.informers.cache import Cache
+from kcache.objects.packing import Packed
 from kcache.objects.paths import Target
 from kcache.transport.backend import Backend, Sender
 from kcache.transport.loopback import serve
@@ -46,10 +47,18 @@ class ReadDispatcher:
         self._pacer = Pacer(_SECONDS_BETWEEN_YIELDS)
         self._has_hit_since_yield = False
 
+    async def select(self, read: Read, up_to: int) -> list[Packed] | None:
+        """The objects of a list, if a cache may give them at once."""
+        await self._let_others_run()
+        informer, obstacle = self._finder.choose(read, up_to)
+        if informer is None or obstacle is not None:
+            return None
+        self._has_hit_since_yield = True
+        self._counters.hits += 1
+        return informer.cache.select(read.query)
+
     async def answer(self, request: Request, target: Target, sender: Sender) -> Response:
-        if self._has_hit_since_yield and self._pacer.due:
-            self._has_hit_since_yield = False
-            await self._pacer.pause()
+        await self._let_others_run()
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
         if read.token and Pages.is_own(read.token) and read.obstacle != "version":
@@ -70,6 +79,11 @@ class ReadDispatcher:
         if (packed := found.get(read.key)) is None:
             return not_found(found.converter.resource, target.name or "")
         return get_answer(packed, metadata_only=read.metadata_only)
+
+    async def _let_others_run(self) -> None:
+        if self._has_hit_since_yield and self._pacer.due:
+            self._has_hit_since_yield = False
+            await self._pacer.pause()
 
     def _serve_watch(self, request: Request, read: Read, cache: Cache) -> Response:
         self._counters.watch_hits += 1

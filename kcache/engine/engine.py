@@ -12,7 +12,8 @@ from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
-from kcache.engine.options import Options
+from kcache.engine.options import Options, bypassing
+from kcache.engine.reads import Read
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import ReadCounters, Statistics
 from kcache.errors import Error
@@ -22,7 +23,9 @@ from kcache.informers.pool import InformerPool
 from kcache.informers.scopes import Transform, parse_scopes
 from kcache.informers.typed import informer_for
 from kcache.objects.codec import ModelCodec
+from kcache.objects.packing import Packed
 from kcache.objects.paths import Target
+from kcache.objects.queries import Query
 from kcache.objects.resources import DEFINING_GROUPS, Resource
 from kcache.transport.backend import Backend, Sender
 from kcache.transport.messages import Request, Response
@@ -65,7 +68,7 @@ class Engine:
             transport, tasks, cache_folder=options.discovery_cache
         )
         is_recording = bool(options.cache) or observations is not None
-        observations = observations or Observations()
+        self._observations = observations = observations or Observations()
         self._live = LiveRequests(transport, observations if is_recording else None, tasks)
         self._pool = pool = InformerPool(
             transport, self.discovery, codec, observations, tasks, options.max_staleness
@@ -106,6 +109,18 @@ class Engine:
         finally:
             if target.group in DEFINING_GROUPS and request.may_store:
                 self.discovery.invalidate()
+
+    async def select(self, resource: Resource, query: Query) -> list[Packed] | None:
+        """What a list would give the engine's user, if a cache may answer it at once.
+
+        It is for the holder of an informer, and spares a hit the detour through HTTP.
+        """
+        self.tasks.check_usable()
+        target = Target(resource.group, resource.version, resource.plural, query.namespace)
+        up_to = self._observations.of(resource.group, resource.plural).sequence
+        return (
+            None if bypassing.get() else await self._dispatcher.select(Read(target, query), up_to)
+        )
 
     def informer(
         self,
