@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import functools
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar, overload
@@ -11,12 +11,15 @@ from kubernetes_asyncio.client.exceptions import ApiException
 
 from kcache import ApiClient, Resource
 from kcache.controller.documents import Document, as_model, path_of, send
+from kcache.objects.queries import Query
 
 T = TypeVar("T")
 
 watched: ContextVar[Sequence[tuple[ApiClient, Resource, str | None]]]
 watched = ContextVar("kcache.watched", default=())
 """The resources that the running controller caches whole, each in one namespace or in all."""
+
+_parse = functools.lru_cache(maxsize=256)(Query.parse)
 
 
 @overload
@@ -91,10 +94,13 @@ async def select_document(
     This lists by name. Unlike a get, that applies selectors, needs no right that an informer
     lacks, and is answered from a cache when the object is absent too.
     """
-    by_name = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
-    query = {"fieldSelector": f"{field_selector},{by_name}" if field_selector else by_name}
+    collection = path_of(resource, name, namespace).rpartition("/")[0]
+    scope = _parse(namespace if resource.namespaced else None, label_selector, field_selector)
+    wanted = scope.named(name)
+    if (cached := await api._engine.select(resource, wanted)) is not None:
+        return cached[0].document() if cached else None
+    query = {"fieldSelector": str(wanted.fields)}
     if label_selector:
         query["labelSelector"] = label_selector
-    collection = path_of(resource, name, namespace).rpartition("/")[0]
     items = (await send(api, "GET", collection, query=query))["items"]
     return {"apiVersion": resource.api_version, "kind": resource.kind} | items[0] if items else None

@@ -51,6 +51,18 @@ async def test_read_costs_no_request_and_keeps_to_the_selectors(api, namespace):
     assert (api.statistics().hits, api.statistics().live_reads) == (3, {})
 
 
+async def test_read_goes_to_the_server_when_told_to(fake_apiserver, kcache_client):
+    fake_apiserver.objects.create(manifest("a"))
+    controller = Controller(kcache_client, "configmaps", Calls(), raw=True)
+    async with running(controller.run()):
+        await controller.wait_idle()
+        fake_apiserver.faults.hold_watches()
+        changed = fake_apiserver.objects.patch("cm", "a", body={"data": {"a": "1"}})
+        with kcache.live():
+            assert await controller.read(KEY) == changed
+        assert await controller.read(KEY) == changed
+
+
 async def test_idle_means_that_reconciles_have_stopped_causing_more(api, namespace):
     core = client.CoreV1Api(api)
 
