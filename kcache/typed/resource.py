@@ -77,15 +77,9 @@ class CustomResource(Model):
     Declare `spec`, and perhaps `status`, which becomes a subresource and needs a default. A class
     that has no structural schema is a TypeError. One with no `group` is only a base for others.
 
-    Args:
-        group: Such as `example.com`. This and the rest are keywords of the class statement.
-        version: Such as `v1`.
-        kind: By default, the name of the class.
-        plural: By default, the kind's regular plural in lower case.
-        scope: `Namespaced` or `Cluster`.
-        short_names: For kubectl, as `po` is for pods.
-        categories: For kubectl, as `all` is.
-        columns: The headings of `kubectl get`, and a JSONPath for each, such as `.spec.imageName`.
+    The class statement takes `group` and `version`, and perhaps `kind` (by default the class's
+    name), `plural`, `scope="Cluster"`, and for kubectl `short_names`, `categories` and `columns`,
+    such as `{"Image": ".spec.imageName"}`.
     """
 
     resource_name: ClassVar[str]

@@ -5,6 +5,8 @@ import contextlib
 import importlib
 import inspect
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -212,3 +214,30 @@ def test_a_lister_of_a_class_leaves_invalid_objects_out(fake_apiserver, api):
         good = apps.get("good", "default")
         assert apps.list() == list(apps.by_key.values()) == [next(events).object] == [good]
     assert good == kc.read(api, App, "good", "default")
+
+
+OUTLIVING = """
+import sys, time
+from kubernetes import config
+from kcache.kubernetes import ApiClient, controller as kc
+
+config.load_kube_config(sys.argv[1])
+with ApiClient(discovery_cache=None) as api:
+    timing = {"lease_duration": 61, "renew_deadline": 60, "retry_period": 0.05}
+    election = kc.LeaderElection(api, "lock", namespace="default", **timing)
+    controller = kc.Controller(api, "ns", lambda key: print("began", flush=True) or time.sleep(600))
+    kc.run_controllers(controller, election=election, port=0, host="127.0.0.1")
+"""
+
+
+def test_a_thread_that_outlives_the_lease_ends_with_the_process(fake_apiserver):
+    command = [sys.executable, "-c", OUTLIVING, fake_apiserver.kubeconfig]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "began\n"
+            fake_apiserver.objects.patch("lease", "lock", body={"spec": {"holderIdentity": "b"}})
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, "a thread of its work runs on" in errors) == (1, True), errors
