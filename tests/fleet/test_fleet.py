@@ -60,7 +60,7 @@ async def test_a_cluster_that_never_answers_becomes_unhealthy(fake_apiserver):
         fake_apiserver.faults.hang()
         await fleet.join("eu", fake_apiserver.configuration)
         maps = await fleet.lister(V1ConfigMap, timeout=3600)
-        assert "eu is unhealthy: TimeoutError: timed out" in str(maps.missing["eu"])
+        assert "eu is unhealthy: the server did not answer in time" in str(maps.missing["eu"])
 
 
 async def test_one_failed_check_or_a_hidden_path_is_no_outage(fleet, servers, caplog):
