@@ -1,19 +1,20 @@
 import asyncio
 import contextlib
 import json
+import re
 
 import pytest
 from kubernetes_asyncio import client
 from kubernetes_asyncio.client import V1ConfigMap
 
 import kcache
-from kcache.fleet import ClusterUnavailableError, Fleet
+from kcache.fleet import Answers, ClusterUnavailableError, Fleet
 from tests.controller.support import manifest, running
 from tests.support import names, until
 
 
 def listed(answers):
-    return {cluster: names(objects) for cluster, objects in answers.items()}
+    return {cluster: names(objects) for cluster, objects in answers.partial.items()}
 
 
 async def count_config_maps(cluster, api):
@@ -46,7 +47,7 @@ async def test_reads_follow_clusters_as_they_join_and_leave(fleet, servers):
 async def test_a_cluster_that_never_answers_holds_up_no_other(fleet, servers):
     with servers["eu"].faults.hang():
         maps = await fleet.lister(V1ConfigMap, timeout=0.01)
-        await until(lambda: "us" in maps.list())
+        await until(lambda: "us" in maps.list().partial)
         assert str(maps.missing["eu"]) == "cluster eu has not synced"
         assert maps.last_known("eu") is None
         async with contextlib.aclosing(maps.events()) as events:
@@ -60,7 +61,8 @@ async def test_a_cluster_that_never_answers_becomes_unhealthy(fake_apiserver):
         fake_apiserver.faults.hang()
         await fleet.join("eu", fake_apiserver.configuration)
         maps = await fleet.lister(V1ConfigMap, timeout=3600)
-        assert "eu is unhealthy: TimeoutError: " in str(maps.missing["eu"])
+        # The engine's timer and aiohttp's have the same deadline, and word it differently.
+        assert re.search("eu is unhealthy: .*(timed out|in time)", str(maps.missing["eu"]))
 
 
 async def test_one_failed_check_or_a_hidden_path_is_no_outage(fleet, servers, caplog):
@@ -83,7 +85,7 @@ async def test_after_an_outage_a_cluster_is_missing_until_it_has_caught_up(fleet
     with eu.faults.respond(500, path="/readyz", times=None):
         await until(lambda: fleet.unhealthy)
         eu.objects.delete(V1ConfigMap, "shared", "default")
-        assert list(maps.list()) == ["us"]
+        assert list(maps.list().partial) == ["us"]
         assert names(maps.last_known("eu").list()) == ["eu", "shared"]
         hang = eu.faults.hang(resource="configmaps")
     await until(lambda: not fleet.unhealthy)
@@ -141,7 +143,7 @@ async def test_gather_says_who_is_missing_and_why(fleet, servers):
     with servers["us"].faults.respond(500, path="/readyz", times=None):
         await until(lambda: fleet.unhealthy)
         counts = await fleet.gather(count_config_maps, timeout=60)
-    assert dict(counts) == {"eu": 2}
+    assert counts.partial == {"eu": 2}
     assert counts.missing["guest"].status == 403
     assert isinstance(counts.missing["us"], ClusterUnavailableError)
 
@@ -157,10 +159,10 @@ async def test_contexts_join_and_a_broken_one_is_named(fake_apiserver, tmp_path)
     async with Fleet(discovery_cache=None) as fleet:
         first = await fleet.join_contexts(path, contexts=["admin"])
         joined = await fleet.join_contexts(path)
-        assert sorted(fleet) == list(joined) == ["admin", "alice", "bob"]
+        assert sorted(fleet) == list(joined.partial) == ["admin", "alice", "bob"]
         assert joined["admin"] is first["admin"]
         assert isinstance(joined.missing["broken"], kcache.ConfigurationError)
-        assert list(await fleet.gather(count_config_maps, timeout=60)) == ["admin"]
+        assert list((await fleet.gather(count_config_maps, timeout=60)).partial) == ["admin"]
 
 
 async def test_mistakes_are_named(fleet, servers):
@@ -187,3 +189,23 @@ async def test_a_real_server_passes_its_health_check_for_a_user_with_no_rights(c
         await until(lambda: api.statistics().requests.total > 2)
         assert list(api.statistics().requests.by_method["GET"]) == [200]
         assert not fleet.unhealthy
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        *(len, bool, list, dict),
+        lambda answers: sum(answers.values()),
+        lambda answers: answers == {"eu": 1},
+        lambda answers: answers["us"],
+        lambda answers: answers.get("us"),
+        lambda answers: "us" in answers,
+    ],
+)
+def test_answers_that_lack_a_cluster_cannot_be_read_as_whole(read):
+    answers = Answers({"eu": 1}, {"us": OSError("down")})
+    with pytest.raises(ClusterUnavailableError, match="no answer from us"):
+        read(answers)
+    assert (answers["eu"], answers.get("ap"), answers.partial) == (1, None, {"eu": 1})
+    assert "missing ['us']" in repr(answers)
+    read(Answers({"eu": 1, "us": 2}, {}))

@@ -14,6 +14,7 @@ from tests.release import surface
 HERE = Path(__file__).parent
 CHANGED_ON_PURPOSE = {
     "kcache.testing.FakeApiServer(allow_unenforced) defaults to False",
+    "kcache.ApiClient(max_staleness) defaults to 90.0",
     # Their instances still are.
     *(
         f"kcache.{name} is a {base}"
