@@ -141,6 +141,10 @@ class RequestTimeoutError(Error, TimeoutError):
         self.limit = limit
 
 
+class InvalidObjectError(Error, ValueError):
+    """A stored object does not fit the `CustomResource` class that it is read as."""
+
+
 class ConfigurationError(Error):
     """No usable cluster configuration or credentials could be had."""
 

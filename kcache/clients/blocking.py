@@ -144,6 +144,13 @@ class _ByKey(Mapping[str, T]):
     def __iter__(self) -> Iterator[str]:
         return self._lister._call(lambda current: iter(current.by_key))
 
+    def items(self) -> Any:
+        # As the engine's view has them, which leaves out typed objects that are not valid.
+        return self._lister._call(lambda current: dict(current.by_key.items())).items()
+
+    def values(self) -> Any:
+        return dict(self.items()).values()
+
 
 class Informer(Lister[T]):
     """A hold on a shared list-and-watch. Once synced, it can be read as a lister."""

@@ -89,6 +89,10 @@ class ApiClient(client.ApiClient):
         """
         self._owner.run(lambda engine: engine.wait_caught_up(timeout))
 
+    def catch_up(self, timeout: float | None = None) -> None:
+        """As `wait_caught_up`, but wait neither for handlers nor for caches that are refused."""
+        self._owner.run(lambda engine: engine.catch_up(timeout))
+
     def statistics(self) -> Statistics:
         """A frozen snapshot. In a forked child, it counts from the fork."""
         return self._owner.call(lambda engine: engine.statistics())

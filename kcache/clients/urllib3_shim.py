@@ -27,7 +27,7 @@ from kcache.processes.tree import TreeProxy
 from kcache.transport.backend import Failure
 from kcache.transport.identity import Endpoint, Tls
 from kcache.transport.loopback import as_http
-from kcache.transport.messages import Request, Response
+from kcache.transport.messages import Request, Response, write_guard
 from kcache.transport.timeouts import Timeouts
 
 _UNDERSTOOD = {"headers", "body", "fields", "timeout", "preload_content", "retries"}
@@ -63,6 +63,8 @@ def _call(
         manager.clear()  # Two processes on one connection get each other's replies.
         shim._self_process = os.getpid()
     send = functools.partial(stock, method, url, *arguments)
+    if str(method).upper() != "GET":
+        write_guard.get()()  # Here too, since the call may go out without the engine.
     if owner.closed or not isinstance(url, str):
         return send(**options)
     exchange = PoolExchange(manager, send, method, url, options, not arguments, owner.host)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import datetime
-import json
+import functools
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any, cast
 
-from kubernetes_asyncio import client
+import msgspec
 
 from kcache import ApiClient, Resource
 from kcache.clients.models import codec_for
+from kcache.objects.resources import custom_name
 
 Document = dict[str, Any]
 """An object as the server's JSON has it."""
 
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 
 
 def field(item: Any, *path: str) -> Any:
@@ -24,12 +25,13 @@ def field(item: Any, *path: str) -> Any:
     for name in path:
         if item is None:
             break
-        if isinstance(item, dict):
-            item = item.get(name)
-        else:
-            attribute = "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
-            item = getattr(item, attribute, None)
+        item = item.get(name) if isinstance(item, dict) else getattr(item, _attribute(name), None)
     return item
+
+
+@functools.cache
+def _attribute(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
 
 
 def required(item: Any, name: str) -> str:
@@ -55,18 +57,25 @@ async def resource_of(api: ApiClient, item: Any) -> Resource:
     return await api.discovery.resolve(type(item))
 
 
+@functools.lru_cache(maxsize=1024)  # A reconcile asks for the same few paths again and again.
 def path_of(resource: Resource, name: str, namespace: str | None) -> str:
     if resource.namespaced and not namespace:
         raise ValueError(f"{resource} are namespaced, so {name!r} needs a namespace")
     return resource.path(namespace if resource.namespaced else None, name)
 
 
-def as_model(api: ApiClient, resource: Resource, document: Document) -> Any:
-    """The model of a built-in kind. Custom resources have none, and stay dicts."""
-    model = codec_for(client).model_for(resource.group, resource.version, resource.kind)
-    if model is None:
-        return document
-    return cast(Any, api).deserialize(SimpleNamespace(data=json.dumps(document)), model.__name__)
+def as_model(api: ApiClient, resource: Resource, document: Document, named_by: Any) -> Any:
+    """An instance of the `CustomResource` class that named the resource, or a built-in model.
+
+    Other custom resources have no model, and stay dicts.
+    """
+    if custom_name(named_by):
+        return named_by.from_dict(document)
+    codec = codec_for(api._library)
+    model = codec.model_for(resource.group, resource.version, resource.kind)
+    return (
+        document if model is None else codec.decode(model.__name__, msgspec.json.encode(document))
+    )
 
 
 async def send(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from kcache.engine.answers import HEADERS, get_answer, not_found
 from kcache.engine.automatic.caches import AutomaticCaches
 from kcache.engine.automatic.demand import Answer
@@ -14,6 +16,7 @@ from kcache.engine.shadow import state_in, time_difference
 from kcache.engine.watches import ServedWatch
 from kcache.informers.cache import Cache
 from kcache.informers.shared import SharedInformer
+from kcache.objects.packing import Packed
 from kcache.objects.paths import Target
 from kcache.transport.backend import Sender
 from kcache.transport.loopback import serve
@@ -67,6 +70,14 @@ class ReadDispatcher:
         if read.is_watch:
             return self._serve_watch(request, read, found)
         return self._count_hit(request, read, found, self._from_cache(read, found.cache))
+
+    async def select(self, read: Read) -> list[Packed] | None:
+        """The objects of a list, if a cache may give them."""
+        found = await self._finder.find(read, math.inf)
+        if isinstance(found, str) or read.user != self._transport.backend.user:
+            return None
+        self._tally.add("hits", read.target)
+        return found.cache.select(read.query)
 
     def _from_cache(self, read: Read, cache: Cache) -> Response:
         if read.key is None:

@@ -16,9 +16,10 @@ from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
 from kcache.engine.finder import CacheFinder
 from kcache.engine.live import LiveRequests
-from kcache.engine.options import Options
+from kcache.engine.options import Options, bypassing
 from kcache.engine.other_writers import OtherWriters
 from kcache.engine.pauses import Heartbeat
+from kcache.engine.reads import Read
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import Statistics
 from kcache.errors import ApiError, Error, RequestTimeoutError, UsageError
@@ -26,8 +27,11 @@ from kcache.informers.handle import InformerHandle, Wanted
 from kcache.informers.informer import Informer
 from kcache.informers.pool import InformerPool
 from kcache.informers.scopes import Transform, parse_scopes
+from kcache.informers.typed import informer_for
 from kcache.objects.codec import ModelCodec
+from kcache.objects.packing import Packed
 from kcache.objects.paths import Target
+from kcache.objects.queries import Query
 from kcache.objects.resources import DEFINING_GROUPS, Resource
 from kcache.processes.board import Board, CacheStatus
 from kcache.processes.tree import tree_proxy
@@ -129,9 +133,7 @@ class Engine:
             self.transport.tally.save(None, 1, len(answer.body or b""))
             return answer
         if request.method == "GET" and _is_about_objects(request, target):
-            if self._options.cache and not self.tasks.closed:
-                self._heartbeat.beat()
-                self._others.look(self.transport.backend)
+            self._look_for_lag()
             return await self._dispatcher.answer(request, target, sender)
         try:
             return await self._live.write(request, target, sender)
@@ -156,6 +158,18 @@ class Engine:
         request.uncached = "refused"
         return await self.handle(request, sender)
 
+    async def select(self, resource: Resource, query: Query) -> list[Packed] | None:
+        """What a list would give the engine's user, if a cache may answer it.
+
+        It is for the holder of an informer, and spares a hit the detour through HTTP.
+        """
+        self.tasks.check_usable()
+        if bypassing.get():
+            return None
+        self._look_for_lag()
+        target = Target(resource.group, resource.version, resource.plural, query.namespace)
+        return await self._dispatcher.select(Read(target, query, user=self.transport.backend.user))
+
     def informer(
         self,
         resource: str | type,
@@ -172,8 +186,8 @@ class Engine:
         if transform is not None:
             check_function("transform", transform)
         scopes = parse_scopes(namespace, label_selector, field_selector)
-        handle = self._open(Wanted(resource, scopes, metadata_only, transform))
-        return Informer(handle, raw=raw, client=client)
+        wanted = Wanted(resource, scopes, metadata_only, transform)
+        return informer_for(wanted, self._open, raw=raw, client=client)
 
     async def wait_synced(self, timeout: float | None = None) -> None:
         self.tasks.check_usable()
@@ -194,6 +208,17 @@ class Engine:
                     raise
         for subscriber in [each for handle in self._handles for each in handle.dependents]:
             await subscriber.wait_handled(left())
+
+    async def catch_up(self, timeout: float | None = None) -> None:
+        self.tasks.check_usable()
+        left = self._countdown(timeout)
+        for informer in list(self._pool.informers):
+            try:
+                if not informer.attempts.refused:
+                    await informer.wait_caught_up(left())
+            except Error:
+                if not informer.closed:
+                    raise
 
     @property
     def idle(self) -> bool:
@@ -257,6 +282,11 @@ class Engine:
                 self, msgspec.convert(statistics, list[CacheStatus], from_attributes=True)
             )
         return not self.idle
+
+    def _look_for_lag(self) -> None:
+        if self._options.cache and not self.tasks.closed:
+            self._heartbeat.beat()
+            self._others.look(self.transport.backend)
 
     def _open(
         self, wanted: Wanted, prepare: Callable[[Resource], Awaitable[None]] | None = None

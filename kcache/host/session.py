@@ -78,7 +78,7 @@ async def send(
     }
     if request.verbatim is None:
         options["params"] = [(name, str(value)) for name, value in request.query]
-        options["json"] = request.body
+        options["data" if isinstance(request.body, bytes) else "json"] = request.body
     else:
         options["data"] = request.verbatim.body or None
         options |= {"allow_redirects": False, "skip_auto_headers": ["Accept", "Content-Type"]}

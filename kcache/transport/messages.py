@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -24,6 +25,9 @@ _QUOTED_CHARACTERS = 500
 _RELAYED = ("proxy", "exec", "attach", "portforward")
 # These take a POST, answer a question and store nothing.
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
+
+write_guard: ContextVar[Callable[[], None]] = ContextVar("kcache.guard", default=lambda: None)
+"""Called before each attempt at a write. By raising, it stops work that cannot be cancelled."""
 
 
 class Verbatim(NamedTuple):
@@ -72,6 +76,8 @@ class Request:
     """If not, it waits for no other request: neither for a slot, nor to share a reply."""
     retries: int | None = None
     """Fewer retries than the client's, for callers with a backoff of their own."""
+    guard: Callable[[], None] = field(default_factory=write_guard.get)
+    """That of the context which made it, since the engine may run in another."""
 
     @property
     def is_watch(self) -> bool:

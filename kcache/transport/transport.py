@@ -155,6 +155,8 @@ class Transport:
             async with _within(call, call.queue_limit):
                 await self._pass_budgets_and_throttle(call)
             self._counters.note_wait(request, clock.now() - began)
+            if not request.is_read:
+                request.guard()
             outcome, reason = await self._attempt(call)
             if may_renew and isinstance(outcome, Response) and outcome.status == 401:
                 may_renew, call.last_failure = False, outcome

@@ -20,7 +20,8 @@ def poll():
     return [client.CoreV1Api().list_namespace().items[0].metadata.name for _ in range(25)]
 async def poll_async():
     async with aio.ApiClient() as api:
-        return [(await aio.CoreV1Api(api).list_namespace()).items[0].metadata.name for _ in range(25)]
+        v1 = aio.CoreV1Api(api)
+        return [(await v1.list_namespace()).items[0].metadata.name for _ in range(25)]
 """
 
 
@@ -38,7 +39,9 @@ def lists(server):
     return len(server.requests.matching(verb="list", resource="namespaces"))
 
 
-def test_a_tree_shares_one_cache_and_one_report(run, fake_apiserver):
+def test_a_tree_shares_one_cache_and_one_report(run, fake_apiserver, tmp_path):
+    config = json.loads(fake_apiserver.kubeconfig.read_text()) | {"current-context": "alice"}
+    (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
     code = f"""{POLL}
 config.load_kube_config()
 for _ in range(4):
@@ -46,12 +49,21 @@ for _ in range(4):
         os._exit(poll() != ["default"] * 25)
     assert os.wait()[1] == 0
 """
-    done = run("--context", "alice", "--", sys.executable, "-c", code, KCACHE_REPORT="1")
+    done = run(
+        "--context",
+        "admin",
+        "--",
+        sys.executable,
+        "-c",
+        code,
+        KCACHE_REPORT="1",
+        KUBECONFIG=str(kubeconfig),
+    )
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("kcache:") == 1
     assert " of 100 reads" in done.stderr
     assert lists(fake_apiserver) < 20
-    assert {each.user for each in fake_apiserver.requests} == {"alice"}
+    assert {each.user for each in fake_apiserver.requests} == {"admin"}
     assert not list(Path(runtime_folder()).glob("run-*"))
 
 

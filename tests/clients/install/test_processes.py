@@ -75,16 +75,15 @@ def python(tmp_path, fake_apiserver):
 def test_a_process_without_a_client_loads_only_the_hook(python):
     code = "import sys; print(*sys.modules)"
     added = set(python(code)[0].split()) - set(python(code, KCACHE="")[0].split())
-    packages = {"__future__", "kcache", "kcache.clients"}
-    assert added - packages == {"kcache.clients.startup"}
+    packages = {"__future__", "kcache", "kcache.clients", "kcache.processes", "kcache.util"}
+    assert added - packages == {"kcache.clients.startup", "kcache.util.stderr"}
 
 
-@pytest.mark.parametrize("value", ["auto; rm", "1", "true", ",", "pods\nnodes", "pöds"])
+@pytest.mark.parametrize("value", ["auto; rm", ",", "pods\nnodes", "pöds"])
 def test_a_bad_value_gives_one_line(python, value):
-    output, errors = python("import sys; print(len(sys.meta_path))", KCACHE=value)
-    assert errors.startswith(f"kcache: KCACHE={value!a} is not 'auto'")
-    assert errors.count("\n") == 1
-    assert (output, "") == python("import sys; print(len(sys.meta_path))", KCACHE="off")
+    output, errors = python(SYNC, "print(read().kind, hits())", KCACHE=value)
+    assert errors.startswith(f"kcache: KCACHE={value!a}: ")
+    assert (output, errors.count("\n")) == ("Namespace 0", 1)
 
 
 def test_a_misspelt_name_gives_one_line_and_the_others_are_cached(python):
@@ -154,7 +153,7 @@ def test_an_asyncio_program_exits_quietly(python, ending):
     assert python(ASYNC, main, ending) == ("", "")
 
 
-def test_the_report_says_what_was_saved_and_what_would_save_more(python):
+def test_the_report_says_what_was_saved_and_spent(python):
     code = """
         warm()
         for _ in range(2):
@@ -162,7 +161,8 @@ def test_the_report_says_what_was_saved_and_what_would_save_more(python):
     """
     _, errors = python(SYNC, code, KCACHE_REPORT="1")
     assert errors.startswith("kcache: caches answered 1 of ")
-    assert "2 live  secrets  excluded: never cached unless named; KCACHE=auto,secrets" in errors
+    assert "2 live  secrets  excluded: never cached automatically" in errors
+    assert "namespaces: saved 1 requests" in errors
 
 
 _FORK = """

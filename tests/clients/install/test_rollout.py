@@ -66,9 +66,7 @@ async def test_shadow_mode_gives_the_servers_answers_and_counts_differences(
     await on_fake.read("default")
     await until(lambda: fake_apiserver.watches)
     with fake_apiserver.faults.hold_watches():
-        fake_apiserver.objects.patch(
-            "configmaps", "a", {"data": {"value": "2"}}, namespace="default"
-        )
+        fake_apiserver.objects.patch("configmaps", "a", "default", body={"data": {"value": "2"}})
         assert (await on_fake.read("default")).data == {"value": "2"}
     await until(lambda: status()["totals"]["differed_milliseconds"])
     totals = status()["totals"]
@@ -186,7 +184,8 @@ def test_injection_lets_the_programs_own_packages_win(python, tmp_path, clashes)
         (found / "METADATA").write_text("Name: cachetools\nVersion: 1.0\n")
     bootstrap = Path(kcache.__file__).with_name("bootstrap")
     path = os.pathsep.join(map(str, [bootstrap, tmp_path, sysconfig.get_path("purelib")]))
-    code = f"import sitecustomize\n{POLLER}poll(1)\nimport kcache\nprint(kcache.statistics().requests.total)"
+    count = "import kcache; print(kcache.statistics().requests.total)"
+    code = f"import sitecustomize\n{POLLER}poll(1)\n{count}"
     done = python(code, "-S", KCACHE="auto", PYTHONPATH=path)
     assert done.stdout.split() == ["own", "0" if clashes else "1"]
     assert done.stderr.count("the program has 1.0; running uncached\n") == clashes
