@@ -193,7 +193,10 @@ def test_a_forked_child_leaves_the_parents_event_loop_be(python):
     runners = """
         import warnings
         warnings.filterwarnings("ignore", "unclosed event loop")  # The child inherits it.
+        warnings.filterwarnings("ignore", "unclosed <socket.*AF_UNIX")
         loop = asyncio.new_event_loop()
+        # Closing it there would take the parent's sockets out of their shared epoll set.
+        os.register_at_fork(after_in_child=lambda: setattr(loop, "close", lambda: None))
         run = lambda function: loop.run_until_complete(function())
         run_in_child = lambda function: asyncio.run(function())
     """

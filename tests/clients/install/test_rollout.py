@@ -95,6 +95,7 @@ async def test_a_pause_stops_caches_until_it_is_undone(on_fake, install, fake_ap
 
 def test_killed_children_count_in_the_report_and_the_status(python, fake_apiserver, status):
     code = f"""{POLLER}
+poll(1)
 for _ in range(70):
     if not os.fork():
         poll(2)
@@ -103,7 +104,7 @@ for _ in range(70):
 sys.modules["kr8s"] = sys
 """
     said = python(code, KCACHE="on", KCACHE_REPORT="1").stderr
-    assert "caches answered 0 of 140 reads and watches. The server got 140 requests" in said
+    assert "caches answered 0 of 141 reads and watches. The server got 141 requests" in said
     assert "cannot serve kr8s inside a process; use `kcache run`" in said
     assert (status()["totals"]["requests"], status()["processes"]) == (
         len(fake_apiserver.requests),
