@@ -50,6 +50,8 @@ nav:
       - docs/operator-tutorial.md
   - Caching:
       - docs/install.md
+      - docs/rollout.md
+      - docs/run.md
       - docs/official-client.md
       - docs/caching.md
       - docs/informers.md

@@ -1,6 +1,6 @@
-"""What unmodified programs ask of a real apiserver, stock and then with KCACHE=auto.
+"""What unmodified programs ask of a real apiserver, stock and then with kcache.
 
-make bench-programs ARGS="[--only airflow_triggers] [--explain] [--chart docs/programs.svg]"
+make bench-programs ARGS="[--only airflow_triggers] [--modes auto run] [--neighbours 300]"
 
 It needs an idle machine. A program that is short of CPU polls less often, and Airflow then misses
 the Events of pods that start before its first look, with or without kcache.
@@ -19,9 +19,10 @@ from typing import NamedTuple
 
 from kubernetes_asyncio import client
 
-from benchmarks.drain_meters import USER, Audit
+from benchmarks.drain_meters import USER, Audit, Relay
 from benchmarks.programs.cluster import Simulation, prepare
 from kcache.testing import ControlPlane
+from kcache.transport.traffic import weight
 
 DRIVERS = Path(__file__).parent / "drivers"
 LONGEST_RUN = 600
@@ -44,7 +45,12 @@ PROGRAMS = {
     "metaflow_tasks": Program("Metaflow, {} processes", "metaflow", 10),
     "prefect_jobs": Program("Prefect, {} Jobs", "prefect", 25),
     "kubespawner_servers": Program("KubeSpawner, {} servers", "kubespawner", 50),
+    "sidecar_watch": Program("k8s-sidecar's pattern, {} dashboards", "patterns", 20),
+    "launch_wait": Program("SkyPilot's launch wait, {} pods", "patterns", 16),
+    "kopf_timers": Program("kopf, {} timers", "patterns", 30),
+    "celery_tasks": Program("Celery, {} children", "patterns", 60),
 }
+MODES = {"stock": "stock", "auto": "KCACHE=auto", "shadow": "KCACHE=shadow", "run": "kcache run"}
 
 
 class Run(NamedTuple):
@@ -58,16 +64,24 @@ class Run(NamedTuple):
     stderr: str
     cpu_seconds: float
     """With its children's, and without its imports."""
+    bytes: int
+    """Of all replies on the wire, with TLS."""
+
+    @property
+    def weight(self):
+        return weight(self.reads.total() + self.writes, self.bytes)
 
 
-def environment(plane, home):
+def environment(plane, url, home):
     """Nothing of the developer's, and no telemetry."""
     kubeconfig = json.loads(plane.kubeconfig.read_text()) | {"current-context": USER}
+    kubeconfig["clusters"][0]["cluster"]["server"] = url
     (home / "kubeconfig").write_text(json.dumps(kubeconfig))
     return {
         "PATH": os.defpath,
         "HOME": str(home),
         "KUBECONFIG": str(home / "kubeconfig"),
+        "KCACHE_RUNTIME_DIR": str(home),
         "USER": USER,
         "DO_NOT_TRACK": "1",
         "SCARF_ANALYTICS": "false",
@@ -86,22 +100,30 @@ async def next_message(process, errors):
     raise RuntimeError(f"the program ended early:\n{errors.read_text()[-3000:]}")
 
 
-async def run(plane, folder, name, tasks, python, settings):
-    namespace = f"{name.replace('_', '-')}-{settings.get('KCACHE', 'stock')}"
+async def run(plane, folder, name, tasks, python, mode, options):
+    namespace = f"{name.replace('_', '-')}-{mode}"
+    settings = {"KCACHE": mode} if mode in ("auto", "shadow") else {}
+    settings |= {"KCACHE_REPORT": "1"} if options.explain and mode != "stock" else {}
+    prefix = [sys.executable, "-m", "kcache", "run", "--"] if mode == "run" else []
     (home := folder / namespace).mkdir()
     errors, audit_log = home / "stderr", folder / "audit.log"
     offset = audit_log.stat().st_size if audit_log.exists() else 0
-    async with client.ApiClient(plane.configuration) as api, asyncio.TaskGroup() as group:
+    async with (
+        client.ApiClient(plane.configuration) as api,
+        Relay(plane.url) as relay,
+        asyncio.TaskGroup() as group,
+    ):
         await prepare(api, namespace, USER)
         simulation = Simulation(api, namespace)
+        await simulation.add_neighbours(options.neighbours)
         simulating = group.create_task(simulation.run())
         with errors.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
-                *(python, DRIVERS / f"{name}.py", namespace, str(tasks)),
+                *(*prefix, python, DRIVERS / f"{name}.py", namespace, str(tasks)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
-                env=environment(plane, home) | settings,
+                env=environment(plane, relay.url, home) | settings,
                 cwd=home,
                 limit=2**24,
             )
@@ -122,7 +144,7 @@ async def run(plane, folder, name, tasks, python, settings):
                 await process.wait()
     seconds = time.monotonic() - began
     reads, writes = count_requests(audit_log, offset)
-    return Run(outcomes, reads, writes, seconds, errors.read_text(), cpu - cpu_before)
+    return Run(outcomes, reads, writes, seconds, errors.read_text(), cpu - cpu_before, relay.bytes)
 
 
 def count_requests(audit_log, offset):
@@ -138,15 +160,17 @@ def count_requests(audit_log, offset):
     return reads, writes
 
 
-def compare(title, stock, cached, explain):
+def compare(title, stock, cached, mode, explain):
     """Print one program's figures. Returns whether it did the same both times."""
     different = [task for task, then in stock.outcomes.items() if then != cached.outcomes[task]]
     ratio = stock.reads.total() / cached.reads.total()
     verdict = f"{len(different)} outcomes DIFFER" if different else "the same outcomes"
     print(f"\n{title}: {ratio:.1f} times fewer reads and watches, {verdict}")
-    for label, each in (("stock", stock), ("KCACHE=auto", cached)):
+    print(f"  {stock.weight / cached.weight:.1f} times lighter, with writes and bytes")
+    for label, each in (("stock", stock), (MODES[mode], cached)):
         kinds = ", ".join(f"{count} {kind}" for kind, count in each.reads.most_common())
-        rest = f"{each.writes} writes; {each.seconds:.0f} s, {each.cpu_seconds:.1f} s of CPU"
+        rest = f"{each.writes} writes; {each.bytes:,} bytes; weight {each.weight:,}; "
+        rest += f"{each.seconds:.0f} s, {each.cpu_seconds:.1f} s of CPU"
         print(f"  {label:<12}{each.reads.total():>6} ({kinds}); {rest}")
     for task in different[:3] or list(stock.outcomes)[-1:]:
         print(
@@ -160,11 +184,12 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--tasks", type=int, help="in place of each program's own number")
+    parser.add_argument("--modes", nargs="+", choices=list(MODES)[1:], default=["auto"])
+    parser.add_argument("--neighbours", type=int, default=0, help="changing pods that are not read")
     parser.add_argument("--venvs", type=Path, default=Path(".venv-programs"))
     parser.add_argument("--explain", action="store_true", help="show why reads stayed live")
     parser.add_argument("--chart", type=Path, help="where to draw the counts, as SVG")
     options = parser.parse_args()
-    caching = {"KCACHE": "auto"} | ({"KCACHE_REPORT": "1"} if options.explain else {})
     counts, same = {}, True
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -173,10 +198,12 @@ async def main():
                 program = PROGRAMS[name]
                 python = options.venvs.absolute() / program.venv / "bin/python"
                 tasks = options.tasks or program.tasks
-                runs = [await run(plane, folder, name, tasks, python, s) for s in ({}, caching)]
-                title = program.title.format(tasks)
-                same &= compare(title, *runs, options.explain)
-                counts[title] = [each.reads.total() for each in runs]
+                title, runs = program.title.format(tasks), []
+                for mode in ("stock", *options.modes):
+                    runs.append(await run(plane, folder, name, tasks, python, mode, options))
+                    if mode != "stock":
+                        same &= compare(title, runs[0], runs[-1], mode, options.explain)
+                counts[title] = [each.reads.total() for each in runs[:2]]
     if options.chart:
         from benchmarks.programs.chart import draw
 

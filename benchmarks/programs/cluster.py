@@ -1,6 +1,7 @@
 """Plays the kubelet and the Job controller, so that pods and Jobs run their course."""
 
 import asyncio
+import itertools
 import json
 import time
 from collections import defaultdict
@@ -8,10 +9,11 @@ from datetime import UTC, datetime
 
 from kubernetes_asyncio import client
 
-from tests.population import send
+from tests.population import in_parallel, send, varied_pod
 
 PENDING_SECONDS = 12
 RUNNING_SECONDS = 20
+NEIGHBOUR_CHANGES_PER_SECOND = 2
 _SUCCESS = "Succeeded", 0, "Completed"
 _MERGE = "application/merge-patch+json"
 
@@ -36,6 +38,7 @@ class Simulation:
         self._namespace = namespace
         self._core = f"/api/v1/namespaces/{namespace}"
         self._ended = defaultdict(asyncio.Event)
+        self._neighbours = {}
         self.start = asyncio.Event()
         """Pods that are made beforehand wait for this, so that each run lasts as long."""
 
@@ -44,8 +47,26 @@ class Simulation:
         pods = client.CoreV1Api(self._api).list_namespaced_pod
         jobs = client.BatchV1Api(self._api).list_namespaced_job
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._change_neighbours())
             group.create_task(self._for_each(pods, self._run_pod, group))
             group.create_task(self._for_each(jobs, self._run_job, group))
+
+    async def add_neighbours(self, count):
+        """Pods of production size, which the program never reads."""
+
+        async def add(number):
+            body, status = varied_pod(number, 10, 1)
+            body["metadata"] |= {"namespace": self._namespace, "ownerReferences": None}
+            await send(self._api, "POST", f"{self._core}/pods", body)
+            self._neighbours[name := body["metadata"]["name"]] = None
+            await self._set_status(f"{self._core}/pods/{name}", status)
+
+        await in_parallel(count, add)
+
+    async def _change_neighbours(self):
+        for turn, name in enumerate(itertools.cycle(self._neighbours)):
+            await self._set_status(f"{self._core}/pods/{name}", {"message": f"change {turn}"})
+            await asyncio.sleep(1 / NEIGHBOUR_CHANGES_PER_SECOND)
 
     async def create_pod(self, name, labels=None):
         spec = {"containers": [{"name": "base", "image": "registry.example/task"}]}
@@ -58,8 +79,9 @@ class Simulation:
         )
         async with response:
             async for line in response.content:
-                if (event := json.loads(line))["type"] == "ADDED":
-                    group.create_task(run(event["object"]))
+                kind, added = (event := json.loads(line))["type"], event["object"]
+                if kind == "ADDED" and added["metadata"]["name"] not in self._neighbours:
+                    group.create_task(run(added))
 
     async def _run_pod(self, pod):
         name = pod["metadata"]["name"]

@@ -269,3 +269,9 @@ def test_narrow_caches_pay_where_the_namespace_is_too_dear_and_do_not_flap():
     run.run()
     assert run.weight < run.stock / 8
     assert run.starts <= 6 * 5  # The namespace is tried again after 2, 4, 8 and 16 minutes.
+
+
+def test_a_sidecar_that_fetches_its_dashboards_each_minute_is_5_times_lighter():
+    dashboards = [Item("a", f"dashboard-{n}", 80_000, 0.0001) for n in range(20)]
+    run = Simulation(Workload(dashboards, [Reader([Query("a")], 60, 0, 3600)], 3600)).run()
+    assert run.weight < run.stock / 5

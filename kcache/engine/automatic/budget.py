@@ -15,9 +15,8 @@ from kcache.transport.traffic import weight
 
 # The rest of a list may cost this many times the credit, since its price was only a guess.
 _OVERDRAFT = 2
-# The objects on the page that shows a price, and how many times more each further page may have.
+# The objects on the page that shows a price.
 _FIRST_PAGE = 3
-_PAGE_GROWTH = 16
 # Savings older than about this no longer excuse a cache that has turned costly.
 _RECENT_SECONDS = 60.0
 # Narrow caches have events too, and must first be listed.
@@ -73,7 +72,7 @@ class Budget:
         account.list_bytes = self._list_bytes + rest
         self.is_exhausted |= rest > _OVERDRAFT * account.credit
         self._require(rest)
-        return min(PAGE_SIZE, max(_PAGE_GROWTH * fetched, 2 * account.reads.objects))
+        return PAGE_SIZE
 
     def charge(self, requests: int, size: int) -> None:
         """The cache's `Meter`. Raises TooCostlyError in place of a request, or after bytes."""
