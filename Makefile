@@ -31,8 +31,12 @@ $(VARIANTS): test-%: $(VENV)/.dev
 test-package:
 	PYTHON=$(PYTHON) bash .ci/check-package
 
-.PHONY: docs
+.PHONY: docs reference
+reference: $(VENV)/.docs
+	$(BIN)/python docs/make_reference.py >docs/reference.md
+
 docs: $(VENV)/.docs
+	$(BIN)/python docs/make_reference.py | diff docs/reference.md - || { echo "Run: make reference"; false; }
 	$(BIN)/mkdocs build
 
 lint: $(VENV)/.dev

@@ -3,7 +3,7 @@ site_description: Cache-backed, drop-in Kubernetes clients for Python
 strict: true
 use_directory_urls: false # So that the site also works from disk.
 hooks: [docs/site_layout.py]
-watch: [README.md, kcache]
+watch: [README.md]
 
 validation:
   omitted_files: warn
@@ -25,23 +25,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            filters: ["!^_"]
-            heading_level: 2
-            inherited_members: true
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: true
-            show_if_no_docstring: true
-            show_root_heading: true
-            show_root_members_full_path: false
-            show_signature_annotations: true
-            show_source: false
-            docstring_options: {warn_missing_types: false}
 
 nav:
   - README.md

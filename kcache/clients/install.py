@@ -92,7 +92,7 @@ class _Installation(Owner):
         self._options = options
         self._metrics = metrics_address()
         self._proxy = tree_proxy()
-        self._proxys_tokens: set[str] = set()
+        self._service_account_tokens: set[str] = set()
         self._engines: dict[Host, Engines] = {}
         """A forked child has another host, and so starts afresh."""
         self._adopted: dict[str, object] = {}
@@ -140,16 +140,20 @@ class _Installation(Owner):
         """Under `kcache run`: whether a call is for the proxy, or for its server as its user."""
         if (proxy := self._proxy) is None or exchange.request.uncached == "hooks":
             return False
-        is_proxys = exchange.host == proxy.url
+        is_for_proxy = exchange.host == proxy.url
         if exchange.host == proxy.server and proxy.token_file is not None:
             identity = exchange.identity
             token = (identity.authorization or "").partition(" ")[2]
-            if token not in self._proxys_tokens:  # Earlier ones stay, as clients keep them a while.
+            if (
+                token not in self._service_account_tokens
+            ):  # Earlier ones stay, as clients keep them a while.
                 with contextlib.suppress(FileNotFoundError, PermissionError):
-                    self._proxys_tokens.add(Path(proxy.token_file).read_text().strip())
-            is_proxys = token in self._proxys_tokens and not identity.endpoint.tls.may_identify
-        exchange.proxy = proxy if is_proxys else None
-        return is_proxys
+                    self._service_account_tokens.add(Path(proxy.token_file).read_text().strip())
+            is_for_proxy = (
+                token in self._service_account_tokens and not identity.endpoint.tls.may_identify
+            )
+        exchange.proxy = proxy if is_for_proxy else None
+        return is_for_proxy
 
     def _work(
         self, host: Host, exchange: Exchange

@@ -78,7 +78,7 @@ class ObservationLog:
         The sibling may have been killed since. A name of None stands for any.
         """
         self._cleared: LRUCache[Query, int] = LRUCache(_MOST_CLEARED_QUERIES)
-        """The queries that the server has answered since `suspected_at`, with those entries."""
+        """The queries that the server has answered since `suspected_at`, and at which sequence."""
         self._caches: dict[CacheContent, float] = {}
         """With the time as of which each is known to be current."""
         self._namespaces: dict[str | None, list[CacheContent]] = {}

@@ -58,7 +58,9 @@ class ReadDispatcher:
         read, began = parse_read(request, target), clock.now()
         # Only this engine can go on with a list that it began, even inside `kcache.live()`.
         if read.token and Pages.is_own(read.token) and read.obstacle != "version":
-            return self._count_hit(request, read, None, self._pages.next(read))
+            return self._count_hit(
+                request, read, self._finder.covering(read), self._pages.next(read)
+            )
         obstacle = request.uncached or read.obstacle
         found = obstacle or await self._finder.find(read, request.timeouts.until_reply)
         if read.user != self._transport.backend.user:  # It changed while the read waited.
@@ -142,12 +144,17 @@ class ReadDispatcher:
         self, request: Request, read: Read, reason: Reason, sender: Sender, began: float
     ) -> Response:
         self._tally.add("live_watches" if read.is_watch else "live_reads", read.target, 1, reason)
-        if (total := request.timeouts.total) is not None and reason not in _SHARED:
-            request.timeouts = request.timeouts.with_total_left(total - (clock.now() - began))
+        # Only reads with equal timeouts share a request, so a negligible wait is not taken off.
+        if (total := request.timeouts.total) is not None and (waited := clock.now() - began) > 0.01:
+            request.timeouts = request.timeouts.with_total_left(total - waited)
         is_shared = reason in _SHARED and not self._is_shadow
         sending = (self._live.shared_read if is_shared else self._live.read)(request, read, sender)
         if self._automatic is not None and reason in ("not_cached", "too_large", "syncing"):
             sending = self._automatic.note_reply(request, read, sending)
         response = await sending
-        self._ledger.stock += wire_size(response.body, accepts_gzip=request.accepts_gzip)
+        size = wire_size(response.body, accepts_gzip=request.accepts_gzip)
+        self._ledger.stock += size
+        is_uncached_page = reason == "paging" and self._finder.covering(read) is None
+        if self._automatic is not None and is_uncached_page and response.ok:
+            self._automatic.note_page(read, size)
         return response

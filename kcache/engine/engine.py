@@ -15,10 +15,10 @@ from kcache.engine.automatic.ledger import ledger_for
 from kcache.engine.dispatcher import ReadDispatcher
 from kcache.engine.explicit import ExplicitCaches
 from kcache.engine.finder import CacheFinder
+from kcache.engine.heartbeat import Heartbeat
 from kcache.engine.live import LiveRequests
 from kcache.engine.options import Options, bypassing
 from kcache.engine.other_writers import OtherWriters
-from kcache.engine.pauses import Heartbeat
 from kcache.engine.reads import Read
 from kcache.engine.selectable import SelectableFields
 from kcache.engine.statistics import Statistics
@@ -89,19 +89,11 @@ class Engine:
         self._pool = pool = InformerPool(
             transport, self.discovery, codec, observations, tasks, options.staleness
         )
-        self._heartbeat = Heartbeat(observations, self._on_tick)
-        if options.explicit:
-            self._heartbeat.beat()
+        self._heartbeat = Heartbeat(observations, lambda: not self.idle, self._on_tick)
         self._handles: dict[InformerHandle, None] = {}
         self._has_told_of_refusal = False
         self._automatic = None
-        # Behind the proxy of `kcache run`, a second cache would miss the writes of the others.
-        is_proxied = (proxy := tree_proxy()) is not None and proxy.url == backend.host
-        if (
-            auto := None if is_proxied else options.auto
-        ) is not None and others.problem is not None:
-            _say_once(f"automatic caching is off: {others.problem}")
-        elif auto is not None:
+        if (auto := options.auto) is not None and self._may_cache_unasked():
             self._automatic = AutomaticCaches(
                 auto, options, ledger, pool, transport, self.discovery, tasks
             )
@@ -114,6 +106,11 @@ class Engine:
         self._dispatcher = ReadDispatcher(
             finder, self._live, self._automatic, ledger, transport, tasks, is_shadow=options.shadow
         )
+        if options.explicit:
+            self._heartbeat.beat()
+        if options.cache and others.problem is not None:
+            lost = "automatic caching is off" if auto else "caches may miss other processes' writes"
+            _say_once(f"{lost}: {others.problem}")
 
     async def handle(self, request: Request, sender: Sender) -> Response:
         """Answer one call of the program's. If it goes to the server, `sender` takes it there.
@@ -273,7 +270,13 @@ class Engine:
             self._board.show(self, [])
         await clean_up(*handles, *automatic, self.tasks.close, self.transport.close)
 
-    def _on_tick(self) -> bool:
+    def _may_cache_unasked(self) -> bool:
+        # Behind the proxy of `kcache run`, a second cache would miss the writes of the others.
+        proxy = tree_proxy()
+        is_proxied = proxy is not None and proxy.url == self.transport.backend.host
+        return self._others.problem is None and not is_proxied
+
+    def _on_tick(self) -> None:
         if self._board is not None:
             if self._board.is_paused and self._automatic is not None and not self._automatic.idle:
                 self.tasks.spawn(self._automatic.close(), "stop automatic caches")
@@ -281,7 +284,6 @@ class Engine:
             self._board.show(
                 self, msgspec.convert(statistics, list[CacheStatus], from_attributes=True)
             )
-        return not self.idle
 
     def _look_for_lag(self) -> None:
         if self._options.cache and not self.tasks.closed:

@@ -80,6 +80,10 @@ class CacheFinder:
             return self._automatic.why_not_cached(read)
         return obstacle or "not_cached"
 
+    def covering(self, read: Read) -> SharedInformer | None:
+        """The first cache that has a read's objects, whether or not it may answer now."""
+        return next(self._candidates(read), None)
+
     def choose(self, read: Read, up_to: int) -> Choice:
         closest = _NO_CACHE
         for informer in self._candidates(read):

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -94,8 +95,7 @@ class OtherWriters:
             return
         key = write.writer, write.number
         if write.state != "sent":
-            is_same = (there.address, there.certificate) == (here.address, here.certificate)
-            self._end(write, now, is_same_cluster=is_same)
+            self._end(write, now, is_same_cluster=there.route == here.route)
         elif key not in self._unfinished:
             self._unfinished[key] = write, now + LONGEST_WRITE
             log = self.observations.of(write.group, write.plural)
@@ -135,8 +135,10 @@ def _server_at(endpoint: Endpoint) -> Server:
     authority = tls.authority + (inline.encode() if isinstance(inline, str) else inline)
     # A context that the program made may hold any certificate.
     certificate = tls.certificate if tls.context is None else os.urandom(8)
-    address = repr((endpoint.host, endpoint.tls_server_name, endpoint.proxy)).encode()
-    return Server(*map(_digest, (address, authority.strip(), certificate)))
+    url = urlsplit(endpoint.host)
+    address = url.netloc.rpartition("@")[2].lower().removesuffix(":443").removesuffix(":80")
+    route = repr((endpoint.host, endpoint.tls_server_name, endpoint.proxy)).encode() + certificate
+    return Server(*map(_digest, (address.encode(), authority.strip(), route)))
 
 
 def _digest(content: bytes) -> str:

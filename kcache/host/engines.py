@@ -49,10 +49,10 @@ class _Tenant(Reviewer):
     """
 
     def __init__(
-        self, account: User, first: Request, options: Options, others: OtherWriters, board: Board
+        self, identities: User, first: Request, options: Options, others: OtherWriters, board: Board
     ) -> None:
         super().__init__()
-        self.account = account
+        self.identities = identities
         self.last_call = clock.now()
         agent = first.header("User-Agent")
         self._headers = {"User-Agent": agent} if agent else {}
@@ -61,7 +61,7 @@ class _Tenant(Reviewer):
 
     @property
     def endpoint(self) -> Endpoint:
-        return self.account.newest.endpoint
+        return self.identities.newest.endpoint
 
     @property
     def default_headers(self) -> Mapping[str, str]:
@@ -71,19 +71,19 @@ class _Tenant(Reviewer):
     def is_spent(self) -> bool:
         """Whether nobody calls any more, and it has no cache that can be kept up."""
         unused = clock.now() > self.last_call + _IDLE_SECONDS
-        return unused and (self.engine.idle or not self.account.has_identities)
+        return unused and (self.engine.idle or not self.identities.has_any)
 
     async def send(self, request: Request) -> Response:
-        response = await self.send_as(request, identity := self.account.newest)
+        response = await self.send_as(request, identity := self.identities.newest)
         if response.status == 401:
-            self.account.distrust(identity)
+            self.identities.distrust(identity)
         return response
 
     async def send_as(self, request: Request, identity: Identity) -> Response:
         return await self._connections.send(request, identity)
 
     async def renew(self, rejected: Response) -> bool:
-        return self.account.has_identities
+        return self.identities.has_any
 
     def classify(self, error: Exception) -> Failure | None:
         return self._connections.classify(error)
@@ -124,8 +124,8 @@ class _Server:
             request.uncached = request.uncached or (None if tenant else "credentials")
         if tenant is None:
             tenant = self._without_cache(request, identity)
-        elif identity.headers and not (tenant.account.is_reviewed or tenant.engine.idle):
-            tenant.review(tenant.account)
+        elif identity.headers and not (tenant.identities.is_reviewed or tenant.engine.idle):
+            tenant.review(tenant.identities)
         tenant.last_call = clock.now()
         return tenant
 
@@ -152,7 +152,7 @@ class _Server:
         )
         self._strangers[identity] = True
         may_pay = keeps_reading or any(tenant.engine.caches(target) for tenant in similar)
-        if may_pay and (self._options.explicit or similar[0].engine.ledger.for_attempts > 0):
+        if may_pay and (self._options.explicit or similar[0].engine.ledger.for_new_caches > 0):
             admitting = similar[0].once(
                 identity, lambda: self._admit(request, identity, similar[0])
             )
@@ -180,8 +180,8 @@ class _Server:
         if self._uncached is None:
             options = dataclasses.replace(self._options, cache=None)
             self._uncached = _Tenant(User(identity), request, options, self._others, self._board)
-        elif self._uncached.account.could_be(identity):
-            self._uncached.account.trust(identity)  # Write budgets need discovery.
+        elif self._uncached.identities.could_be(identity):
+            self._uncached.identities.trust(identity)  # Write budgets need discovery.
         return self._uncached
 
 
@@ -210,7 +210,7 @@ class Engines:
             await self._check_names(tenant.engine)
         response = await tenant.engine.handle_or_send(request, sender)
         if response.status == 401 and not request.is_relayed:
-            tenant.account.distrust(identity)
+            tenant.identities.distrust(identity)
         return response
 
     def statistics(self) -> Statistics:

@@ -31,7 +31,7 @@ T = TypeVar("T")
 # A caller that has waited this long asks whether the loop still turns.
 _SECONDS_BETWEEN_CHECKS = 1.0
 # The loop may be blocked on a lock that the caller holds, such as that of a logging handler.
-STUCK_AFTER = 2.0
+UNRESPONSIVE_AFTER = 2.0
 
 _log = get_logger("kcache.host")
 
@@ -213,7 +213,7 @@ class Host:
         if self._pinged_at is None and has_waited:
             self._pinged_at = clock.now()
             self.post(functools.partial(setattr, self, "_pinged_at", None))
-        elif clock.now() > (self._pinged_at or clock.now()) + STUCK_AFTER:
+        elif clock.now() > (self._pinged_at or clock.now()) + UNRESPONSIVE_AFTER:
             raise HostUnavailableError("kcache's thread does not answer")
 
     def _main(self) -> None:

@@ -44,7 +44,7 @@ class User:
         self._trusted_until = {identity: clock.now() + _TRUST_SECONDS}
 
     @property
-    def has_identities(self) -> bool:
+    def has_any(self) -> bool:
         """False once the server has rejected them all."""
         return bool(self._trusted_until)
 
@@ -97,7 +97,7 @@ class Reviewer(Backend):
         """Learn a user's subject. Once its token has expired, nothing can show whose it was."""
 
         async def ask() -> None:
-            if user.has_identities and not user.is_reviewed:
+            if user.has_any and not user.is_reviewed:
                 user.subject, user.is_reviewed = await self._subject_of(user.newest), True
 
         return self.once(user, ask)

@@ -55,7 +55,8 @@ class Checkpoints:
         allowed = min(bound, LONGEST_WATCH)
         if not is_listing:
             left = freshness.current_as_of + bound - now
-            # A stale cache tries short watches first, and longer ones as that fails to help.
+            # A fresh cache uses the time that it has left. A stale one watches for as long as it
+            # has been stale, so it tries short watches first, and longer ones if those fail.
             stale_for = min(-left, now - self._shortened_at)
             allowed = 0 if freshness.is_revoked else min(max(left, stale_for), allowed)
         # Each watch costs two requests, so it uses nearly all the time, where that leaves a margin.

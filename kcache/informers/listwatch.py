@@ -25,7 +25,7 @@ _LIST_RETRIES = 2
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
-class Budget(Protocol):
+class SpendingLimit(Protocol):
     """Limits what a cache that nobody asked for may cost."""
 
     balance: float | None
@@ -46,7 +46,7 @@ class Budget(Protocol):
 class Payer:
     """Pays for a cache's requests. Without a budget, the program has asked for the cache."""
 
-    budget: Budget | None = None
+    budget: SpendingLimit | None = None
 
     def __call__(self, requests: int, size: int) -> None:
         if self.budget is not None:
@@ -68,7 +68,7 @@ class ListWatch:
         return f"{self.resource} {self.scope.describe(namespaced=self.resource.namespaced)}"
 
     @property
-    def budget(self) -> Budget | None:
+    def budget(self) -> SpendingLimit | None:
         return None if self.payer is None else self.payer.budget
 
     def check_watchable(self) -> None:

@@ -110,7 +110,7 @@ class Reflector:
                 except Exception as error:
                     await self._recover(error)
         finally:
-            self._set_hand_over(is_watched=True)
+            self._cancel_hand_over()
 
     @property
     def _is_relist_wanted(self) -> bool:
@@ -165,25 +165,28 @@ class Reflector:
         self._cache.freshness.watched_at = clock.now()
         self._note_contact()
         self._just_listed = True
-        self._set_hand_over(is_watched=False)
+        self._schedule_hand_over()
 
     def _new_watch(self, seconds: int) -> Watch:
         self.watches += 1
         return Watch(self._listwatch, seconds)
 
-    def _set_hand_over(self, *, is_watched: bool) -> None:
+    def _schedule_hand_over(self) -> None:
         """Have served watches handed to the server, if no watch of the cache's opens soon."""
+        self._cancel_hand_over()
+        detach = self._cache.change_log.detach_all
+        self._hand_over = asyncio.get_running_loop().call_later(UNWATCHED_SECONDS, detach)
+
+    def _cancel_hand_over(self) -> None:
         if self._hand_over is not None:
             self._hand_over.cancel()
-        loop, detach = asyncio.get_running_loop(), self._cache.change_log.detach_all
-        self._hand_over = None if is_watched else loop.call_later(UNWATCHED_SECONDS, detach)
 
     async def _follow(self, watch: Watch) -> None:
-        self._set_hand_over(is_watched=True)
+        self._cancel_hand_over()
         try:
             await self._read_to_end(watch)
         finally:
-            self._set_hand_over(is_watched=False)
+            self._schedule_hand_over()
 
     async def _read_to_end(self, watch: Watch) -> None:
         writer, events = self._writer, self._writer.events

@@ -19,7 +19,7 @@ from kcache.informers.converter import Converter
 from kcache.informers.failures import Attempts, CallbackErrors
 from kcache.informers.indexes import IndexFunction, IndexFunctions
 from kcache.informers.list_fetcher import ListFetcher
-from kcache.informers.listwatch import Budget, ListWatch
+from kcache.informers.listwatch import ListWatch, SpendingLimit
 from kcache.informers.publisher import Publisher
 from kcache.informers.reflector import Reflector
 from kcache.informers.statistics import InformerStatistics
@@ -34,7 +34,7 @@ class Interest(NamedTuple):
 
     name: str | type | None = None
     """As the program named the resource. None if the holder is automatic caching."""
-    budget: Budget | None = None
+    budget: SpendingLimit | None = None
 
 
 class SharedInformer:

@@ -113,7 +113,7 @@ class Board:
     @property
     def is_paused(self) -> bool:
         if self._path is not None and clock.now() - self._paused[1] >= SECONDS_BETWEEN_CHECKS:
-            self._paused = self._path.with_name("paused").exists(), clock.now()
+            self._paused = os.path.exists(self._path.with_name("paused")), clock.now()
         return self._paused[0]
 
     def add(self, key: Key, amount: int) -> None:

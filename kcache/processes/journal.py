@@ -31,11 +31,14 @@ _FAILURES = (OSError, ValueError, msgspec.DecodeError)
 
 
 class Server(msgspec.Struct, frozen=True, array_like=True):
-    """Digests of where a write went. The last two are empty for a connection without them."""
+    """Digests of where a write went."""
 
     address: str
+    """The server's name and port."""
     authority: str
-    certificate: str
+    """Empty for a connection that names no certificate authority."""
+    route: str
+    """All that may choose among clusters at one address: path, proxy, TLS name and certificate."""
 
 
 class Write(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -68,7 +71,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.problem: str | None = None
-        """Why there is no file, if there never was one."""
+        """Why there is no file. Each call tries again, until there has been one."""
         self._path = self._generation = ""
         self._offset = 0
         self._last_seen: object = None
@@ -79,8 +82,6 @@ class Journal:
 
     def append(self, write: Write) -> None:
         """If that fails, the file is removed, which tells readers that they have missed a write."""
-        if self.problem is not None:
-            return
         try:
             line = b"\n%s\n" % msgspec.json.encode(write)
             while not self._try_append(line):
@@ -89,9 +90,15 @@ class Journal:
             self._discard()
 
     def read(self) -> list[Write] | None:
-        """The records since the last call. None if any may have been missed."""
+        """The records since the last call. None if any may have been missed.
+
+        While there is a `problem` it gives none, and the caller must do without siblings' writes.
+        """
         if self.problem is not None:
-            return []
+            with contextlib.suppress(*_FAILURES):
+                self._skip_to_end()
+                self.problem = None
+            return [] if self.problem else None
         try:
             if _fingerprint(os.stat(self._path)) == self._last_seen:
                 return []

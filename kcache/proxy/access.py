@@ -33,7 +33,8 @@ def environment_for(
         # kubectl takes the current context from the first file, and Python's clients from the last.
         listed = os.pathsep.join([private, *files, private]) if files else private
         if files:
-            # Some clients take all of KUBECONFIG for one path. That path lies in this folder too.
+            # lightkube and pykube take all of KUBECONFIG for one path. Read so, it leads to a
+            # folder in here named `kubeconfig:`, and on through others. A copy lies at its end.
             with contextlib.suppress(OSError):
                 Path(listed).parent.mkdir(parents=True)
                 _write(Path(listed), content)
@@ -69,10 +70,9 @@ def _exempt_loopback() -> dict[str, str]:
     """Unlike kubectl, many clients would look for the proxy behind HTTPS_PROXY."""
     if not any(name.upper() in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY") for name in os.environ):
         return {}
-    exempt = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
-    return dict.fromkeys(
-        ["NO_PROXY", "no_proxy"], exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
-    )
+    usual = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+    lists = {name: os.environ.get(name) or usual for name in ("NO_PROXY", "no_proxy")}
+    return {name: f"{old},127.0.0.1".lstrip(",") for name, old in lists.items() if old != "*"}
 
 
 def _write(path: Path, content: bytes) -> str:

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import subprocess
+import threading
 from collections.abc import Mapping, Sequence
 
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
@@ -36,14 +37,30 @@ async def run_command(command: Sequence[str], environment: Mapping[str, str]) ->
     loop.add_signal_handler(signal.SIGCHLD, ended.set)
     child = subprocess.Popen(command, env=environment, close_fds=False)  # noqa: ASYNC220
     _raise_descriptor_limit()  # Only now, so that the command keeps its own.
-    orphan = None
+    if hasattr(signal, "sigwaitinfo"):  # On macOS, `forward` has to guess who sent a signal.
+        block_terminal_signals()
+        threading.Thread(target=_forward_from_processes, args=[child], daemon=True).start()
+    orphan, next_reap = None, loop.time()
     while child.poll() is None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(ended.wait(), _SECONDS_BETWEEN_REAPS)
-        if not ended.is_set() and os.getpid() == 1:
-            orphan = _reap_orphans(orphan, child.pid)
         ended.clear()
+        if os.getpid() == 1 and loop.time() >= next_reap:
+            orphan = _reap_orphans(orphan, child.pid)
+            next_reap = loop.time() + _SECONDS_BETWEEN_REAPS
     return child.returncode
+
+
+def block_terminal_signals() -> None:
+    """Each other thread must call this, or it might take one in place of the thread that waits."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_TERMINAL)
+
+
+def _forward_from_processes(child: subprocess.Popen[bytes]) -> None:
+    while True:
+        received = signal.sigwaitinfo(_FROM_TERMINAL)
+        if received.si_code <= 0:  # A terminal's come from the kernel, whose codes are positive.
+            child.send_signal(received.si_signo)
 
 
 def exit_as(status: int) -> int:
@@ -52,7 +69,8 @@ def exit_as(status: int) -> int:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        signal.raise_signal(-status)
     return status if status >= 0 else 128 - status
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import secrets
 import ssl
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import trustme
 from kubernetes_asyncio import client
@@ -19,13 +21,15 @@ from kcache.host.exporter import export
 from kcache.processes.board import Board
 from kcache.processes.tree import TreeProxy
 from kcache.proxy.access import environment_for
-from kcache.proxy.command import run_command
+from kcache.proxy.command import block_terminal_signals, run_command
 from kcache.proxy.server import Proxy
 from kcache.util.tasks import Tasks
 
 
 async def run(command: Sequence[str], *, kubeconfig: str | None, context: str | None) -> int:
     """Gives the command's status, as `run_command` does."""
+    executor = ThreadPoolExecutor(initializer=block_terminal_signals)
+    asyncio.get_running_loop().set_default_executor(executor)
     async with serving(kubeconfig, context) as environment:
         return await run_command(command, environment)
 

@@ -94,9 +94,8 @@ class Proxy:
         """Only the path and the query of its target count, so it can name no other server."""
         url = incoming.rel_url
         # Behind a gateway, the server's URL has a path of its own, which `..` would leave.
-        if not url.raw_path.startswith("/") or ".." in unquote(incoming.raw_path).partition("?")[
-            0
-        ].split("/"):
+        segments = unquote(url.raw_path).split("/")
+        if not url.raw_path.startswith("/") or ".." in segments:
             raise web.HTTPBadRequest(text="the path must begin with / and have no ..")
         body = b""
         if incoming.body_exists:

@@ -12,7 +12,7 @@ from kcache.transport.backend import Failure
 from kcache.transport.messages import Request, Response
 from kcache.util.backoff import Backoff
 
-Reason = Literal[
+RetryReason = Literal[
     "overload", "rate_limit", "initializing", "server_error", "connection", "credentials"
 ]
 """Why a request is sent again. Only `overload` makes the throttle hold other requests back."""
@@ -42,7 +42,7 @@ def retry_after(headers: Mapping[str, str] | None) -> float | None:
     return min(float(text), _LONGEST_RETRY_AFTER) if _SECONDS.fullmatch(text) else None
 
 
-def reason_in_response(request: Request, response: Response) -> Reason | None:
+def reason_in_response(request: Request, response: Response) -> RetryReason | None:
     """Why this reply is worth another try; None if it is the answer."""
     if response.status < 429 or request.is_relayed:
         return None
@@ -53,7 +53,7 @@ def reason_in_response(request: Request, response: Response) -> Reason | None:
     return "server_error" if is_transient and request.is_read else None
 
 
-def reason_in_failure(request: Request, failure: Failure) -> Reason | None:
+def reason_in_failure(request: Request, failure: Failure) -> RetryReason | None:
     """Why an attempt that got no whole reply is worth another; None if it is not, or not safe."""
     # The caller chose the timeouts, and a certificate is no better the second time.
     can_repeat = request.is_read and not request.is_relayed
@@ -70,7 +70,7 @@ def delay_before(retry: int, response: Response | None) -> float:
     return _AFTER_RETRY_AFTER.delay(retry, at_least=asked)
 
 
-def _reason_in_429(request: Request, response: Response) -> Reason | None:
+def _reason_in_429(request: Request, response: Response) -> RetryReason | None:
     """Priority and fairness, max-in-flight and proxies refuse with text, before any handler runs.
 
     A `Status` with a message of its own comes from further in: from admission, which sees only

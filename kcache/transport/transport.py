@@ -17,7 +17,12 @@ from kcache.transport.calls import Call, summary
 from kcache.transport.counters import Counters
 from kcache.transport.messages import Request, Response
 from kcache.transport.quotas import OpenInformer, Quota
-from kcache.transport.retries import Reason, delay_before, reason_in_failure, reason_in_response
+from kcache.transport.retries import (
+    RetryReason,
+    delay_before,
+    reason_in_failure,
+    reason_in_response,
+)
 from kcache.transport.statistics import ThrottleStatistics, TransportStatistics
 from kcache.transport.throttle import AdmissionQueue, Flow, Throttle
 from kcache.transport.traffic import Tally, weight
@@ -206,7 +211,7 @@ class Transport:
         flow = Flow(request.is_lease, request.is_read, call.attempts > 0, bool(call.budgets))
         await throttle.enter(call, flow)
 
-    async def _attempt(self, call: Call) -> tuple[Response | Exception, Reason | None]:
+    async def _attempt(self, call: Call) -> tuple[Response | Exception, RetryReason | None]:
         """Send once. Gives what came of it, and a reason if that deserves another try."""
         request, throttle = call.request, self._throttle
         response, reason, began = None, None, clock.now()
@@ -233,7 +238,7 @@ class Transport:
         return response, reason
 
     async def _back_off(
-        self, call: Call, retry: int, reason: Reason, failure: Response | Exception
+        self, call: Call, retry: int, reason: RetryReason, failure: Response | Exception
     ) -> None:
         response = failure if isinstance(failure, Response) else None
         delay = delay_before(retry, response)

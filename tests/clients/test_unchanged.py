@@ -162,7 +162,7 @@ async def test_a_write_through_the_bare_pool_is_read_back(library, v1, proxy):
 
 async def test_calls_go_straight_out_while_kcaches_thread_is_stuck(v1, monkeypatch):
     monkeypatch.setattr(host, "_SECONDS_BETWEEN_CHECKS", 0.01)
-    monkeypatch.setattr(host, "STUCK_AFTER", 0.05)
+    monkeypatch.setattr(host, "UNRESPONSIVE_AFTER", 0.05)
     released = threading.Event()
     host.Host.current().post(lambda: released.wait(60))
     try:

@@ -380,3 +380,32 @@ async def test_the_cost_of_a_named_cache_is_shown(connect, proxy, namespace, fil
     maps = traffic["configmaps"]
     assert (maps.saved_requests, maps.saved_bytes) == (1, len(await body.read()))
     assert maps.spent_bytes > 0
+
+
+async def test_a_watch_does_not_shrink_the_memory_that_its_list_earned(
+    kcache_client, many, monkeypatch
+):
+    monkeypatch.setattr("kcache.engine.automatic.demand._BASE_BYTES", 1000)
+    monkeypatch.setattr("kcache.engine.automatic.caches._REVIEW_INTERVAL", 0)
+    many(10, blob=noise(10_000))
+    read = functools.partial(client.CoreV1Api(kcache_client).list_namespaced_config_map, "default")
+    await read_until_hit(kcache_client, read)
+    version = (await read()).metadata.resource_version
+    async with await read(watch=True, resource_version=version, _preload_content=False) as watch:
+        many(1, prefix="new")
+        assert b"new0" in await watch.content.readline()
+        assert scopes(kcache_client) == ["in namespace default"]
+
+
+async def test_later_pages_count_towards_a_cache(kcache_client, many):
+    many(30)
+
+    async def read():
+        v1, token = client.CoreV1Api(kcache_client), ""
+        while token is not None:
+            page = await v1.list_namespaced_config_map("default", limit=1, _continue=token)
+            token = page.metadata._continue
+
+    await read_until_hit(kcache_client, read)
+    await read()
+    assert kcache_client.statistics().informers[0].balance > 29 * 20_000

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 import kcache
-from kcache.engine.automatic.budget import Budget
+from kcache.engine.automatic.budget import CacheBudget
 from kcache.engine.automatic.demand import Answer, Demand
 from kcache.engine.automatic.ledger import Ledger
 from kcache.errors import SyncError
@@ -162,7 +162,7 @@ class Simulation:
 
         if len(self.caches) < 32 and (scope := self.demand.best_scope(query, is_possible)):
             self.starts += 1
-            budget = self.caches[scope] = Budget(self.demand, scope)
+            budget = self.caches[scope] = CacheBudget(self.demand, scope)
             sizes, fetched = self.sizes(scope)[0], 0
             with self.until_refused(scope):
                 while fetched < len(sizes):

@@ -12,7 +12,7 @@ from kubernetes_asyncio import client
 from kubernetes_asyncio.client.exceptions import ApiException
 
 import kcache
-from kcache.engine import other_writers, pauses
+from kcache.engine import heartbeat, other_writers
 from kcache.processes.folder import runtime_folder
 from kcache.util import clock
 from tests.population import send
@@ -158,7 +158,7 @@ async def test_the_first_read_after_a_blocked_loop_shows_what_is_in_the_socket(
 
 async def test_after_a_long_pause_each_query_is_live_once(api, read, monkeypatch):
     now = clock.now
-    monkeypatch.setattr(clock, "now", lambda: now() + pauses.LONGEST_PAUSE + 1)
+    monkeypatch.setattr(clock, "now", lambda: now() + heartbeat.LONGEST_PAUSE + 1)
     await read()
     assert api.statistics().live_reads == {"gap": 1}
     assert await is_hit(api, read)
@@ -189,7 +189,7 @@ async def test_only_a_cache_that_is_read_pays_for_the_shorter_bound(
     await api.lister("configmaps", namespace=namespace)
     await until(lambda: proxy.watches)
     assert min(seconds()) > 60
-    monkeypatch.setattr(pauses, "LONGEST_PAUSE", 1000)
+    monkeypatch.setattr(heartbeat, "LONGEST_PAUSE", 1000)
     monkeypatch.setattr(clock, "now", lambda: now() + 31)
     read = functools.partial(client.CoreV1Api(api).list_namespaced_config_map, namespace)
     await read()

@@ -20,11 +20,11 @@ WORKER = """
 import json, subprocess, sys
 from kubernetes import client
 import kcache
-host, namespace, switch_off, *kubectl = sys.argv[1:]
+host, token, namespace, switch_off, *kubectl = sys.argv[1:]
 exec(switch_off)
 kcache.install()
 configuration = client.Configuration(host=host)
-api = client.ApiClient(configuration, "Authorization", "Bearer admin")
+api = client.ApiClient(configuration, "Authorization", token)
 v1 = client.CoreV1Api(api)
 
 def put(name, number):
@@ -102,7 +102,8 @@ class Checker:
             made = config_map(name, {"group": name[-1]}, n="0")
             await self.stranger.create_namespaced_config_map(self.namespace, made)
             self.numbers[name] = 0
-        command = sys.executable, "-c", WORKER, self.proxy.url, self.namespace, switch_off
+        token = self.proxy.upstream.api_key["BearerToken"]
+        command = sys.executable, "-c", WORKER, self.proxy.url, token, self.namespace, switch_off
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
         try:
             for _ in range(workers):

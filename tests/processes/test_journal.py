@@ -41,7 +41,7 @@ def test_format_1_is_read(file):
             b'"namespace":"n","name":"web","state":"changed","version":7}\n'
         )
     (found,) = reader.read()
-    assert (found.server.certificate, found.name, found.version) == ("c", "web", 7)
+    assert (found.server.route, found.name, found.version) == ("c", "web", 7)
     assert file.read_bytes().startswith(b'{"format":1,"generation":')
 
 
@@ -121,3 +121,14 @@ def test_a_folder_that_others_can_write_is_not_used(tmp_path, monkeypatch):
     folder.symlink_to(elsewhere)
     assert Journal().problem is not None
     assert not list(elsewhere.iterdir())
+
+
+def test_a_journal_that_could_not_be_opened_at_first_recovers(tmp_path, monkeypatch):
+    reader = Journal()
+    with monkeypatch.context() as failing:
+        (file := tmp_path / "file").touch()
+        failing.setenv("KCACHE_RUNTIME_DIR", str(file))
+        late = Journal()
+        assert (late.read(), bool(late.problem)) == ([], True)
+    late.append(write(1))
+    assert (reader.read(), late.read(), late.problem) == ([write(1)], None, None)

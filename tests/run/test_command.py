@@ -137,3 +137,36 @@ def test_signals_and_input_pass_through(fake_apiserver):
         assert process.stdout.readline() == "hello\n"
         process.terminate()
         assert (process.stdout.read(), process.wait()) == ("got\n", 3)
+
+
+def test_in_a_terminal_each_interrupt_arrives_once(fake_apiserver):
+    code = """if True:
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+        print("ready", flush=True)
+        while (got := signal.sigwaitinfo([2, 15])).si_signo == signal.SIGINT:
+            print("from the terminal" if got.si_code > 0 else "from a process", flush=True)
+    """
+    options = ["--kubeconfig", str(fake_apiserver.kubeconfig), "--", sys.executable, "-c", code]
+    login = """if True:
+        import os, sys
+        os.login_tty(os.dup(0))
+        os.dup2(int(sys.argv[1]), 1)
+        os.execv(sys.argv[2], sys.argv[2:])
+    """
+    (keyboard, terminal), (output, into) = os.openpty(), os.pipe()
+    command = [sys.executable, "-c", login, str(into), *KCACHE, "run", *options]
+    with (
+        subprocess.Popen(command, stdin=terminal, pass_fds=[into]) as process,
+        open(output) as said,
+    ):
+        os.close(into)
+        assert said.readline() == "ready\n"
+        os.write(keyboard, b"\x03")
+        assert said.readline() == "from the terminal\n"
+        process.send_signal(signal.SIGINT)
+        assert said.readline() == "from a process\n"
+        process.terminate()
+        assert (said.read(), process.wait()) == ("", 0)
+    os.close(keyboard)
+    os.close(terminal)

@@ -23,7 +23,7 @@ _RECENT_SECONDS = 60.0
 _NARROWING_MARGIN = 4
 
 
-class Budget:
+class CacheBudget:
     """The first list draws on the scope's credit. Then hits add to a balance, and all else takes.
 
     The balance starts at about what it would cost to stop and to start again, and holds little more
@@ -37,7 +37,7 @@ class Budget:
         self._ledger = demand.ledger
         self._account = demand.account(scope)
         self._is_price_a_guess = self._account.list_bytes is None
-        self._spent = self._saved = self._list_bytes = 0
+        self._spent = self._saved = self._list_bytes = self._memory_limit = 0
         self.balance: float | None = None
         """None until the first list is complete."""
         self._reserve = self._recent = 0.0
@@ -51,7 +51,9 @@ class Budget:
 
     @property
     def max_list_bytes(self) -> int:
-        return min(self._account.memory_limit, self._demand.settings.max_bytes)
+        """It never falls, since a served watch goes on using what was listed long ago."""
+        self._memory_limit = max(self._memory_limit, self._account.memory_limit)
+        return min(self._memory_limit, self._demand.settings.max_bytes)
 
     def next_page(self, fetched: int, total: int | None) -> int:
         """How many objects to ask for. Raises if the rest of the list is beyond the budget.
@@ -99,7 +101,9 @@ class Budget:
         self.balance = self._reserve = 2 * account.price + weight(4, 0)
         self._last_full = self._demand.now(), self._spent
 
-    def earn(self, query: Query, requests: int, answer: Answer) -> None:
+    def earn(
+        self, query: Query, requests: int, answer: Answer, *, is_next_page: bool = False
+    ) -> None:
         """The cache has answered a read, or passed events on to a watch."""
         saved, now = weight(requests, answer.wire_bytes), self._demand.now()
         self._saved += saved
@@ -107,7 +111,8 @@ class Budget:
         amount: float = saved
         if requests:
             self._account.reads.note(query, answer=answer)
-            amount = min(amount, self._cost_if_narrowed(query, now))
+            if not is_next_page:
+                amount = min(amount, self._cost_if_narrowed(query, now))
         self._recent = self._recent * math.exp((self._last_hit - now) / _RECENT_SECONDS) + amount
         self._last_hit = now
         if self.balance is not None:
@@ -121,7 +126,8 @@ class Budget:
         self._ledger.note_loss(loss)
         if self.balance is None:
             account.credit = max(0, account.credit - self._spent)
-            if self.is_exhausted:  # Doubling keeps all abandoned lists cheaper than the last.
+            if self.is_exhausted:
+                # The next try must be able to afford twice as much, so that there are few tries.
                 account.list_bytes = max(account.list_bytes or 0, 2 * self._list_bytes)
         elif self.is_exhausted:
             since, spent = self._last_full
@@ -141,7 +147,7 @@ class Budget:
 
     def _require(self, amount: float) -> None:
         has_paid = self._saved > self._spent
-        left = self._ledger.headroom if has_paid else self._ledger.for_attempts
+        left = self._ledger.headroom if has_paid else self._ledger.for_new_caches
         if self.balance is not None:
             left = min(left, self.balance)
         self.is_exhausted |= amount > left

@@ -18,7 +18,7 @@ from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
 from kcache.objects.wire import UNREADABLE, decode_page
 from kcache.transport.messages import Request, Response
-from kcache.transport.traffic import wire_size
+from kcache.transport.traffic import weight, wire_size
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.tasks import Tasks
@@ -75,7 +75,7 @@ class AutomaticCaches:
     @staticmethod
     def note_saving(informer: SharedInformer, read: Read, requests: int, answer: Answer) -> None:
         if informer.is_automatic and (cache := _automatic_holder(informer)) is not None:
-            cache.budget.earn(read.query, requests, answer)
+            cache.budget.earn(read.query, requests, answer, is_next_page=bool(read.token))
 
     def note_read(self, read: Read) -> None:
         """Count a read that no cache covers, before it is sent."""
@@ -112,6 +112,11 @@ class AutomaticCaches:
             self._consider(planner, read)
         return response
 
+    def note_page(self, read: Read, size: int) -> None:
+        """A later page of a live list, which a cache would have answered too."""
+        if self.allows(read.target):
+            self._planner(read.target).demand.note_more(read.query, weight(1, size))
+
     async def close(self) -> None:
         for planner, cache in list(self._all()):
             await planner.stop(cache)
@@ -142,7 +147,7 @@ class AutomaticCaches:
             record(chunk)
             lines, size = lines + chunk.count(b"\n"), size + len(chunk)
             self._ledger.stock += len(chunk)
-            demand.note_events(read.query, len(chunk), Answer(lines, size, size))
+            demand.note_more(read.query, len(chunk), Answer(lines, size, size))
 
         return count
 
@@ -206,8 +211,9 @@ def _answer_in(request: Request, read: Read, response: Response) -> Answer | Non
     if read.is_watch or body is None:
         return None
     size = wire_size(body, accepts_gzip=request.accepts_gzip)
+    is_whole = not read.metadata_only  # Only whole objects show what a cache's list would cost.
     if read.key is None:
         with contextlib.suppress(*UNREADABLE):
             page = decode_page(body)
-            return Answer(len(page.items or ()), len(body), size, page.total)
-    return Answer(1, len(body), size, None if read.key is None else 1)
+            return Answer(len(page.items or ()), len(body), size, page.total if is_whole else None)
+    return Answer(1, len(body), size, 1 if is_whole and read.key is not None else None)

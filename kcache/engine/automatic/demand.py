@@ -43,25 +43,27 @@ class Answer(NamedTuple):
 
 
 class _Reads:
-    """The different reads within one scope, with their sums."""
+    """The different reads within one scope, with their sums. One read may count as several."""
 
     def __init__(self, began: float) -> None:
         self.began = began
-        self.signs = self.objects = self.json_bytes = self.wire_bytes = 0
+        self.count = self.objects = self.json_bytes = self.wire_bytes = 0
         self._each: dict[Query, tuple[int, Answer]] = {}
 
-    def note(self, query: Query, signs: int = 1, answer: Answer | None = None) -> None:
-        old_signs, old = self._each.get(query, (0, Answer()))
-        if old_signs or len(self._each) < _MOST_QUERIES:
+    def note(self, query: Query, count: int = 1, answer: Answer | None = None) -> None:
+        old_count, old = self._each.get(query, (0, Answer()))
+        if old_count or len(self._each) < _MOST_QUERIES:
             self.forget(query)
-            entry = self._each[query] = max(signs, old_signs), answer or old
+            # The largest answer counts, since a list and its watch have one query.
+            largest = max(old, answer or old, key=lambda each: each.json_bytes)
+            entry = self._each[query] = max(count, old_count), largest
             self._add(*entry, sign=1)
 
     def forget(self, query: Query) -> None:
         self._add(*self._each.pop(query, (0, Answer())), sign=-1)
 
-    def _add(self, signs: int, answer: Answer, *, sign: int) -> None:
-        self.signs += sign * signs
+    def _add(self, count: int, answer: Answer, *, sign: int) -> None:
+        self.count += sign * count
         self.objects += sign * answer.objects
         self.json_bytes += sign * answer.json_bytes
         self.wire_bytes += sign * answer.wire_bytes
@@ -119,10 +121,10 @@ class Demand:
     def note_read(self, query: Query, *, is_watch: bool, is_concurrent: bool) -> None:
         """Count a read before it is sent, so that those of a burst pay for the list they await."""
         # Watches and concurrent reads suggest a long-running program, which a cache will repay.
-        signs = (2 if is_watch else 1) * (2 if is_concurrent else 1)
+        count = (2 if is_watch else 1) * (2 if is_concurrent else 1)
         for account in self._chain(query):
             account.credit += REQUEST_WEIGHT
-            account.reads.note(query, signs)
+            account.reads.note(query, count)
 
     def note_reply(self, query: Query, answer: Answer | None) -> None:
         """A read has succeeded. A watch has no `answer` yet."""
@@ -135,10 +137,10 @@ class Demand:
             if answer.total is not None and answer.objects >= answer.total:
                 own.list_bytes = answer.wire_bytes
 
-    def note_events(self, query: Query, size: int, so_far: Answer) -> None:
-        """A live watch has brought more."""
+    def note_more(self, query: Query, amount: int, so_far: Answer | None = None) -> None:
+        """A read that was counted has gone on, with a watch's events or a list's next page."""
         for account in self._chain(query):
-            account.credit += size
+            account.credit += amount
             account.reads.note(query, answer=so_far)
 
     def note_failure(self, query: Query) -> None:
@@ -171,14 +173,15 @@ class Demand:
             # A wider scope holds all that a narrower one does, and has to be clearly better.
             price = max(account.price, price + weight(2, 0))
             is_wanted |= account.successes >= after_reads
-            is_wanted |= account.reads.signs >= after_reads * _DIFFERENT_READS
+            is_wanted |= account.reads.count >= after_reads * _DIFFERENT_READS
             parts = 2 if scope.namespace == query.namespace else _NAMESPACES_FOR_CLUSTER
             if scope != query and len(account.parts) < parts:
                 continue
-            # Credit comes in lumps, so it must also cover the known events of a first watch.
+            # A burst can outrun the drain of credit. So a scope that is known to be busy must also
+            # have earned the events of its first watch.
             events = (self._upkeep(account, self.now()) - self.least_upkeep) * self._watch_seconds
             gain = account.credit - price - events
-            is_affordable = gain >= 0 and price <= self.ledger.for_attempts
+            is_affordable = gain >= 0 and price <= self.ledger.for_new_caches
             if is_wanted and is_affordable and gain > best_gain and is_possible(scope):
                 best, best_gain = scope, gain
         return best

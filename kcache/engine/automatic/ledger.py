@@ -26,11 +26,12 @@ class Ledger:
         return self.stock + ALLOWANCE + self.saved - self.spent
 
     @property
-    def for_attempts(self) -> float:
+    def for_new_caches(self) -> float:
         """What may be risked on a new cache. Losses that repeat must stay a small share."""
         if self._lost <= ALLOWANCE:
             return self.headroom
-        # One loss is left out. It does not grow with the run, and should not cost all later gains.
+        # The largest loss need not be earned back first. It is a fixed sum, which a long run
+        # dwarfs, and without this one mistake would keep every cache away for long.
         share = self.stock * _SHARE_AFTER_LOSSES + self._largest_loss
         return self.headroom - max(0, self.stock - share)
 

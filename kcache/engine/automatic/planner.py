@@ -11,7 +11,7 @@ import msgspec
 from cachetools import TTLCache
 
 from kcache.discovery.discovery import Discovery
-from kcache.engine.automatic.budget import Budget
+from kcache.engine.automatic.budget import CacheBudget
 from kcache.engine.automatic.demand import Demand
 from kcache.engine.options import Options
 from kcache.engine.reads import Reason
@@ -45,7 +45,7 @@ _log = get_logger("kcache.engine.automatic")
 class AutomaticCache:
     """One scope, from the decision to cache it until it is given up."""
 
-    budget: Budget
+    budget: CacheBudget
     last_used: float
     starting: asyncio.Task[None] | None = None
     burst_wait: asyncio.Task[None] | None = None
@@ -131,7 +131,7 @@ class Planner:
         if is_crowding or not self._has_room():
             self._paused[scope] = "too_large"
             return
-        cache = self.caches[scope] = AutomaticCache(Budget(self.demand, scope), clock.now())
+        cache = self.caches[scope] = AutomaticCache(CacheBudget(self.demand, scope), clock.now())
         name = f"start caching {self._target.plural}"
         cache.starting = self._tasks.spawn(self._start(cache), name)
         if scope != query:

@@ -16,9 +16,14 @@ _SECONDS_BETWEEN_BEATS = 2.0
 class Heartbeat:
     """A timer that runs while there are caches. If it is very late, they are all suspect."""
 
-    def __init__(self, observations: Observations, on_tick: Callable[[], bool]) -> None:
-        """`on_tick` is called on time, and says whether there are caches still."""
+    def __init__(
+        self,
+        observations: Observations,
+        has_caches: Callable[[], bool],
+        on_tick: Callable[[], None],
+    ) -> None:
         self._observations = observations
+        self._has_caches = has_caches
         self._on_tick = on_tick
         self._timer: asyncio.TimerHandle | None = None
         self._last_beat = clock.now()
@@ -26,7 +31,7 @@ class Heartbeat:
     def beat(self) -> None:
         """Call at the start of each read too, which may come before the overdue timer."""
         now = clock.now()
-        if now - self._last_beat > LONGEST_PAUSE:
+        if now - self._last_beat > LONGEST_PAUSE and self._has_caches():
             self._observations.suspect("gap", now)
         self._last_beat = now
         if self._timer is None:
@@ -38,5 +43,6 @@ class Heartbeat:
 
     def _tick(self) -> None:
         self._timer = None
-        if self._on_tick():
+        self._on_tick()
+        if self._has_caches():
             self.beat()
