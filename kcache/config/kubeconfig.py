@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import yaml
-
+from kcache.config.documents import parse_documents
 from kcache.config.entries import Entry, is_content, read_file
 from kcache.errors import ConfigurationError
 
 KubeconfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _NAMES_QUOTED = 20
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Reads `2024-01-31` and `=` as text, as kubectl does."""
-
-
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
 
 
 class Kubeconfig:
@@ -101,32 +90,11 @@ class Kubeconfig:
 
 
 def _parse(content: bytes, where: str) -> Mapping[str, Any]:
-    with suppress(ValueError, RecursionError):
-        # JSON first, because YAML's parser refuses some of it, such as indentation by tabs.
-        if isinstance(document := json.loads(content), dict):
-            return document
-    try:
-        document = next(yaml.load_all(content, _Loader), None)
-    except Exception as error:  # Tags such as !!bool raise all sorts, each quoting the value.
-        problem = _yaml_problem(error)
-    else:
-        if document is None or isinstance(document, dict):
-            return document or {}
-        problem = "it must be a YAML or JSON mapping (is it still encoded in base64?)"
-    # Outside the handler, so as not to chain the parser's error, which quotes the file.
+    document = next(parse_documents(content, where), None)
+    if document is None or isinstance(document, dict):
+        return document or {}
+    problem = "it must be a YAML or JSON mapping (is it still encoded in base64?)"
     raise ConfigurationError(f"{where}: {problem}")
-
-
-def _yaml_problem(error: Exception) -> str:
-    if isinstance(error, yaml.reader.ReaderError):
-        byte = error.position + 1
-        return f"it is not valid YAML: byte {byte} is a control character, or not UTF-8"
-    if (mark := getattr(error, "problem_mark", None)) is None:
-        return "it is not valid YAML text"
-    problem = f"it is not valid YAML at line {mark.line + 1}, column {mark.column + 1}"
-    # Only the scanner's complaints are sure to quote no value.
-    is_safe = isinstance(error, yaml.scanner.ScannerError)
-    return f"{problem}: {getattr(error, 'problem', '')}" if is_safe else problem
 
 
 def kubeconfig_contexts(kubeconfig: KubeconfigSource = None) -> list[str]:

@@ -16,7 +16,8 @@ from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
 
-_IMPERSONATION = ("as", "as-groups", "as-uid", "as-user-extra")
+# A token argument replaces the user's other fields. As in kubectl, a token file still wins.
+_KEPT_BESIDE_TOKEN = ("as", "as-groups", "as-uid", "as-user-extra", "tokenFile")
 
 
 class ServiceAccount(NamedTuple):
@@ -52,8 +53,15 @@ def load_settings(
         if value == "":
             raise ConfigurationError(f"{name} is empty; pass None to keep what is configured")
     overrides = {name: value for name, value in context_overrides.items() if value}
-    has_server = bool(cluster_overrides.get("server"))
-    choice = _choose(kubeconfig, context, overrides, account, has_server=has_server)
+    choice = _choose(
+        kubeconfig,
+        context,
+        overrides,
+        account,
+        has_server=bool(cluster_overrides.get("server")),
+        has_token=bool(user_overrides.get("token")),
+        has_certificate=bool(user_overrides.get("client-certificate")),
+    )
     settings = read_settings(
         _override_cluster(choice.cluster, _given(cluster_overrides)),
         _override_user(choice.user, _given(user_overrides)),
@@ -79,6 +87,8 @@ def _choose(
     account: ServiceAccount,
     *,
     has_server: bool,
+    has_token: bool,
+    has_certificate: bool,
 ) -> _Choice:
     kubeconfig = Kubeconfig(source)
     name = context or kubeconfig.current_context
@@ -86,14 +96,23 @@ def _choose(
     entry = _with(kubeconfig.find("context", name) if name else nothing, overrides)
     namespace = entry.text("namespace")
     if entry.has("cluster") or has_server:
-        cluster, user = (
-            kubeconfig.find(kind, entry.text(kind), entry) if entry.has(kind) else nothing
-            for kind in ("cluster", "user")
-        )
+
+        def find(kind: str, *, is_needed: bool) -> Entry:
+            """A context may name an entry that is missing, if nothing is needed from that."""
+            wanted = entry.text(kind)
+            if wanted and (is_needed or kind in overrides or wanted in kubeconfig.entries[kind]):
+                return kubeconfig.find(kind, wanted, entry)
+            return nothing
+
+        cluster = find("cluster", is_needed=not has_server)
+        is_plain = cluster.has("server") and "https://" not in cluster.text("server").lower()
+        user = find("user", is_needed=not (has_token or has_certificate or is_plain))
         return _Choice(cluster, user, namespace, name or None)
     # What the caller asked for by name is never replaced by the cluster that it happens to run in.
     may_fall_back = source is None and not context and "user" not in overrides
     if may_fall_back and (choice := _service_account(account, namespace)):
+        if has_token:
+            choice = replace(choice, user=nothing)
         if os.environ.get("KUBECONFIG"):
             _log.warning("using the service account: no cluster is selected", by=kubeconfig.origin)
         return choice
@@ -145,10 +164,10 @@ def _override_cluster(cluster: Entry, overrides: dict[str, Any]) -> Entry:
 
 def _override_user(user: Entry, overrides: dict[str, Any]) -> Entry:
     if "token" in overrides:
-        # Every other credential goes, since the server would prefer a certificate to the token.
-        user = replace(user, fields={name: user.fields.get(name) for name in _IMPERSONATION})
-    if "as" in overrides:
-        user = user.changed(dict.fromkeys(_IMPERSONATION))
+        # A certificate goes too, since the server would prefer it to the token.
+        user = replace(user, fields={name: user.fields.get(name) for name in _KEPT_BESIDE_TOKEN})
+        if user.has("tokenFile"):
+            _log.warning("the user's tokenFile wins over the token given", entry=user.where)
     for name in overrides.keys() & {"client-certificate", "client-key"}:
         overrides[name] = _callers_path(name.replace("-", "_"), overrides[name])
         user = user.changed({f"{name}-data": None})

@@ -5,25 +5,48 @@ from __future__ import annotations
 import base64
 import json
 import os
-import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from kcache.config import process
+from kcache.config.documents import parse_documents
 from kcache.config.entries import Entry
 from kcache.config.pem import PemFile, key_pair_problem
 from kcache.config.sources import Credential, token_problem
 from kcache.errors import ConfigurationError
 
 _API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+# client-go supplies a missing kind, but not a missing apiVersion.
+_KINDS = ("ExecCredential", "", None)
 _MODES = ("Never", "IfAvailable", "Always")
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
-_QUOTED_CHARACTERS = 1000
-_SHORTEST_SECRET = 6
-_WORD = re.compile(rf"[\w+/.~-]{{{_SHORTEST_SECRET},}}")
-_PEM_BLOCK = re.compile(r"-----BEGIN.*?(-----END[A-Z ]*-----|\Z)", re.DOTALL)
-_LOOKS_RANDOM = re.compile(r"(?=[\w+-]*\d)[\w+-]{20,}")
+
+class PluginPolicy(NamedTuple):
+    """The only plugins that may run, each by its path or by a name to look up in PATH."""
+
+    where: str
+    allowed: tuple[str, ...]
+
+    def allows(self, program: str) -> bool:
+        return program in map(_locate, self.allowed)
+
+
+_policy = ContextVar[PluginPolicy | None]("plugin policy", default=None)
+
+
+@contextmanager
+def restricting_plugins(policy: PluginPolicy | None) -> Iterator[None]:
+    """Configurations that are loaded in this block obey the policy."""
+    token = _policy.set(policy)
+    try:
+        yield
+    finally:
+        _policy.reset(token)
 
 
 class Plugin:
@@ -36,8 +59,9 @@ class Plugin:
             raise entry.error("command is not set")
         self._where = f"{user.where}: the exec plugin {command!r}"
         # A bare name is looked up in PATH; any other path starts from the kubeconfig's folder.
-        program = entry.path("command") if os.path.dirname(command) else command
-        self._command = [program, *entry.texts("args")]
+        self._program = entry.path("command") if os.path.dirname(command) else command
+        self._arguments = entry.texts("args")
+        self._policy = _policy.get()
         self._variables = {item.text("name"): item.text("value") for item in entry.children("env")}
         if any(not name or "=" in name for name in self._variables):
             raise entry.error("each item of env needs a name, without '='")
@@ -64,8 +88,8 @@ class Plugin:
             problem = f"failed with exit status {finished.status}"
         else:
             return self._credential(finished.output)
-        error_output = self._without_secrets(finished)
-        raise self._error(f"{problem}: {error_output}" if error_output else problem)
+        # A plugin may print a password, a token or a key when it fails. No filter finds them all.
+        raise self._error(f"{problem}; its error output is shown only at a terminal")
 
     def _execute(self) -> process.Finished:
         interactive = self._mode != "Never" and process.is_terminal(0)
@@ -78,11 +102,15 @@ class Plugin:
         }
         environment = {**os.environ, **self._variables, "KUBERNETES_EXEC_INFO": json.dumps(request)}
         try:
-            return process.run(
-                self._command, environment, interactive=interactive, timeout=self._timeout
-            )
+            program = _locate(self._program)
+            if program is None:
+                raise FileNotFoundError
+            if self._policy is not None and not self._policy.allows(program):
+                raise self._error(f"is forbidden by credentialPluginPolicy in {self._policy.where}")
+            command = [program, *self._arguments]
+            return process.run(command, environment, interactive=interactive, timeout=self._timeout)
         except FileNotFoundError:
-            place = f"at {self._command[0]}" if os.path.dirname(self._command[0]) else "in PATH"
+            place = f"at {self._program}" if os.path.dirname(self._program) else "in PATH"
             raise self._error(f"was not found {place}\n{self._install_hint}".strip()) from None
         except OSError as error:
             raise self._error(f"cannot be run: {error.strerror}") from None
@@ -90,12 +118,11 @@ class Plugin:
             raise self._error("has a null character in its command, args or env") from None
 
     def _credential(self, output: bytes) -> Credential:
-        try:
-            document = json.loads(output)
-        except (ValueError, RecursionError):
-            document = None
-        if not isinstance(document, dict) or document.get("kind") != "ExecCredential":
-            raise self._error("did not print an ExecCredential in JSON, and nothing else")
+        document = None
+        with suppress(ConfigurationError):
+            document = next(parse_documents(output, self._where), None)
+        if not isinstance(document, dict) or document.get("kind") not in _KINDS:
+            raise self._error("did not print an ExecCredential in JSON or YAML, and nothing else")
         if document.get("apiVersion") != self._api_version:
             raise self._error(f"answered in another apiVersion than {self._api_version}")
         status = Entry(f"{self._where}, output", document, "").child("status")
@@ -112,23 +139,14 @@ class Plugin:
             raise status.error(problem)
         return Credential(token, pair, _expiry(status))
 
-    def _without_secrets(self, finished: process.Finished) -> str:
-        """Its error output, less whatever it was given or printed, and whatever looks random."""
-        text = _PEM_BLOCK.sub("[hidden]", finished.error_output.decode(errors="replace"))
-        given = [argument.split("=", 1)[-1] for argument in self._command[1:]]
-        for value in sorted([*given, *self._variables.values()], key=len, reverse=True):
-            if len(value) >= _SHORTEST_SECRET:
-                text = text.replace(value, "[hidden]")
-        known = set(_WORD.findall(finished.output.decode(errors="replace")))
-
-        def hide(word: re.Match[str]) -> str:
-            secret = word[0] in known or word[0].rstrip(".") in known
-            return "[hidden]" if secret or _LOOKS_RANDOM.search(word[0][:500]) else word[0]
-
-        return " ".join(_WORD.sub(hide, text).split())[-_QUOTED_CHARACTERS:]
-
     def _error(self, problem: str) -> ConfigurationError:
         return ConfigurationError(f"{self._where} {problem}")
+
+
+def _locate(program: str) -> str | None:
+    """As in kubectl, a name is looked up in our own PATH, whatever the plugin's `env` sets."""
+    path = program if os.path.dirname(program) else shutil.which(program)
+    return path and os.path.abspath(path)
 
 
 def _expiry(status: Entry) -> float | None:

@@ -8,26 +8,24 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
 MAX_OUTPUT_BYTES = 2**20
-# A program may leave a child behind, such as a browser, that keeps its pipes open.
+# A program may leave a child behind, such as a browser, that keeps its pipe open.
 _DRAIN_SECONDS = 2.0
 
 
 @dataclass(frozen=True, repr=False)
 class Finished:
-    """How a program ended, and what it printed."""
+    """How a program ended, and its standard output."""
 
     status: int | None
     """None if it was stopped for taking too long."""
     output: bytes
     """Longer than MAX_OUTPUT_BYTES if it was cut off."""
-    error_output: bytes
 
 
 def is_terminal(descriptor: int) -> bool:
@@ -39,6 +37,7 @@ def run(
 ) -> Finished:
     # At a terminal a person must see its prompts, and Ctrl-C must reach it. Elsewhere it gets a
     # process group of its own, so that a shell script's children can be stopped with it.
+    # Its error output may hold secrets, so it goes to a terminal or nowhere, never into a log.
     attended = interactive or is_terminal(2)
     grouped = not attended and sys.platform != "win32"
     process = subprocess.Popen(
@@ -47,7 +46,7 @@ def run(
         env=environment,
         stdin=None if interactive else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=None if attended else subprocess.PIPE,
+        stderr=None if attended else subprocess.DEVNULL,
         start_new_session=grouped,
     )
 
@@ -57,19 +56,13 @@ def run(
                 os.killpg(process.pid, signal.SIGKILL)
             process.kill()
 
-    output, error_output = bytearray(), bytearray()
-    readers = [
-        threading.Thread(target=read, args=(pipe, into), name="kcache plugin", daemon=True)
-        for read, pipe, into in (
-            (_keep_start, process.stdout, output),
-            (_keep_end, process.stderr, error_output),
-        )
-        if pipe is not None
-    ]
+    output = bytearray()
+    reader = threading.Thread(
+        target=_keep_start, args=(process.stdout, output), name="kcache plugin", daemon=True
+    )
     atexit.register(stop)
     try:
-        for reader in readers:
-            reader.start()
+        reader.start()
         status = process.wait(timeout)
     except subprocess.TimeoutExpired:
         status = None
@@ -77,10 +70,8 @@ def run(
         stop()
         process.wait()
         atexit.unregister(stop)
-    deadline = time.monotonic() + _DRAIN_SECONDS
-    for reader in readers:
-        reader.join(deadline - time.monotonic())
-    return Finished(status, bytes(output), bytes(error_output))
+    reader.join(_DRAIN_SECONDS)
+    return Finished(status, bytes(output))
 
 
 def _keep_start(pipe: IO[bytes], into: bytearray) -> None:
@@ -88,10 +79,3 @@ def _keep_start(pipe: IO[bytes], into: bytearray) -> None:
     with pipe:
         while len(into) <= MAX_OUTPUT_BYTES and (chunk := pipe.read(2**16)):
             into += chunk
-
-
-def _keep_end(pipe: IO[bytes], into: bytearray) -> None:
-    with pipe:
-        while chunk := pipe.read(2**16):
-            into += chunk
-            del into[:-MAX_OUTPUT_BYTES]

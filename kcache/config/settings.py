@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from dataclasses import dataclass
-from urllib.parse import SplitResult, quote
+from dataclasses import dataclass, replace
+from urllib.parse import SplitResult, quote, urlsplit
 
 from kcache.config.entries import Entry
 from kcache.config.oidc import OidcProvider
@@ -25,6 +25,7 @@ _USER_FIELDS = (
     "token tokenFile username password client-certificate client-certificate-data client-key"
     " client-key-data exec auth-provider as as-uid as-groups as-user-extra extensions"
 )
+_CREDENTIALS = ("token", "tokenFile", "username", "password", "exec", "auth-provider")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # No repr: it holds credentials.
@@ -55,15 +56,19 @@ class Settings:
 def read_settings(cluster: Entry, user: Entry, plugin_timeout: float) -> Settings:
     _warn_of_misspellings(cluster, _CLUSTER_FIELDS.split())
     _warn_of_misspellings(user, _USER_FIELDS.split())
+    if cluster.has("server") and "://" not in cluster.text("server"):
+        cluster = cluster.changed({"server": f"http://{cluster.text('server').strip()}"})
     server = _url(cluster, "server")
     if server.username or server.password:
         raise cluster.error("server must not hold a user name or password")
     host = re.split("[?#]", cluster.text("server").strip())[0].rstrip("/")
     proxy = Proxy.of(_url(cluster, "proxy-url")) if cluster.has("proxy-url") else None
+    impersonation = _impersonation(user)
+    if not _is_private(server, proxy) and any(map(user.has, _CREDENTIALS)):
+        _log.warning("sending no credentials, since the connection is unencrypted", server=host)
+        user = replace(user, fields={})
     authority, key_pair, authorization = _authority(cluster), _key_pair(user), _authorization(user)
     source = _source(cluster, user, plugin_timeout, has_other=bool(authorization or key_pair))
-    if (authorization or source) and server.scheme == "http" and not is_loopback(server):
-        _log.warning("credentials will be sent unencrypted", server=host)
     return Settings(
         host=host,
         proxy=proxy,
@@ -75,8 +80,14 @@ def read_settings(cluster: Entry, user: Entry, plugin_timeout: float) -> Setting
         key_pair=key_pair,
         authorization=authorization,
         source=source or Source(),
-        impersonation=_impersonation(user),
+        impersonation=impersonation,
     )
+
+
+def _is_private(server: SplitResult, proxy: Proxy | None) -> bool:
+    """Whether requests are encrypted, or else never leave this machine."""
+    hops = [server, urlsplit(proxy.url)] if proxy else [server]
+    return server.scheme == "https" or all(map(is_loopback, hops))
 
 
 def _warn_of_misspellings(entry: Entry, known: list[str]) -> None:

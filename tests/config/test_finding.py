@@ -135,6 +135,11 @@ async def test_overrides_replace_what_would_conflict_with_them(authority):
     assert await authorization(loaded) == "Bearer given"
     assert impersonation_headers(loaded) == (("Impersonate-User", "a"), ("Impersonate-Group", "g"))
     as_other = await load_configuration(document, impersonate_user="b")
+    assert dict(impersonation_headers(as_other)) == {
+        "Impersonate-User": "b",
+        "Impersonate-Group": "g",
+    }
+    as_other = await load_configuration(document, impersonate_user="b", impersonate_groups=[])
     assert impersonation_headers(as_other) == (("Impersonate-User", "b"),)
     assert repr(document) == before
 
@@ -146,6 +151,26 @@ async def test_a_token_file_wins_over_a_token_while_it_can_be_read(tmp_path):
     assert await authorization(loaded) == "Bearer inline"
     write(tmp_path / "token", "from-file")
     assert await authorization(loaded) == "Bearer from-file"
+
+
+async def test_a_token_file_wins_over_a_token_argument_too(tmp_path, caplog):
+    document = kubeconfig(user={"tokenFile": tmp_path / "token"})
+    assert await authorization(await load_configuration(document, token="given")) == "Bearer given"
+    write(tmp_path / "token", "filed")
+    assert await authorization(await load_configuration(document, token="given")) == "Bearer filed"
+    assert "tokenFile wins" in caplog.text
+
+
+async def test_a_token_argument_wins_over_the_service_account(pod):
+    assert await authorization(await load_configuration(token="given")) == "Bearer given"
+
+
+async def test_an_entry_that_nothing_is_needed_from_may_be_missing():
+    no_user, no_cluster = kubeconfig() | {"users": []}, kubeconfig() | {"clusters": []}
+    assert await authorization(await load_configuration(no_user, token="t")) == "Bearer t"
+    assert (await load_configuration(no_cluster, server="https://a.invalid")).context == "main"
+    plain = kubeconfig({"server": "localhost:8001"}) | {"users": []}
+    assert (await load_configuration(plain)).host == "http://localhost:8001"
 
 
 async def test_a_stray_key_beside_a_token_is_ignored():
@@ -168,11 +193,27 @@ async def test_loopback_and_no_proxy_ranges_bypass_the_proxy(monkeypatch, server
     assert getattr(loaded, "trust_env", True) is not direct
 
 
-async def test_credentials_for_an_unencrypted_server_draw_a_warning(caplog):
-    await load_configuration({}, server="http://127.0.0.1:1", token="t")
-    assert not caplog.records
-    await load_configuration({}, server="http://api.invalid", token="t")
-    assert "unencrypted" in caplog.text
+@pytest.mark.parametrize(
+    ("fields", "are_sent"),
+    [
+        ({"server": "http://127.0.0.1:1"}, True),
+        ({"server": "http://[::1]:1", "proxy-url": "http://localhost:2"}, True),
+        ({"server": "https://api.invalid", "proxy-url": "http://proxy.invalid"}, True),
+        ({"server": "http://api.invalid"}, False),
+        ({"server": "HTTP://localhost.invalid"}, False),
+        ({"server": "api.invalid:8080"}, False),
+        ({"server": "http://127.0.0.1:1", "proxy-url": "http://proxy.invalid"}, False),
+    ],
+)
+async def test_credentials_do_not_leave_the_machine_unencrypted(
+    tmp_path, plugin, caplog, fields, are_sent
+):
+    token_file = write(tmp_path / "token", "t")
+    users = [{"token": "t"}, {"tokenFile": token_file}, {"username": "a"}, plugin.user()]
+    loaded = [await load_configuration(kubeconfig(fields, user)) for user in users]
+    loaded.append(await load_configuration(kubeconfig(fields), token="t"))
+    assert [bool(await credential_headers(each)) for each in loaded] == [are_sent] * 5
+    assert (plugin.runs, "unencrypted" in caplog.text) == (int(are_sent), not are_sent)
 
 
 async def test_a_misspelled_field_draws_a_warning(caplog):

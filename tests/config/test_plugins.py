@@ -45,6 +45,29 @@ async def test_command_arguments_and_environment(tmp_path, monkeypatch, plugin):
     assert await token(loaded) == ",,outer,outer"
 
 
+async def test_the_command_is_looked_up_in_our_path_and_not_in_its_own(plugin, monkeypatch):
+    own = f"{os.environ['PATH']}{os.pathsep}/its/own"
+    monkeypatch.setenv("PATH", str(plugin.folder), prepend=os.pathsep)
+    plugin.gives(token="X")
+    plugin.does('sed "s|X|${PATH##*:}|" output')
+    user = plugin.user(command="plugin", env=[{"name": "PATH", "value": own}])
+    assert await token(await load_configuration(kubeconfig(user=user))) == "/its/own"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"apiVersion": EXEC_V1, "status": {"token": "t"}},
+        f"apiVersion: {EXEC_V1}\nkind: ExecCredential\nstatus: {{token: t}}",
+        f"---\napiVersion: {EXEC_V1}\nstatus:\n  token: t\n"
+        "  expirationTimestamp: 2999-01-01T00:00:00.123456789Z\n",
+    ],
+)
+async def test_output_in_any_form_that_kubectl_takes(plugin, output):
+    plugin.prints(output)
+    assert await token(await load_configuration(kubeconfig(user=plugin.user()))) == "t"
+
+
 async def test_cluster_information(plugin, authority):
     extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": 1}}
     cluster = {"certificate-authority": authority.certificate, "extensions": [extension]}
@@ -135,7 +158,7 @@ async def test_a_failed_renewal_is_never_anonymous_and_backs_off(plugin, witness
         plugin.does("echo 'Please log in again' >&2; exit 3")
         clock.now += 900
         for second in range(1, 17):
-            with pytest.raises(ConfigurationError, match=r"user 'main'.*status 3: Please log in"):
+            with pytest.raises(ConfigurationError, match=r"user 'main'.*exit status 3"):
                 await whoami(api)
             assert plugin.runs == 1 + second.bit_length()  # After 0, 1, 3, 7 and 15 seconds.
             clock.now += 1
@@ -225,6 +248,8 @@ def credential(**status):
     ("output", "message"),
     [
         (SECRET, "did not print an ExecCredential"),
+        (f"token: !!int {SECRET}", "did not print an ExecCredential"),
+        (credential(token="t") | {"kind": SECRET}, "did not print an ExecCredential"),
         ([SECRET], "did not print an ExecCredential"),
         (credential(token=SECRET) | {"apiVersion": SECRET}, "another apiVersion"),
         (credential(), "neither a token nor a certificate"),
@@ -249,18 +274,15 @@ async def test_endless_output_is_cut_off(plugin):
         await load_configuration(kubeconfig(user=plugin.user()))
 
 
-async def test_error_output_is_quoted_without_secrets(plugin, authority):
-    key = authority.issue("carol")[1]
-    plugin.gives(token="printed-secret")
-    plugin.does(
-        f'cat output; (cat output {key}; echo "$1 $PASSWORD ya29.a0AfH6SMBx3Qz81LkP0vN7";'
-        " echo 'the session has expired') >&2; exit 1"
-    )
-    user = plugin.user(args=[f"--key={SECRET}"], env=[{"name": "PASSWORD", "value": "pa$$ w0rd!"}])
-    with pytest.raises(ConfigurationError, match="the session has expired") as caught:
-        await load_configuration(kubeconfig(user=user))
-    for secret in ("printed-secret", SECRET, "w0rd", "a0AfH6", key.read_text().split("\n")[1][:12]):
-        assert secret not in whole_report(caught.value)
+async def test_what_a_failing_plugin_says_is_repeated_nowhere(plugin, clock, caplog, capfd):
+    plugin.gives(token="first", expires=clock.now + 900)
+    loaded = await load_configuration(kubeconfig(user=plugin.user()))
+    plugin.does("echo 'bad password: pw1'; echo 'bad password: pw2' >&2; exit 1")
+    clock.now += 900
+    with pytest.raises(ConfigurationError, match="exit status 1") as caught:
+        await token(loaded)
+    assert "cannot renew" in caplog.text
+    assert "password" not in whole_report(caught.value) + caplog.text + "".join(capfd.readouterr())
 
 
 FORK = """

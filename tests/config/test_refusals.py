@@ -45,7 +45,7 @@ CASES = [
     (kubeconfig(context={"cluster": ""}), "context 'main': cluster is not set"),
     (kubeconfig(context={"namespace": 7}), "namespace must be text.*quotes"),
     (kubeconfig({"server": ""}), "cluster 'main': server is not set"),
-    (kubeconfig({"server": "localhost:6443"}), "server must be a URL"),
+    (kubeconfig({"server": "ftp://localhost"}), "server must be a URL"),
     (kubeconfig({"server": f"https://h.invalid:{SECRET}"}), "server must be a URL"),
     (kubeconfig({"server": f"https://a:{SECRET}@h.invalid"}), "must not hold a user name"),
     (kubeconfig({"proxy-url": f"socks5://a:{SECRET}@h.invalid"}), "SOCKS"),
@@ -80,7 +80,7 @@ CASES = [
     (exec_user(interactiveMode="Sometimes"), "interactiveMode must be"),
     (exec_user(interactiveMode="Always"), "not a terminal"),
     (exec_user(env=[{"value": SECRET}]), "needs a name"),
-    (exec_user(args=[f"{SECRET}\0"]), "null character"),
+    (exec_user(command="true", args=[f"{SECRET}\0"]), "null character"),
     (exec_user(args=[SECRET], installHint="Ask for it."), "not found in PATH\nAsk for it."),
     (exec_user(command="./config"), "cannot be run: Permission denied"),
 ]
