@@ -5,8 +5,8 @@
     kubectl wait node NODE --for=condition=Drained --timeout=2h
 
 The node's `Drained` condition names the pods and budgets that block, and its Events keep the
-history. The next node begins when the evicted pods have ready replacements. A node that fails
-stays cordoned, lets the next begin, and queues again. Withdrawing the request stops the drain and
+history. A node begins when its workloads are whole, and keeps its turn until they are whole again.
+One that fails lets the next begin, and queues again. Withdrawing the request stops the drain and
 removes the condition; as after `kubectl drain`, the node stays cordoned. Any number of replicas
 may run: drain_controller.yaml deploys two, with the least rights that they need.
 """
@@ -29,7 +29,7 @@ from kcache.controller import (
     find_condition,
     make_condition,
 )
-from kcache.drain import Drainer, DrainError
+from kcache.drain import WORKLOADS_ANNOTATION, Drainer, DrainError
 from kcache.metrics import Collector
 from kcache.program import run_controllers
 
@@ -55,6 +55,10 @@ def condition_of(node):
 
 def reason_of(node):
     return getattr(condition_of(node), "reason", None)
+
+
+def is_empty(node):
+    return reason_of(node) == "Drained" and node.spec.unschedulable
 
 
 def describe(blocked):
@@ -88,8 +92,10 @@ class DrainController(Controller):
     async def run(self):
         """One term as the leader. All that the last leader left behind is on the nodes."""
         with kcache.live():  # A standby's cache may lag behind the last leader's writes.
-            reasons = {n.metadata.name: reason_of(n) for n in (await self.core.list_node()).items}
+            nodes = (await self.core.list_node()).items
+        reasons = {node.metadata.name: reason_of(node) for node in nodes}
         self.slots = {name for name in reasons if reasons[name] == "Draining"}
+        self.slots |= {node.metadata.name for node in nodes if self.awaits_workloads(node)}
         retry_at = time.monotonic() + self.options.retry_after
         self.failed = {name: retry_at for name in reasons if reasons[name] == "DrainFailed"}
         self.waiting, self.drains = {}, {}
@@ -105,15 +111,20 @@ class DrainController(Controller):
             await self.withdraw(name, node)
         elif was_draining:
             pass
-        elif reason_of(node) == "Drained" and node.spec.unschedulable:
+        elif is_empty(node) and not self.awaits_workloads(node):
             self.release(name)
         elif (pause := self.failed.get(name, 0) - time.monotonic()) > 0:
             self.enqueue(key, after=pause)
         elif self.take_slot(name):
-            self.drains[name] = self.tasks.create_task(self.drain(name))
+            self.drains[name] = self.tasks.create_task(self.drain(name, is_empty(node)))
         elif name not in self.failed:
             why = "too many drains have failed" if self.halted else "other nodes are being drained"
             await self.report(name, "Waiting", why)
+
+    def awaits_workloads(self, node):
+        """Whether a node is empty, but the pods that left it have yet to be replaced."""
+        is_noted = WORKLOADS_ANNOTATION in (node.metadata.annotations or {})
+        return is_noted and is_empty(node) and self.options.replacement_timeout > 0
 
     @property
     def halted(self):
@@ -150,10 +161,10 @@ class DrainController(Controller):
             await self.patch_condition(name, {"$patch": "delete"})
             await self.record_event(node, "DrainWithdrawn", "the request was removed")
 
-    async def drain(self, name):
+    async def drain(self, name, was_empty):
         drained = False
         try:
-            drained = await self.drain_and_report(name)
+            drained = await self.drain_and_report(name, was_empty)
         except Exception:
             log.exception("%s: cannot report on the drain", name)
         retry_at = None if drained else time.monotonic() + self.options.retry_after
@@ -161,7 +172,7 @@ class DrainController(Controller):
         self.drains.pop(name, None)
         self.enqueue(Key(name))
 
-    async def drain_and_report(self, name):
+    async def drain_and_report(self, name, was_empty):
         events = []
 
         async def on_event(event):
@@ -171,6 +182,8 @@ class DrainController(Controller):
                 await self.record_event(node, "DrainWarning", str(event))
 
         async def report_progress():
+            if was_empty:  # An earlier leader has said so.
+                return
             # An empty node is ready for maintenance, though it keeps its slot for a while.
             if "emptied" in events or "drained" in events:
                 await self.report(name, "Drained", f"evicted {events.count('evicted')} pods")
@@ -264,7 +277,7 @@ def parse(arguments):
     add("--namespace", help="where the Lease is kept; by default the context's or the pod's")
     add("--max-concurrent", type=int, default=1, help="nodes drained at once (1)")
     add("--max-failed", type=int, default=2, help="begin no node while more have failed (2)")
-    add("--replacement-timeout", type=float, default=300, help="seconds to wait for new pods (300)")
+    add("--replacement-timeout", type=float, default=300, help="seconds for whole workloads (300)")
     add("--timeout", type=float, default=7200, help="seconds until a drain fails (7200)")
     add("--retry-after", type=float, default=60, help="seconds until it is tried again (60)")
     add("--allow-empty-dir", action="store_true", help="evict pods whose emptyDir data is lost")

@@ -32,6 +32,7 @@ class Cluster:
 
     def __init__(self, api, folder):
         self.core, self.policy = client.CoreV1Api(api), client.PolicyV1Api(api)
+        self.apps = client.AppsV1Api(api)
         self.leases = client.CoordinationV1Api(api)
         self.folder, self.kubeconfig = folder, folder / "kubeconfig"
         self.arguments = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAME}", "--port=0"]
@@ -55,10 +56,18 @@ class Cluster:
         body = {"metadata": {"name": name}, "spec": budget}
         await self.policy.create_namespaced_pod_disruption_budget("default", body)
 
+    async def add_replica_set(self, name, replicas):
+        """The owner of a node's pods. No controller runs, so it makes none."""
+        labels, containers = {"owner": name}, [{"name": "main", "image": "main"}]
+        template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
+        spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+        body = {"metadata": {"name": name}, "spec": spec}
+        await self.apps.create_namespaced_replica_set("default", body)
+
     async def add_pod(self, name, *, owner, node):
         reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner}
         owners = [reference | {"controller": True}]
-        metadata = {"name": name, "labels": {"on": node}, "ownerReferences": owners}
+        metadata = {"name": name, "labels": {"on": node, "owner": owner}, "ownerReferences": owners}
         # With no grace period, no kubelet is needed to end it.
         spec = {"nodeName": node, "terminationGracePeriodSeconds": 0}
         spec["containers"] = [{"name": "main", "image": "main"}]
@@ -146,10 +155,12 @@ async def fetch(replica, path):
 
 @pytest.mark.fake_apiserver(watch_progress=False)  # So that informers need `list` too.
 async def test_a_drain_uses_every_right_in_the_manifest(fake, fake_apiserver):
-    await fake.add_node("a", pods=3)
+    await fake.add_node("a", pods=3, must_stay=1)
     await fake.add_node("untouched")
     await fake.request("a")
-    async with fake.controller():
+    async with fake.controller("--replacement-timeout=600"):
+        await fake_apiserver.requests.wait_for(resource="mutatingwebhookconfigurations", timeout=90)
+        await fake.open_budget("a")
         node = await fake.reaches("a", "Drained", pods=0)
         assert await fake.events("a", last="Drained") == ["Draining", "Drained"]
     assert (node.spec.unschedulable, condition_of(node).status) == (True, "True")
@@ -167,8 +178,8 @@ async def test_a_drain_uses_every_right_in_the_manifest(fake, fake_apiserver):
         for verb in rule["verbs"]
         if not fake_apiserver.requests.matching(user=ACCOUNT, verb=verb, resource=resource)
     ]
-    # Needed only when the cache lacks a node or lags behind a write, and when an Event repeats.
-    assert set(unused) <= {("get", "nodes"), ("patch", "events")}
+    # Needed only when an Event repeats, and for the pods of a StatefulSet.
+    assert set(unused) <= {("patch", "events"), ("get", "statefulsets")}
 
 
 async def test_nodes_take_turns_and_a_request_can_be_withdrawn(fake):
@@ -202,15 +213,31 @@ async def test_the_condition_names_the_pods_and_budgets_that_block(fake):
         assert await fake.events("a", last="Draining") == ["Draining"]
 
 
-async def test_the_next_node_waits_for_the_replacements(fake):
+async def test_the_next_node_waits_for_whole_workloads_across_a_restart(fake):
     for name in "ab":
         await fake.add_node(name)
+    await fake.add_replica_set("a", 1)
     await fake.request("a")
     async with fake.controller("--replacement-timeout=600"):
         await fake.reaches("a", "Drained", pods=0)
-        await fake.request("b")
+    await fake.request("b")
+    async with fake.controller("--replacement-timeout=600"):
         assert not (await fake.reaches("b", "Waiting", pods=1)).spec.unschedulable
         await fake.add_pod("a-1", owner="a", node="elsewhere")
+        await fake.reaches("b", "Drained", pods=0)
+    assert await fake.events("a", last="Drained") == ["Draining", "Drained"]
+
+
+async def test_a_short_workload_holds_back_only_the_nodes_that_it_runs_on(fake):
+    for name in "ab":
+        await fake.add_node(name)
+    await fake.add_replica_set("a", 2)
+    await fake.request("a")
+    async with fake.controller("--replacement-timeout=0.1", "--retry-after=3600"):
+        node = await fake.reaches("a", "DrainFailed", pods=1)
+        assert "the ReplicaSet default/a is short" in condition_of(node).message
+        assert not node.spec.unschedulable
+        await fake.request("b")
         await fake.reaches("b", "Drained", pods=0)
 
 

@@ -51,7 +51,7 @@ async def test_the_demo_waits_for_a_budget_and_moves_volumes_with_no_refusal():
         (db, s) for db in ("db-0", "db-1") for s in ("evicted", "detached", "reattached")
     ]
     assert "Pods: 8 evicted, 1 skipped" in output
-    assert "POST   8 x 201\n" in output
+    assert "POST   10 x 201\n" in output  # Two ask for the rights to list webhooks.
     assert "\x1b" not in output
 
 
@@ -98,5 +98,5 @@ async def test_drains_a_node_of_a_real_cluster_of_2000_pods():
     assert code == 0, output
     assert "Pods: 100 evicted" in output
     assert "POST   100 x 201\n" in output
-    assert "1,900 pods" in output
+    assert "Cached: 20 nodes" in output
     assert int(re.search(r"Requests: (\d+)", output)[1]) < 140

@@ -85,6 +85,7 @@ def _isolated(monkeypatch, tmp_path_factory, request):
     """Keep tests from the developer's kubeconfig, cluster and cache folder, and from each other."""
     folder = tmp_path_factory.getbasetemp() / f"home-{uuid.uuid4().hex}"
     monkeypatch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
+    monkeypatch.setenv("KUBERC", "off")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("KUBECACHEDIR", str(folder / "kubectl"))
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):

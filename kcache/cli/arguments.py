@@ -20,6 +20,7 @@ from kcache.cli.parser import (
     selector,
     whole_number,
 )
+from kcache.config.kuberc import Preferences, load_preferences
 
 _COMMANDS = {
     "drain": "Cordon nodes and evict their pods, as kubectl drain does.",
@@ -33,36 +34,62 @@ examples:
   kcache drain -l pool=old --ignore-daemonsets --max-concurrent=2
 
 exit codes:
-  0  drained                       4  timed out, or a volume did not detach
+  0  drained                       4  timed out on a pod, a volume or a workload
   1  any other failure             5  no such node
   2  bad arguments or kubeconfig   6  forbidden
   3  a pod may not be evicted    130  interrupted (SIGTERM: 143); run it again to go on
 """
-# They mean nothing to kcache, and a script that passes them to kubectl must still run.
-_IGNORED = ("-n", "--namespace", "--cache-dir", "--kuberc", "--log-flush-frequency", "--vmodule")
-_IGNORED_SWITCHES = ("--disable-compression", "--match-server-version", "--warnings-as-errors")
+# These change nothing that kubectl does to a node, and a script that passes them must still run.
+_IGNORED = ("-n", "--namespace", "--log-flush-frequency", "--vmodule")
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    """Raises ArgumentError, or SystemExit once it has printed help or the version."""
+    """Raises ArgumentError or ConfigurationError, or SystemExit once it has printed help."""
+    arguments = _parse_words(words)
+    preferences = load_preferences(arguments.kuberc, arguments.command)
+    if defaults := _default_flags(preferences, arguments.command, words):
+        arguments = _parse_words(words, defaults)
+    arguments.preferences = preferences
+    if arguments.match_server_version:
+        raise ArgumentError("--match-server-version cannot be met: kcache has no kubectl's version")
+    if arguments.nodes and arguments.selector:
+        raise ArgumentError("give either names of nodes or --selector, not both")
+    if not arguments.nodes and not arguments.selector:
+        usage = f"kcache {arguments.command} --help"
+        raise ArgumentError(f"name a node, or select some with -l; see '{usage}'")
+    return arguments
+
+
+def _parse_words(words: Sequence[str], defaults: Sequence[str] = ()) -> argparse.Namespace:
     # As in kubectl, the flags that choose the cluster may stand before the command.
     first = Parser(add_help=False)
     _add_cluster_flags(first)
-    arguments, rest = first.parse_known_args(list(first.with_values(words)))
+    arguments, default_rest = first.parse_known_args(defaults)
+    arguments, rest = first.parse_known_args(list(first.with_values(words)), arguments)
     if rest[:1] in (["help"], ["version"]):
         rest = [*rest[1:2], f"--{rest[0]}"]
     if not rest or rest[0] not in _COMMANDS:
         _answer_without_command(rest)
     arguments.command, *rest = rest
     parser = _command_parser(arguments.command)
-    _, unknown = parser.parse_known_intermixed_args(list(parser.with_values(rest)), arguments)
+    rest = [*default_rest, *parser.with_values(rest)]
+    _, unknown = parser.parse_known_intermixed_args(rest, arguments)
     if unknown:
         raise ArgumentError(_explain_unknown(unknown[0], parser))
-    if arguments.nodes and arguments.selector:
-        raise ArgumentError("give either names of nodes or --selector, not both")
-    if not arguments.nodes and not arguments.selector:
-        raise ArgumentError(f"name a node, or select some with -l; see '{parser.prog} --help'")
     return arguments
+
+
+def _default_flags(preferences: Preferences, command: str, words: Sequence[str]) -> list[str]:
+    """A kuberc's defaults for the flags that are not given. Short flags win by coming later."""
+    given = {word.partition("=")[0] for word in words}
+    flags = [
+        f"--{name}={value}" for name, value in preferences.defaults if f"--{name}" not in given
+    ]
+    try:
+        _parse_words([command, *flags])
+    except ArgumentError as error:
+        raise ArgumentError(f"{preferences.where}: {error}") from None
+    return flags
 
 
 def _answer_without_command(words: Sequence[str]) -> None:
@@ -144,17 +171,17 @@ def _add_rolling_flags(parser: Parser) -> None:
         "--max-concurrent",
         type=whole_number(1),
         metavar="N",
-        help="drain N nodes at a time, and cordon the next only when the evicted pods have ready"
-        " replacements (without it, as kubectl: cordon all, then drain one by one)",
+        help="drain N nodes at a time, and cordon the next only when the workloads are whole"
+        " again (without it, as kubectl: cordon all, then drain one by one)",
     )
     add(
         "--max-failed",
         type=whole_number(0),
         metavar="N",
-        help="begin no further node once more than N have failed (no limit)",
+        help="begin no further node once more than N have failed (0 with --max-concurrent)",
     )
     for flag, text in {
-        "--replacement-timeout": "the longest wait for replacements (5m with --max-concurrent)",
+        "--replacement-timeout": "for workloads to be whole, unless 0 (5m with --max-concurrent)",
         "--detach-timeout": "for a pod's volumes to detach, after its grace period (2m)",
         "--reattach-timeout": "for them to attach elsewhere (90s with --max-concurrent)",
     }.items():
@@ -186,6 +213,9 @@ def _add_cluster_flags(parser: Parser) -> None:
     add("--as-uid", metavar="UID")
     add("--request-timeout", type=seconds_or_duration, metavar="DURATION")
     add("-v", "--v", type=whole_number(), default=0, metavar="LEVEL", help="log to stderr")
+    add("--kuberc", metavar="FILE", help="kubectl's preferences; by default ~/.kube/kuberc")
+    add("--cache-dir", metavar="FOLDER")
+    for flag in ("--disable-compression", "--warnings-as-errors"):
+        add(flag, **parser.switch(flag))
+    add("--match-server-version", **parser.switch("--match-server-version"), help=argparse.SUPPRESS)
     add(*_IGNORED, dest="ignored", help=argparse.SUPPRESS)
-    switch = parser.switch(*_IGNORED_SWITCHES, dest="ignored")
-    add(*_IGNORED_SWITCHES, **switch, help=argparse.SUPPRESS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from argparse import Namespace
 from datetime import timedelta
 from typing import Any
@@ -12,6 +13,7 @@ import durationpy
 import kcache
 from kcache.cli.live import showing_progress
 from kcache.cli.output import Output
+from kcache.config.plugin import restricting_plugins
 from kcache.drain import Drainer, DrainRule
 from kcache.drain.drainer import REPLACEMENT_TIMEOUT
 
@@ -20,19 +22,28 @@ _ROLLING_TIMEOUT = 1800.0
 # Proving a cache fresh costs requests, and a drain does not depend on it: the server judges each
 # eviction, and confirms that a node is empty.
 _MAX_STALENESS = 300
+# kubectl sets no limit, and a login may wait for a person with a browser.
+_PLUGIN_TIMEOUT = 3600.0
 # Where kubectl would not wait, neither does a drain without --max-concurrent.
 _AS_KUBECTL = {"timeout": math.inf, "replacement_timeout": 0, "reattach_timeout": 0}
 
 
 async def run(arguments: Namespace, output: Output) -> None:
-    configuration = await kcache.load_configuration(**_cluster_options(arguments))
-    async with kcache.ApiClient(configuration, max_staleness=_MAX_STALENESS) as api:
+    with restricting_plugins(arguments.preferences.plugins):
+        configuration = await kcache.load_configuration(
+            **_cluster_options(arguments), plugin_timeout=_PLUGIN_TIMEOUT
+        )
+    async with kcache.ApiClient(configuration, **_client_options(arguments)) as api:
+        if arguments.disable_compression:
+            api.set_default_header("Accept-Encoding", "identity")
         options: dict[str, Any] = {"dry_run": _dry_run(arguments)}
         if arguments.request_timeout:
             options["request_timeout"] = arguments.request_timeout
         if arguments.command == "drain":
             options |= _drain_options(arguments)
-        drainer = Drainer(api, **options, on_event=output.event)
+        drainer = Drainer(
+            api, **options, on_event=output.event, on_server_warning=output.server_warning
+        )
         nodes = await drainer.find_nodes(*arguments.nodes, label_selector=arguments.selector)
         output.expect(nodes)
         if not nodes:
@@ -55,14 +66,23 @@ async def _cordon(drainer: Drainer, nodes: list[str], output: Output) -> None:
 
 async def _drain(drainer: Drainer, nodes: list[str], arguments: Namespace, output: Output) -> None:
     output.is_drain = True
-    # Entering the drainer syncs its caches, so that a missing right to read changes nothing.
-    async with showing_progress(drainer, output), drainer:
+    max_failed = arguments.max_failed
+    async with showing_progress(drainer, output):
         if arguments.max_concurrent is None:
             await _cordon(drainer, nodes, output)
+        elif max_failed is None:
+            max_failed = 0
         outcomes = await drainer.drain_many(
-            nodes, max_concurrent=arguments.max_concurrent or 1, max_failed=arguments.max_failed
+            nodes, max_concurrent=arguments.max_concurrent or 1, max_failed=max_failed
         )
     output.outcomes(outcomes)
+
+
+def _client_options(arguments: Namespace) -> dict[str, Any]:
+    options: dict[str, Any] = {"max_staleness": _MAX_STALENESS}
+    if (folder := arguments.cache_dir) is not None:
+        options["discovery_cache"] = os.path.join(folder, "kcache") if folder else None
+    return options
 
 
 def _cluster_options(arguments: Namespace) -> dict[str, Any]:
@@ -120,14 +140,15 @@ def _drain_options(arguments: Namespace) -> dict[str, Any]:
 
 def _plan(nodes: int, at_a_time: int, options: dict[str, Any]) -> str:
     to_leave = _duration(options["timeout"])
-    to_replace = _duration(options.get("replacement_timeout", REPLACEMENT_TIMEOUT))
-    return (
-        f"Draining {nodes} nodes, {at_a_time} at a time. Each has {to_leave} for its pods to"
-        f" leave, then {to_replace} for their replacements to be ready."
+    plan = (
+        f"Draining {nodes} nodes, {at_a_time} at a time. Each has {to_leave} for its pods to leave"
     )
+    if not (to_replace := options.get("replacement_timeout", REPLACEMENT_TIMEOUT)):
+        return f"{plan}, and their replacements are not waited for."
+    return f"{plan}, then {_duration(to_replace)} for their workloads to be whole."
 
 
 def _duration(seconds: float) -> str:
     if math.isinf(seconds):
         return "unlimited time"
-    return str(durationpy.to_str(timedelta(seconds=seconds))) if seconds else "no time"
+    return str(durationpy.to_str(timedelta(seconds=seconds)))

@@ -8,7 +8,7 @@ import logging
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import kcache
 from kcache.cli.arguments import parse
@@ -21,6 +21,7 @@ _EXIT_CODES = {
     "evictions_refused": 3,
     "timeout": 4,
     "volumes_attached": 4,
+    "workload_short": 4,
     "node_not_found": 5,
     "forbidden": 6,
     "interrupted": 130,
@@ -35,16 +36,15 @@ def main(words: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's. Returns the exit code."""
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
-    except ArgumentError as error:
+    except (ArgumentError, kcache.ConfigurationError) as error:
         Output().complain(f"error: {error}")
         return _EXIT_CODES["bad_arguments"]
-    if arguments.v > 0:
-        level = logging.DEBUG if arguments.v >= _DEBUG_LEVEL else logging.INFO
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("kcache").setLevel(level)
     output = Output(as_json=arguments.output == "json", dry_run=arguments.dry_run)
+    for warning in arguments.preferences.warnings:
+        output.warn(warning)
     try:
-        asyncio.run(_run(arguments, output))
+        with _logging(arguments.v, output):
+            asyncio.run(_run(arguments, output))
     except (KeyboardInterrupt, asyncio.CancelledError) as stop:
         cause = "interrupted" if isinstance(stop, KeyboardInterrupt) else "terminated"
         output.fail(cause, f"{cause}; run the same command again to go on")
@@ -53,8 +53,35 @@ def main(words: Sequence[str] | None = None) -> int:
     except kcache.Error as error:
         status = error.status if isinstance(error, kcache.ApiError) else 0
         output.fail(_CAUSES.get(status, "request_failed"), str(error))
+    if arguments.warnings_as_errors and output.server_warnings:
+        output.fail("server_warnings", "the server sent warnings, and --warnings-as-errors is set")
     failure = output.finish()
     return 0 if failure is None else _EXIT_CODES.get(failure, 1)
+
+
+class _WarningPrinter(logging.Handler):
+    def __init__(self, output: Output) -> None:
+        super().__init__(logging.WARNING)
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._output.warn(record.getMessage())
+
+
+@contextlib.contextmanager
+def _logging(verbosity: int, output: Output) -> Iterator[None]:
+    """Without -v, only the log's warnings about the kubeconfig are shown. Events say the rest."""
+    logger, printer = logging.getLogger("kcache.config"), _WarningPrinter(output)
+    if verbosity > 0:
+        level = logging.DEBUG if verbosity >= _DEBUG_LEVEL else logging.INFO
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("kcache").setLevel(level)
+    else:
+        logger.addHandler(printer)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
 
 
 async def _run(arguments: Namespace, output: Output) -> None:

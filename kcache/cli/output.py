@@ -22,12 +22,18 @@ _FLAGS = {
     "(see allow_unmanaged)": "(use --force)",
     "(see skip_daemon_sets)": "(use --ignore-daemonsets)",
     "pass context=...": "use --context",
+    " (plugin_timeout)": "",
+    "; parse it and pass the dict": "",
+    "load_configuration: certificate_authority": "--certificate-authority",
+    "load_configuration: client_certificate": "--client-certificate",
+    "load_configuration: client_key": "--client-key",
+    "load_configuration": "the command line",
+    "to impersonate (as)": "to impersonate (use --as)",
 }
-_RIGHTS = (
-    "Besides kubectl's rights, kcache drain needs to list and watch nodes, pods,"
-    " poddisruptionbudgets, persistentvolumeclaims, persistentvolumes and volumeattachments."
-)
-_VERBS = {"evicted": "evicting", "deleted": "deleting"}
+_ADVICE = {
+    "workload_short": "Make room for the pods or mend the workload, and run the same command again."
+    " To go on regardless: --replacement-timeout=0"
+}
 
 
 class Output:
@@ -38,6 +44,7 @@ class Output:
         self.is_live = False
         """Whether a live display shows why pods wait, so that no line need say it."""
         self.nodes: dict[str, dict[str, Any]] = {}
+        self.server_warnings: set[str] = set()
         self._as_json = as_json
         self._dry_run = dry_run
         self._cordoned: set[str] = set()
@@ -64,7 +71,9 @@ class Output:
                 self.nodes[node]["status"] = "draining"
             case "evicted" | "deleted":
                 self._removals[pod] = event.type
-                self._say(f"{_VERBS[event.type]} pod {pod}")
+                # kubectl announces no deletion, except in a client dry run, as an eviction.
+                if event.type == "evicted" or self._dry_run == "client":
+                    self._say(f"evicting pod {pod}")
             case "gone" if pod in self._removals:
                 self._say(f"pod/{str(pod).partition('/')[2]} {self._removals.pop(pod)}")
             case "skipped" if event.reason and event.reason.code != "not_selected":
@@ -74,14 +83,20 @@ class Output:
                 # kubectl's dry run lists every pod that it would try to evict.
                 if event.reason and event.reason.code != "not_finished":
                     self._say(f"evicting pod {pod}")
-            case "blocked" if not self.is_live:
+            case "blocked" if self.is_live:
+                pass
+            case "blocked" if event.reason and event.reason.code == "replacement_not_ready":
+                if (node, event.message) not in self._warned:  # It comes for each of the pods.
+                    self._warned.add((node, event.message))
+                    self.complain(f"{node} waits: {event.message}")
+            case "blocked":
                 self.complain(f"{node}: {pod} waits: {event.message}")
             case "detached" | "reattached":
                 self.complain(str(event))
             # Every running drain hears of a watch that fails, and of a budget that they share.
             case "warning" if (pod, event.message) not in self._warned:
                 self._warned.add((pod, event.message))
-                self.complain(f"Warning: {event}")
+                self.warn(str(event))
             case "drained":
                 self.nodes[node]["status"] = "drained"
                 self._say(f"node/{node} drained")
@@ -94,7 +109,9 @@ class Output:
         for node, outcome in outcomes.items():
             result = outcome.result if isinstance(outcome, Exception) else outcome
             self.nodes[node] |= dataclasses.asdict(result)
-            if isinstance(outcome, Exception) and outcome.code != "not_started":
+            if isinstance(outcome, Exception) and outcome.code == "not_started":
+                self.nodes[node]["status"] = "cordoned" if node in self._cordoned else "not_started"
+            elif isinstance(outcome, Exception):
                 self.nodes[node]["error"] = self.fail(outcome.code, str(outcome))
 
     def fail(self, code: str, message: str) -> dict[str, str]:
@@ -115,6 +132,14 @@ class Output:
     def count(self, *statuses: str) -> int:
         return sum(node["status"] in statuses for node in self.nodes.values())
 
+    def warn(self, text: str) -> None:
+        self.complain(f"Warning: {text}")
+
+    def server_warning(self, text: str) -> None:
+        if text not in self.server_warnings:
+            self.server_warnings.add(text)
+            self.warn(text)
+
     def complain(self, text: str) -> None:
         _write(sys.stderr, printable(text))
 
@@ -128,10 +153,10 @@ class Output:
         if len(self.nodes) > 1:
             rest = f" Not begun: {untouched}" if untouched else ""
             self.complain(f"{self.count('drained')} of {len(self.nodes)} nodes drained.{rest}")
-        if self._error and self._error["code"] == "forbidden":
-            self.complain(_RIGHTS)
+        if self._error and self._error["code"] in _ADVICE:
+            self.complain(_ADVICE[self._error["code"]])
         if cordoned := " ".join(name for name in left if name in self._cordoned):
-            self.complain(f"Not drained, and still cordoned. To undo: kcache uncordon {cordoned}")
+            self.complain(f"Not finished, and still cordoned. To undo: kcache uncordon {cordoned}")
 
 
 def printable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 A prediction can only delay an eviction: the server still decides each one that is sent. In case
 a prediction is wrong, each exhausted budget gets an occasional eviction anyway, its safety retry.
+Where an admission webhook may act on evictions, the evictor overrides the prediction too.
 """
 
 from __future__ import annotations
@@ -84,7 +85,7 @@ class Budget:
         """When the server's `Retry-After` ends."""
         self._active_at = -math.inf
         # Spreads out the safety retries of budgets that were exhausted at the same moment.
-        self._jitter = random.uniform(1, 1.2)
+        self._jitter = random.uniform(1, 2)
 
     def update(self, state: BudgetState, now: float) -> None:
         if state.generation != self.state.generation:
@@ -214,6 +215,10 @@ class BudgetTracker:
             self._by_namespace.pop(namespace, None)
         self._selectors_changed += 1
 
+    def clear(self) -> None:
+        self._by_namespace.clear()
+        self._selectors_changed += 1
+
     def covering(self, pod: Pod, pod_budgets: PodBudgets) -> Sequence[Budget]:
         """The budgets that the server would consult."""
         if pod.finished or pod.terminating or pod.phase == "Pending":
@@ -259,6 +264,11 @@ class BudgetTracker:
         elif not budget.exempts(pod):
             budget.taken[pod.name] = math.inf
         return Permit(pod, budgets, _versions(budgets), is_retry=blocked is not None)
+
+    def override(self, pod: Pod, pod_budgets: PodBudgets) -> Permit:
+        """Permit an eviction that is expected to be refused. It reserves nothing."""
+        budgets = self.covering(pod, pod_budgets)
+        return Permit(pod, budgets, _versions(budgets), is_retry=True)
 
 
 def _versions(budgets: Sequence[Budget]) -> tuple[str, ...]:

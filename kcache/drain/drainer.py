@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
 from kcache import ApiClient, ApiError, Error, UsageError
 from kcache.drain.caches import SharedCaches
 from kcache.drain.failures import is_forbidden
-from kcache.drain.node_drain import NodeDrain
+from kcache.drain.node_drain import NOT_STARTED, NodeDrain
 from kcache.drain.nodes import check_node_name
 from kcache.drain.options import Options
 from kcache.drain.progress import EventHandler, Progress
 from kcache.drain.reports import DrainError, DrainResult, ErrorCode, Failure, RefusedDrainError
 from kcache.drain.requests import Requests
+from kcache.drain.rights import MissingRights
 from kcache.drain.rules import DrainRule, RuleFunction, check_rules
 from kcache.drain.statistics import DrainStatistics, Recorder
+from kcache.drain.workloads import Workloads
 from kcache.objects.labels import parse_label_selector
 from kcache.util.checks import check_count, check_function
 from kcache.util.tasks import cancel, start
@@ -52,16 +54,19 @@ class Drainer:
         detach_timeout: How long after a pod's grace period its volumes may stay attached.
         reattach_timeout: How long to wait for them to attach elsewhere; 0 for not at all.
         unhealthy_after: How long NotReady or ReadonlyFilesystem must last to count as stuck.
-        retry_interval: How often one eviction is tried against a budget that looks closed.
+        retry_interval: The longest pause between evictions of a pod that cannot go yet. A
+            budget that looks closed is tried once in one or two such intervals.
         rules: DrainRules, and functions that take a pod as a dict and return one or None.
             The first that matches a pod decides.
         disable_eviction: Delete pods, regardless of their budgets, instead of evicting them.
         check_daemon_sets: Look up pods' DaemonSets, and treat orphans as unmanaged.
-        replacement_timeout: How long a drain waits at its end for the removed pods'
-            replacements to be ready. By default it does not, except that `drain_many` waits up
-            to five minutes if nodes have to take turns.
+        replacement_timeout: How long a drain waits for the node's workloads to be whole, before
+            the cordon and again once the node is empty. It fails if they are not; 0 means not
+            to wait. By default `drain` does not wait, and `drain_many` waits five minutes.
         request_timeout: For each eviction or other request. The server gives up after 60 s.
         on_event: A plain or async function, given each DrainEvent of every drain.
+        on_server_warning: Given the text of each warning that comes with a reply, such as an
+            admission webhook's. By default they are logged.
     """
 
     def __init__(
@@ -88,6 +93,7 @@ class Drainer:
         replacement_timeout: float | None = None,
         request_timeout: float = 65,
         on_event: EventHandler | None = None,
+        on_server_warning: Callable[[str], object] | None = None,
     ) -> None:
         if not isinstance(api, ApiClient):
             kind = f"{type(api).__module__}.{type(api).__name__}"
@@ -114,9 +120,11 @@ class Drainer:
             check_daemon_sets=check_daemon_sets,
             replacement_timeout=replacement_timeout,
             request_timeout=request_timeout,
+            on_server_warning=on_server_warning,
         )
         self._api = api
         self._requests = Requests(api, self._options)
+        self._missing = MissingRights()
         self._recorder = Recorder()
         self._handlers = _handlers(on_event)
         self._held: list[SharedCaches] = []
@@ -130,13 +138,13 @@ class Drainer:
         return await self._drain(node, self._options, self._handlers + _handlers(on_event))
 
     async def drain_many(
-        self, nodes: Iterable[str], *, max_concurrent: int = 1, max_failed: int | None = None
+        self, nodes: Iterable[str], *, max_concurrent: int = 1, max_failed: int | None = 0
     ) -> dict[str, DrainResult | DrainError]:
         """Drain nodes in the order given, a few at a time, and return what came of each.
 
-        A node is cordoned only when its turn comes, which is when the pods of an earlier node
-        have ready replacements or `replacement_timeout` has passed. One that fails stays cordoned,
-        and lets the next begin. Once more than `max_failed` have failed, the rest are left alone.
+        A node is cordoned only when its turn comes and its workloads are whole, and its turn ends
+        when they are whole again. One that fails stays as it is. Once more than `max_failed` have
+        failed, the rest are left alone; None sets no limit.
         """
         if isinstance(nodes, str):
             raise TypeError("nodes must be a list of names, not one string")
@@ -147,30 +155,34 @@ class Drainer:
         if max_failed is not None:
             check_count("max_failed", max_failed, least=0)
         options = self._options
-        if options.replacement_timeout is None and len(names) > max_concurrent:
+        if options.replacement_timeout is None:
             options = dataclasses.replace(options, replacement_timeout=REPLACEMENT_TIMEOUT)
         waiting, failed = deque(names), 0
         outcomes: dict[str, DrainResult | DrainError] = {}
 
+        def may_begin() -> bool:
+            return max_failed is None or failed <= max_failed
+
         async def work() -> None:
             nonlocal failed
-            while waiting and (max_failed is None or failed <= max_failed):
+            while waiting and may_begin():
                 name = waiting.popleft()
                 try:
-                    outcomes[name] = await self._drain(name, options, self._handlers)
+                    outcomes[name] = await self._drain(name, options, self._handlers, may_begin)
                 except DrainError as error:
                     outcomes[name] = error
                     failed += 1
 
+        caches = SharedCaches.acquire(self._api, self._requests)  # Kept from node to node.
         workers = [start(work(), "drain nodes") for _ in names[:max_concurrent]]
         try:
             await asyncio.gather(*workers)
         finally:
+            caches.release(linger=True)
             await cancel(*workers)
         for name in waiting:
             result = DrainResult(node=name, dry_run=bool(self._options.dry_run))
-            problem = "too many other nodes have failed"
-            outcomes[name] = DrainError(problem, code="not_started", result=result)
+            outcomes[name] = DrainError(NOT_STARTED, code="not_started", result=result)
         return {name: outcomes[name] for name in names}
 
     async def find_nodes(self, *names: str, label_selector: str | None = None) -> list[str]:
@@ -200,7 +212,7 @@ class Drainer:
         return await self._set_cordon(node, False)
 
     async def __aenter__(self) -> Self:
-        self._held.append(caches := SharedCaches.acquire(self._api))
+        self._held.append(caches := SharedCaches.acquire(self._api, self._requests))
         try:
             await caches.wait_synced()
         except BaseException:
@@ -214,17 +226,24 @@ class Drainer:
         await caches.stop_if_idle()
 
     async def _drain(
-        self, node: str, options: Options, handlers: list[EventHandler]
+        self,
+        node: str,
+        options: Options,
+        handlers: list[EventHandler],
+        may_begin: Callable[[], bool] = lambda: True,
     ) -> DrainResult:
-        caches = SharedCaches.acquire(self._api)
+        caches = SharedCaches.acquire(self._api, self._requests)
         progress = Progress(node, handlers, caches)
         recorder = Recorder() if options.dry_run else self._recorder
         try:
             with recorder.recording(node) as record:
                 requests = Requests(self._api, options)
-                drain = NodeDrain(node, requests, caches, options, progress, record)
+                workloads = Workloads(self._api, requests, self._missing)
+                drain = NodeDrain(
+                    node, requests, caches, options, progress, record, self._missing, workloads
+                )
                 try:
-                    result = await drain.drain()
+                    result = await drain.drain(may_begin)
                 except UsageError:
                     raise
                 except (Failure, Error) as cause:
@@ -233,7 +252,8 @@ class Drainer:
                     raise error from (None if isinstance(cause, Failure) else cause)
                 record.result = "drained"
         except DrainError as error:
-            progress.emit("failed", str(error).partition("\n")[0])
+            if error.code != "not_started":
+                progress.emit("failed", str(error).partition("\n")[0])
             await progress.flush()
             raise
         else:
@@ -246,9 +266,10 @@ class Drainer:
 
     async def _set_cordon(self, name: str, cordoned: bool) -> bool:
         check_node_name(name)
-        differs = (await self._requests.read_node(name)).cordoned != cordoned
+        node = await self._requests.read_node(name)
+        differs = node.cordoned != cordoned
         if differs and self._options.dry_run is not True:
-            await self._requests.set_cordon(name, cordoned)
+            await self._requests.set_cordon(name, node)
         return differs
 
 

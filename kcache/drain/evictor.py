@@ -19,10 +19,15 @@ from kcache.drain.requests import Requests
 from kcache.drain.volume_waits import VolumeWaits
 from kcache.drain.wakeup import Wakeup, retry_delay
 from kcache.util import clock
+from kcache.util.backoff import Backoff
 from kcache.util.tasks import cancel
 
 # If an eviction's reply is lost, the watch shows this soon whether it was carried out.
 _LOST_REPLY_WAIT = 0.5
+# kubectl's pause after a refusal. It applies when no watch can say that a budget has opened.
+_BLIND_RETRY = 5.0
+# The first pause before a webhook hears of a blocked pod again. It doubles to `retry_interval`.
+_FIRST_REMINDER = 10.0
 
 
 class Evictor:
@@ -49,6 +54,7 @@ class Evictor:
         self._wakeup = wakeup
         self._progress = progress
         self._outcomes = outcomes
+        self._began = clock.now()
         self._claimed: set[str] = set()
         """This drain's part of `caches.removing`."""
 
@@ -140,10 +146,22 @@ class Evictor:
             interval = options.retry_interval
             permit = self._caches.budgets.request(pod, entry.pod_budgets, self._wakeup, interval)
         if isinstance(permit, Reason):
-            self._pods.block(entry, permit)
-            return False
+            if not entry.failures:  # A webhook's own words say more than the budget's.
+                self._pods.block(entry, permit)
+            if not self._should_tell_webhooks(entry):
+                return False
+            permit = self._caches.budgets.override(pod, entry.pod_budgets)
         self._send(entry, options.removal, permit, self._requests.remove(pod))
         return True
+
+    def _should_tell_webhooks(self, entry: TrackedPod) -> bool:
+        """Whether to evict a pod that its budget blocks, for an operator that would move it."""
+        if not self._caches.webhooks.may_hear(self._began):
+            return False
+        pause = Backoff(_FIRST_REMINDER, self._options.retry_interval, jitter=0)
+        return not entry.requests or self._wakeup.reached(
+            entry.requested_at + pause.delay(entry.requests)
+        )
 
     def _send(
         self,
@@ -152,6 +170,7 @@ class Evictor:
         permit: Permit,
         request: Coroutine[Any, Any, Outcome],
     ) -> None:
+        entry.requests, entry.requested_at = entry.requests + 1, clock.now()
         entry.task = self._caches.spawn(request, f"remove pod {entry.pod.key}")
         # A callback, since it runs even for a task that is cancelled before its first step.
         entry.task.add_done_callback(partial(self._answered, entry, removal, permit))
@@ -187,12 +206,14 @@ class Evictor:
         now, interval = clock.now(), self._options.retry_interval
         entry.unanswered = removal if outcome.kind == "lost" else None
         if outcome.kind == "budget" or outcome.kind == "several_budgets":
-            entry.pod_budgets.refused = permit
+            entry.pod_budgets.refused, entry.failures = permit, 0
             keys = tuple(budget.key for budget in permit.budgets)
-            self._pods.block(entry, Reason(outcome.kind, outcome.message, keys))
+            if not permit.is_retry:  # Otherwise the next pass reports the cause that was foreseen.
+                self._pods.block(entry, Reason(outcome.kind, outcome.message, keys))
             # The tracker paces retries for the budgets it knows. This one is not in the cache.
             if len(keys) < (1 if outcome.kind == "budget" else 2):
-                entry.retry_at = now + interval
+                is_blind = not self._caches.watches_budgets
+                entry.retry_at = now + (min(interval, _BLIND_RETRY) if is_blind else interval)
         elif outcome.kind == "namespace_terminating":
             self._pods.block(entry, Reason(outcome.kind, outcome.message))
             entry.retry_at = now + interval

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -17,6 +18,8 @@ T = TypeVar("T")
 # An apiserver that has just started answers 401 or 403 until it has loaded its service accounts
 # and RBAC rules. A refusal that lasts longer than this is believed.
 _FORBIDDEN_FOR = 6.0
+# An informer that is refused tries again at least twice in this time.
+_STREAK_GAP = 60.0
 _BACKOFF = Backoff(0.25, 1.5)
 
 
@@ -36,14 +39,21 @@ async def retrying(
     *,
     outage: float = 0,
     on_failure: Callable[[Error], object] = lambda _: None,
+    is_final: Callable[[], Awaitable[bool]] | None = None,
 ) -> T:
-    """Repeat a call through a few seconds of 401 and 403, and `outage` seconds of no service."""
+    """Repeat a call through a few seconds of 401 and 403, and `outage` seconds of no service.
+
+    `is_final` is asked about the first 403, and can have it believed at once.
+    """
     began, forbidden_since, failures = clock.now(), None, 0
     while True:
         try:
             return await call()
         except Error as error:
             if is_forbidden(error):
+                is_first = forbidden_since is None and getattr(error, "status", None) == 403
+                if is_first and is_final is not None and await is_final():
+                    raise
                 forbidden_since = forbidden_since or clock.now()
                 give_up_at = forbidden_since + _FORBIDDEN_FOR
             elif _is_outage(error):
@@ -55,6 +65,21 @@ async def retrying(
             on_failure(error)
         failures += 1
         await asyncio.sleep(_BACKOFF.delay(failures))
+
+
+class RefusalStreak:
+    """The patience of `retrying`, for the refusals of an informer, which retries by itself."""
+
+    def __init__(self) -> None:
+        self._first = self._last = -math.inf
+
+    def has_lasted(self) -> bool:
+        """Call on each refusal."""
+        now = clock.now()
+        if now > self._last + _STREAK_GAP:
+            self._first = now
+        self._last = now
+        return now >= self._first + _FORBIDDEN_FOR
 
 
 def is_forbidden(error: Exception) -> bool:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 
-from kcache.drain.caches import SharedCaches
+from kcache import ApiError
 from kcache.drain.options import Options
+from kcache.drain.pod_source import PodSource
 from kcache.drain.pod_tracker import PodTracker
 from kcache.drain.pods import Pod, why_skipped
 from kcache.drain.reports import Reason
 from kcache.drain.requests import Requests
 from kcache.drain.wakeup import RetryDelay, Wakeup
-from kcache.util.tasks import cancel
 
 _LISTED = Reason("queued", "the server lists it, though the drain's cache does not")
 
@@ -23,7 +23,7 @@ class FinalCheck:
         self,
         node: str,
         requests: Requests,
-        caches: SharedCaches,
+        source: PodSource,
         pods: PodTracker,
         options: Options,
         wakeup: Wakeup,
@@ -31,7 +31,7 @@ class FinalCheck:
     ) -> None:
         self._node = node
         self._requests = requests
-        self._caches = caches
+        self._source = source
         self._pods = pods
         self._options = options
         self._wakeup = wakeup
@@ -40,17 +40,15 @@ class FinalCheck:
         """Pods that the server listed, and that the cache has yet to show."""
         self._reappeared: list[Pod] = []
         """Pods that the server listed although it had reported them as gone."""
-        self._relist: asyncio.Task[None] | None = None
 
     async def is_empty(self) -> bool:
         if not self._retry.is_due():
             return False
         pods = self._pods
-        listed = map(pods.parse, await self._requests.list_pods(self._node))
-        left = {p.uid: p for p in listed if why_skipped(p, self._options, self._wakeup) is None}
+        left = {} if await self._was_empty_after_evictions() else await self._list(None)
         # Usually the watch is a moment behind. If it misses the same pod twice, it is broken.
-        if left.keys() & self._unseen.keys() and (self._relist is None or self._relist.done()):
-            self._relist = self._caches.spawn(self._caches.pods.relist(), "relist pods")
+        if left.keys() & self._unseen.keys():
+            self._source.relist()
         self._unseen = {uid: pod for uid, pod in left.items() if uid not in pods.departed}
         self._reappeared = [pod for uid, pod in left.items() if uid in pods.departed]
         for pod in self._reappeared:
@@ -72,5 +70,14 @@ class FinalCheck:
     def blocked(self) -> dict[str, Reason]:
         return {pod.key: _LISTED for pod in (*self._unseen.values(), *self._reappeared)}
 
-    async def close(self) -> None:
-        await cancel(self._relist)
+    async def _was_empty_after_evictions(self) -> bool:
+        """Ask the apiserver's cache. Before etcd 3.5.13, a consistent list reads every pod."""
+        with contextlib.suppress(ApiError):  # The consistent list will say what is wrong.
+            if (version := self._source.evicted_at) is not None:
+                return not await self._list(version)
+        return False
+
+    async def _list(self, not_older_than: str | None) -> dict[str, Pod]:
+        listed = await self._requests.list_pods(self._node, not_older_than)
+        pods = map(self._pods.parse, listed["items"])
+        return {p.uid: p for p in pods if why_skipped(p, self._options, self._wakeup) is None}

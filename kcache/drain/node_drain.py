@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
 
-from kcache import Error
+from kcache import ApiError, Error
 from kcache.drain.attachment_deleter import AttachmentDeleter
 from kcache.drain.caches import SharedCaches
 from kcache.drain.dry_run import DryRun
 from kcache.drain.evictor import Evictor
-from kcache.drain.failures import is_transient
+from kcache.drain.failures import is_missing, is_transient
 from kcache.drain.final_check import FinalCheck
 from kcache.drain.node_monitor import NodeMonitor
 from kcache.drain.nodes import Node
 from kcache.drain.options import Options
+from kcache.drain.pod_source import PodSource
 from kcache.drain.pod_tracker import PodTracker
 from kcache.drain.progress import Progress
-from kcache.drain.replacements import Replacements
 from kcache.drain.reports import DrainResult, Failure, Reason, count_pods
-from kcache.drain.requests import Requests
+from kcache.drain.requests import DAEMON_SETS, Requests
+from kcache.drain.rights import MissingRights
 from kcache.drain.statistics import DrainRecord
+from kcache.drain.turn import Turn
 from kcache.drain.volume_waits import VolumeWaits
 from kcache.drain.wakeup import RetryDelay, Wakeup
+from kcache.drain.workloads import Workloads
 from kcache.util import clock
 from kcache.util.tasks import clean_up
 
@@ -31,6 +36,7 @@ _TIME_TO_DELETE = (10.0, 60.0)
 # which pods are blocked, or confirm that the node is empty.
 _TIME_TO_ANSWER = 10.0
 _DELETED = "the node has been deleted"
+NOT_STARTED = "too many other nodes have failed"
 
 
 class NodeDrain:
@@ -44,6 +50,8 @@ class NodeDrain:
         options: Options,
         progress: Progress,
         record: DrainRecord,
+        missing: MissingRights,
+        workloads: Workloads,
     ) -> None:
         self._name = name
         self._requests = requests
@@ -51,10 +59,16 @@ class NodeDrain:
         self._options = options
         self._progress = progress
         self._record = record
+        self._missing = missing
         self._wakeup = wakeup = Wakeup()
-        self._node = NodeMonitor(name, requests, caches.nodes, options, wakeup)
-        self._replacements = Replacements(name, caches, options.replacement_timeout or 0, progress)
+        self._node = NodeMonitor(name, requests, caches, options, wakeup)
+        self._turn: Turn | None = None
+        if (patience := options.replacement_timeout) and not options.dry_run:
+            self._turn = Turn(
+                name, requests, workloads, caches.turns, patience, progress, self._report
+            )
         self._pods = PodTracker(options, wakeup, progress)
+        self._source = PodSource(name, requests, caches, self._pods, wakeup)
         self._volume_waits = VolumeWaits(name, caches.volumes, options, wakeup, progress)
         self._evictor = Evictor(
             requests,
@@ -68,10 +82,10 @@ class NodeDrain:
         )
         self._retry = RetryDelay(wakeup, options.retry_interval)
         self._final_check = FinalCheck(
-            name, requests, caches, self._pods, options, wakeup, self._retry
+            name, requests, self._source, self._pods, options, wakeup, self._retry
         )
         self._began = self._deadline = clock.now()
-        self._stuck = self._forcing = False
+        self._has_begun = self._stuck = self._forcing = False
         self._dry_run = DryRun(self._pods, caches.budgets, options, progress)
         self._attachments = AttachmentDeleter(name, requests, caches.volumes, options, progress)
 
@@ -96,33 +110,34 @@ class NodeDrain:
         )
         return self._dry_run.amend(result) if result.dry_run else result
 
-    async def drain(self) -> DrainResult:
+    async def drain(self, may_begin: Callable[[], bool]) -> DrainResult:
+        """`may_begin` is asked while the node waits for its turn."""
         try:
-            await self._empty_node()
-        except Failure as failure:
-            # The pods that did leave matter as much to the next node's drain.
-            if failure.code != "uncordoned":
-                await self._replacements.wait(self._pods.removed_keys(), self._record)
-            raise
-        if self._options.replacement_timeout and not self._options.dry_run:
-            self._progress.emit("emptied", "its pods have left")
-            await self._replacements.wait(self._pods.removed_keys(), self._record)
+            await self._empty_node(may_begin)
+            if self._turn is not None:
+                self._progress.emit("emptied", "its pods have left")
+                await self._turn.end(self._caches.check_open)
+        finally:
+            if self._turn is not None:
+                self._turn.close()
+            self._advise()
         return self.result()
 
-    async def _empty_node(self) -> None:
+    async def _empty_node(self, may_begin: Callable[[], bool]) -> None:
         caches, pods = self._caches, self._pods
-        node = await self._prepare()
-        subscription = caches.pods.add_handler(
-            on_add=pods.put,
-            on_update=pods.put,
-            on_delete=pods.remove,
-            field_selector=f"spec.nodeName={self._name}",
-        )
         caches.listeners[self] = None
         try:
-            await subscription.wait_idle()
+            async with self._bounded():  # First, so that a drain that cannot work changes nothing.
+                await caches.wait_synced()
+                await self._source.start()
+            if self._turn is not None:
+                await self._wait_for_turn(self._turn, may_begin)
+            async with self._bounded():
+                node, changed = await self._node.cordon()
+            if node is not None and not self._options.dry_run:
+                self._progress.emit("cordoned", "cordoned" if changed else "already cordoned")
             if self._options.check_daemon_sets:
-                await pods.find_orphans(self._requests.has_daemon_set)
+                await pods.find_orphans(self._has_daemon_set)
             self._begin(node)
             if self._options.dry_run:
                 if why := self._node.why_unhealthy(node) if node else _DELETED:
@@ -131,32 +146,63 @@ class NodeDrain:
                 return
             self._act_on_node(node)
             while not await self._step():
-                self._record.blocked = self._blocked()
+                self._report(self._blocked())
                 await self._wakeup.wait()
         finally:
-            subscription.cancel()
             del caches.listeners[self]
-            await clean_up(self._evictor.abandon, self._final_check.close)
-            pods.review()
+            self._node.close()
+            await clean_up(self._evictor.abandon, self._source.close)
+            if self._has_begun:
+                pods.review()
 
-    async def _prepare(self) -> Node | None:
+    @contextlib.asynccontextmanager
+    async def _bounded(self) -> AsyncIterator[None]:
         # With delete_when_stuck, the timeout says when to start deleting, not when to give up.
         bound = max(self._options.timeout, _TIME_TO_ANSWER)
         try:
             async with asyncio.timeout(None if self._options.delete_when_stuck else bound):
-                await self._caches.wait_synced()  # First, so that missing rights change nothing.
-                node, changed = await self._node.cordon()
+                yield
         except Error:
             raise
         except TimeoutError:
-            cause = self._caches.why_stale() or "the server has not answered about the node"
+            cause = self._why_stale() or "the server has not answered about the node"
             raise Failure("timeout", f"timed out after {bound:g} s; {cause}") from None
-        if node is not None and not self._options.dry_run:
-            self._progress.emit("cordoned", "cordoned" if changed else "already cordoned")
-        return node
+
+    async def _wait_for_turn(self, turn: Turn, may_begin: Callable[[], bool]) -> None:
+        def check() -> None:
+            self._caches.check_open()
+            if not may_begin():
+                raise Failure("not_started", NOT_STARTED)
+
+        async with self._bounded():
+            node = await self._requests.find_node(self._name, patient=True)
+        if node is not None:
+            await turn.begin(node, self._pods.present, check)
+
+    async def _has_daemon_set(self, namespace: str, name: str) -> bool:
+        try:
+            await self._requests.read_daemon_set(namespace, name)
+        except ApiError as error:
+            if is_missing(error):
+                return False
+            if error.status != 403:
+                raise
+            self._missing.note("safer", "get", DAEMON_SETS)  # The owner reference has to do.
+        return True
+
+    def _advise(self) -> None:
+        self._caches.note_missing_rights(self._missing)
+        if advice := self._missing.take_advice():
+            self._progress.warn(advice)
+
+    def _why_stale(self) -> str | None:
+        return self._caches.why_stale(self._source.feeds())
+
+    def _report(self, blocked: dict[str, Reason]) -> None:
+        self._record.blocked = blocked
 
     def _begin(self, node: Node | None) -> None:
-        self._deadline = clock.now() + self._options.timeout
+        self._deadline, self._has_begun = clock.now() + self._options.timeout, True
         self._pods.review()
         entries = self._pods.to_leave()
         # A misspelt name must not be reported as a drained node.
@@ -168,21 +214,26 @@ class NodeDrain:
         self._volume_waits.follow_unused()
 
     def _blocked(self) -> dict[str, Reason]:
+        short = self._turn.blocked() if self._turn else {}
+        if not self._has_begun:
+            return short
         detaching = {} if self._stuck else self._volume_waits.detaching()
-        return self._final_check.blocked() | detaching | self._pods.blocked()
+        return self._final_check.blocked() | detaching | self._pods.blocked() | short
 
     async def _step(self) -> bool:
         """Do all that can be done now. Whether the node is drained."""
         self._caches.check_open()
-        if self._evictor.fatal is not None:
-            raise self._evictor.fatal
+        if fatal := self._evictor.fatal or self._source.fatal:
+            raise fatal
+        self._advise()
         self._refresh()
         try:
             async with asyncio.timeout(max(self._deadline - clock.now(), _TIME_TO_ANSWER)):
                 is_suspect = self._node.needs_check(ignore_health=self._stuck)
                 if is_suspect and self._retry.is_due():
                     await self._check_node()
-                if await (self._force() if self._stuck else self._evict()):
+                act = self._force if self._stuck else self._evict
+                if await self._note_workloads() and await act():
                     return True
         except Error as error:
             if not is_transient(error):
@@ -201,7 +252,7 @@ class NodeDrain:
             raise forbidden
         if self._stuck:
             problem = "deleting its pods did not finish the drain"
-        if stale := self._caches.why_stale():
+        if stale := self._why_stale():
             problem += f"; {stale}"
         elif not self._pods.to_leave() and (volumes := self._volume_waits.still_attached()):
             problem += f"; still attached: {volumes}"
@@ -224,7 +275,15 @@ class NodeDrain:
         if not self._stuck:
             volume_waits.advance()
         self._final_check.review()
-        self._replacements.expect(entry.pod for entry in pods.to_evict())
+
+    async def _note_workloads(self) -> bool:
+        """Whether a later run would know of every pod that this one may now remove."""
+        while self._turn is not None and self._turn.hold(self._pods.present()):
+            if not self._retry.is_due():
+                return False
+            await self._turn.save()
+            self._refresh()
+        return True
 
     async def _evict(self) -> bool:
         self._evictor.evict()

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
 
+from kcache.drain.caches import SharedCaches
 from kcache.drain.nodes import Node
 from kcache.drain.options import Options
 from kcache.drain.reports import Failure
 from kcache.drain.requests import Requests
 from kcache.drain.wakeup import Wakeup
+from kcache.util import clock
+
+# Without the right to watch nodes, an uncordon is noticed within this time.
+_POLL = 5.0
 
 
 class NodeMonitor:
@@ -18,16 +23,18 @@ class NodeMonitor:
         self,
         name: str,
         requests: Requests,
-        cached: Mapping[str, Node],
+        caches: SharedCaches,
         options: Options,
         wakeup: Wakeup,
     ) -> None:
         self._name = name
         self._requests = requests
-        self._cached = cached
+        self._caches = caches
+        self._cached = caches.nodes
         self._options = options
         self._wakeup = wakeup
         self._uid: str | None = None
+        self._read_at = -math.inf
         self._checked: tuple[Node | None, bool] | None = None
         """The cached node, and whether it was unhealthy, when the server was last asked."""
 
@@ -38,12 +45,15 @@ class NodeMonitor:
         if node is not None and not node.cordoned:
             changed = True
             if self._options.dry_run is not True:
-                node = await self._requests.set_cordon(self._name, True, patient=True)
+                node = await self._requests.set_cordon(self._name, node, patient=True)
+        self._note(node)
         self._uid = node.uid if node else None
         return node, changed
 
     def needs_check(self, *, ignore_health: bool) -> bool:
         """Whether the cache shows something wrong that the server has not been asked about."""
+        if not self._caches.watches_nodes:
+            return self._wakeup.reached(self._read_at + _POLL)
         node, is_unhealthy = self._cached_state()
         is_as_expected = node is not None and node.uid == self._uid and node.cordoned
         if is_as_expected and (ignore_health or not is_unhealthy):
@@ -58,7 +68,11 @@ class NodeMonitor:
         state = self._cached_state()
         node = await self._requests.find_node(self._name)
         self._checked = state
+        self._note(node)
         return node
+
+    def close(self) -> None:
+        self._note(None)
 
     def require_cordoned(self, node: Node) -> None:
         if node.uid != self._uid:
@@ -71,6 +85,14 @@ class NodeMonitor:
         if node is None or not self._options.delete_when_stuck:
             return None
         return node.unhealthy_for(self._options.unhealthy_after, self._wakeup)
+
+    def _note(self, node: Node | None) -> None:
+        """Without a watch, what was read stands in for it, as the waits for volumes need that."""
+        self._read_at = clock.now()
+        if not self._caches.watches_nodes:
+            self._cached.pop(self._name, None)
+            self._cached.update({self._name: node} if node else {})
+            self._wakeup.set()
 
     def _cached_state(self) -> tuple[Node | None, bool]:
         node = self._cached.get(self._name)

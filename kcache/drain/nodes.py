@@ -9,6 +9,9 @@ from typing import Any, Self
 
 from kcache.drain.wakeup import Wakeup, parse_date
 
+WORKLOADS_ANNOTATION = "drain.kcache.io/workloads"
+"""A node has this annotation from a roll's first eviction until its workloads are whole again."""
+
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _UNHEALTHY = {
     ("Ready", "False"): "been NotReady",
@@ -27,6 +30,8 @@ class Node:
     """Since when its kubelet has been unable to stop pods, and why."""
     volumes: frozenset[str]
     """The names in `status.volumesAttached`."""
+    workloads: str | None
+    """The value of WORKLOADS_ANNOTATION."""
 
     @classmethod
     def parse(cls, document: Mapping[str, Any]) -> Self:
@@ -42,6 +47,7 @@ class Node:
             cordoned=bool((document.get("spec") or {}).get("unschedulable")),
             problem=min(problems, default=None),
             volumes=frozenset(each["name"] for each in status.get("volumesAttached") or ()),
+            workloads=(document["metadata"].get("annotations") or {}).get(WORKLOADS_ANNOTATION),
         )
 
     def unhealthy_for(self, seconds: float, wakeup: Wakeup) -> str | None:

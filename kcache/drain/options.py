@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from kcache.drain.rules import Rules
 from kcache.objects.labels import LabelSelector
-from kcache.util.checks import check_seconds
+from kcache.util.checks import check_function, check_seconds
 
 _SWITCHES = (
     "delete_when_stuck",
@@ -43,6 +44,7 @@ class Options:
     check_daemon_sets: bool
     replacement_timeout: float | None
     request_timeout: float
+    on_server_warning: Callable[[str], object] | None
 
     @property
     def removal(self) -> Literal["evicted", "deleted"]:
@@ -64,6 +66,8 @@ class Options:
         for name in ("skip_terminating_after", "replacement_timeout"):
             if (limit := getattr(self, name)) is not None:
                 check_seconds(name, limit, zero=True, endless=True)
+        if self.on_server_warning is not None:
+            check_function("on_server_warning", self.on_server_warning)
         grace = self.grace_period
         if grace is not None and (type(grace) is not int or grace < 0):
             raise ValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -22,7 +23,8 @@ Removal = Literal["evicted", "deleted"]
 # the pods tolerate the cordon, and evicting them would never end.
 MOST_RETURNS = 3
 
-UNTRIED = Reason("queued", "its eviction has not been answered yet")
+UNTRIED = Reason("queued", "the drain has not asked the server to remove it")
+_UNANSWERED = Reason("queued", "the request to remove it has not been answered yet")
 _NOT_FINISHED = Reason("not_finished", "a rule says to wait until it has finished")
 
 
@@ -45,6 +47,8 @@ class TrackedPod:
     """A request whose reply was lost, and which may have taken effect."""
     failures: int = 0
     retry_at: float = 0.0
+    requests: int = 0
+    requested_at: float = -math.inf
     turn_until: float = 0.0
     """After a lost reply, the next pod with volumes waits until then."""
     pod_budgets: PodBudgets = field(default_factory=PodBudgets)
@@ -78,9 +82,9 @@ class PodTracker:
     async def find_orphans(self, exists: Callable[[str, str], Awaitable[bool]]) -> None:
         """Treat the pods of DaemonSets that no longer exist as having no controller."""
         owners = {
-            pod.controller_uid: (pod.namespace, pod.daemon_set)
+            pod.controller_uid: (pod.namespace, pod.owner.name)
             for pod in (entry.pod for entry in self.entries.values())
-            if pod.daemon_set and pod.is_daemon and self._options.pod_selector.matches(pod.labels)
+            if pod.owner and pod.is_daemon and self._options.pod_selector.matches(pod.labels)
         }
         for uid, (namespace, name) in owners.items():
             if not await exists(namespace, name):
@@ -97,6 +101,8 @@ class PodTracker:
             self.namespaces.add(pod.namespace)
         elif entry.pod == pod:
             return
+        elif pod.finished and not entry.pod.finished:
+            entry.retry_at = 0.0  # Whatever protected the running pod has no more reason to.
         entry.pod = pod
         self._note_leaving(entry)
 
@@ -154,8 +160,10 @@ class PodTracker:
             if reason.code in ("budget_never_allows", "budget_broken"):
                 self._progress.warn(reason.message)
 
-    def removed_keys(self) -> set[str]:
-        return {key for keys in self.removed.values() for key in keys}
+    def present(self) -> list[Pod]:
+        """The pods that are to leave, judged afresh and without emitting events."""
+        pods = (entry.pod for entry in self.entries.values() if not entry.gone)
+        return [pod for pod in pods if why_skipped(pod, self._options, self._wakeup) is None]
 
     def skipped(self) -> dict[str, Reason]:
         return {e.pod.key: e.skipped for e in self.entries.values() if e.skipped and not e.gone}
@@ -180,7 +188,7 @@ class PodTracker:
     def _without_missing_owner(self, pod: Pod) -> Pod:
         if pod.controller_uid not in self._missing_owners:
             return pod
-        return replace(pod, controller_kind=None, controller_uid=None, daemon_set=None)
+        return replace(pod, owner=None, controller_uid=None)
 
     def _note_leaving(self, entry: TrackedPod) -> None:
         if entry.announced and entry.leaving:
@@ -195,6 +203,8 @@ def _owner_key(pod: Pod) -> str:
 
 def _why_waiting(entry: TrackedPod) -> Reason:
     if not entry.leaving:
+        if entry.task is not None and entry.waiting.code == "queued":
+            return _UNANSWERED
         return _NOT_FINISHED if entry.pod.action == "wait" else entry.waiting
     held = f", held by {', '.join(entry.pod.finalizers)}" if entry.pod.finalizers else ""
     failure = f"; {entry.waiting}" if entry.failures else ""

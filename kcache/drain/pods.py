@@ -20,6 +20,31 @@ _CRITICAL = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2
 _log = get_logger(__name__)
 
 
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The controller of a pod."""
+
+    namespace: str
+    api_version: str
+    kind: str
+    name: str
+    family: str
+    """Its name less the hash of its pod template, which for a ReplicaSet is its Deployment's."""
+
+    @classmethod
+    def parse(cls, reference: Mapping[str, str], metadata: Mapping[str, Any]) -> Self:
+        name, revision = reference["name"], (metadata.get("labels") or {}).get("pod-template-hash")
+        family = name.removesuffix(f"-{revision}") if revision else name
+        return cls(metadata["namespace"], reference["apiVersion"], reference["kind"], name, family)
+
+    def is_akin(self, other: Owner) -> bool:
+        """Whether they are one controller, or revisions of one Deployment."""
+        return (self.kind, self.family) == (other.kind, other.family)
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.namespace}/{self.name}"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
     """The fields of a pod that a drain depends on."""
@@ -36,10 +61,9 @@ class Pod:
     deletion_date: float | None
     """When its grace period ends, once it is terminating."""
     finalizers: tuple[str, ...]
-    controller_kind: str | None
+    owner: Owner | None
     controller_uid: str | None
-    daemon_set: str | None
-    """The name of its controller, if that is a built-in DaemonSet."""
+    runs_to_completion: bool
     is_mirror: bool
     has_empty_dir: bool
     claims: Mapping[str, bool]
@@ -62,10 +86,6 @@ class Pod:
             elif volume.get("ephemeral") is not None:
                 claims[f"{metadata['name']}-{volume['name']}"] = False
         own_grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
-        is_daemon = (controller.get("apiVersion"), controller.get("kind")) == (
-            "apps/v1",
-            "DaemonSet",
-        )
         rule, rule_error = _apply(rules, document)
         default_order = _CRITICAL.get(spec.get("priorityClassName") or "", 0)
         return cls(
@@ -83,9 +103,9 @@ class Pod:
             grace=metadata.get("deletionGracePeriodSeconds", own_grace) or 0,
             deletion_date=parse_date(metadata.get("deletionTimestamp")),
             finalizers=tuple(metadata.get("finalizers") or ()),
-            controller_kind=controller.get("kind"),
+            owner=Owner.parse(controller, metadata) if controller else None,
             controller_uid=controller.get("uid"),
-            daemon_set=controller["name"] if is_daemon else None,
+            runs_to_completion=spec.get("restartPolicy") in ("Never", "OnFailure"),
             is_mirror=_MIRROR in (metadata.get("annotations") or ()),
             has_empty_dir=any(volume.get("emptyDir") is not None for volume in volumes),
             claims=claims,
@@ -108,7 +128,19 @@ class Pod:
 
     @property
     def is_daemon(self) -> bool:
-        return self.controller_kind == "DaemonSet" and not self.finished
+        """Other groups have DaemonSets too. As by kubectl, their pods are evicted."""
+        owner = self.owner
+        is_owned = owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
+        return is_owned and not self.finished
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a pod that serves in its place may be expected on another node."""
+        if self.owner is None or self.runs_to_completion or self.action != "evict":
+            return False
+        if self.owner.api_version == "v1":
+            return self.owner.kind == "ReplicationController"
+        return self.owner.kind not in ("DaemonSet", "Job")
 
 
 def _apply(rules: Rules, document: dict[str, Any]) -> tuple[DrainRule, str | None]:

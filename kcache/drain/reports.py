@@ -59,6 +59,7 @@ ErrorCode = Literal[
     "forbidden",
     "request_failed",
     "evictions_refused",
+    "workload_short",
     "not_started",
 ]
 

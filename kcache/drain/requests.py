@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,14 +13,22 @@ from kubernetes_asyncio import client
 
 from kcache import ApiError, Error, SyncError, live
 from kcache.drain.failures import Outcome, is_forbidden, is_missing, outcome_of, retrying
-from kcache.drain.nodes import Node
+from kcache.drain.nodes import WORKLOADS_ANNOTATION, Node
 from kcache.drain.options import Options
-from kcache.drain.pods import Pod
+from kcache.drain.pods import Owner, Pod
+from kcache.drain.rights import Right
 from kcache.drain.volumes import Document
+from kcache.objects.resources import Resource
+from kcache.util.log import get_logger
+
+DAEMON_SETS = "daemonsets.apps"
 
 # How long a `patient` request outwaits a server that is down: enough for an apiserver's restart.
 _OUTAGE = 120.0
 _LONGEST_MESSAGE = 500
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+
+_log = get_logger(__name__)
 
 
 class Requests:
@@ -30,12 +39,28 @@ class Requests:
         self._core: Any = client.CoreV1Api(api)
         self._apps = client.AppsV1Api(api)
         self._storage: Any = client.StorageV1Api(api)
+        self._custom: Any = client.CustomObjectsApi(api)
+        self._admission = client.AdmissionregistrationV1Api(api)
+        self._authorization: Any = client.AuthorizationV1Api(api)
         self._options = options
+        self._may_get_nodes = True
         self._retrying: dict[str, Error] = {}
 
     def forbidden(self) -> Error | None:
         """The 401 or 403 of a request that is still being retried, if there is one."""
         return next(filter(is_forbidden, self._retrying.values()), None)
+
+    async def may(self, right: Right) -> bool | None:
+        """Whether the user has a right, which any user may ask. None if the server does not say."""
+        resource, _, group = right.resource.partition(".")
+        asked = {"verb": right.verb, "group": group, "resource": resource}
+        body = {"spec": {"resourceAttributes": asked | {"namespace": right.namespace or ""}}}
+        review = partial(self._authorization.create_self_subject_access_review, body)
+        try:
+            status = (await self._send("review a right", review)).get("status") or {}
+        except (ApiError, SyncError):
+            return None
+        return status.get("allowed") or (None if status.get("evaluationError") else False)
 
     async def list_node_names(self, label_selector: str) -> list[str]:
         document = await self._call(
@@ -44,8 +69,21 @@ class Requests:
         return [item["metadata"]["name"] for item in document["items"] or ()]
 
     async def read_node(self, name: str, *, patient: bool = False) -> Node:
-        read = partial(self._core.read_node, name)
-        return Node.parse(await self._call(f"get the node {name}", read, patient=patient))
+        what = f"get the node {name}"
+        read, right = partial(self._core.read_node, name), Right("get", "nodes")
+        if self._may_get_nodes:
+            try:
+                return Node.parse(await self._call(what, read, patient=patient, right=right))
+            except ApiError as error:
+                # With a selector, kubectl needs only the right to list nodes.
+                if error.status != 403 or not await self.may(Right("list", "nodes")):
+                    raise
+                self._may_get_nodes = False
+        find = partial(self._core.list_node, field_selector=f"metadata.name={name}")
+        for document in (await self._call(what, find, patient=patient))["items"] or ():
+            return Node.parse(document)
+        missing = msgspec.json.encode({"kind": "Status", "details": {"name": name}}).decode()
+        raise ApiError(f"cannot {what}: it was not found", status=404, body=missing)
 
     async def find_node(self, name: str, *, patient: bool = False) -> Node | None:
         try:
@@ -55,31 +93,60 @@ class Requests:
                 return None
             raise
 
-    async def set_cordon(self, name: str, cordoned: bool, *, patient: bool = False) -> Node:
-        patch = partial(
-            self._core.patch_node,
-            name,
-            {"spec": {"unschedulable": cordoned}},
-            dry_run="All" if self._options.dry_run else None,
-            _content_type="application/merge-patch+json",
+    async def set_cordon(self, name: str, node: Node, *, patient: bool = False) -> Node:
+        """Reverse a node's cordon. What a roll noted under the old one no longer holds."""
+        body: Document = {"spec": {"unschedulable": not node.cordoned}}
+        if node.workloads is not None:
+            body["metadata"] = {"annotations": {WORKLOADS_ANNOTATION: None}}
+        what = f"{'uncordon' if node.cordoned else 'cordon'} the node {name}"
+        return Node.parse(await self._call(what, self._patch_node(name, body), patient=patient))
+
+    async def annotate(self, name: str, workloads: str | None) -> None:
+        patch = self._patch_node(
+            name, {"metadata": {"annotations": {WORKLOADS_ANNOTATION: workloads}}}
         )
-        what = f"{'cordon' if cordoned else 'uncordon'} the node {name}"
-        return Node.parse(await self._call(what, patch, patient=patient))
+        await self._call(f"annotate the node {name}", patch, right=Right("patch", "nodes"))
 
-    async def has_daemon_set(self, namespace: str, name: str) -> bool:
+    async def read_daemon_set(self, namespace: str, name: str) -> Document:
         read = partial(self._apps.read_namespaced_daemon_set, name, namespace)
-        try:
-            await self._call(f"get the DaemonSet {namespace}/{name}", read, patient=True)
-        except ApiError as error:
-            if is_missing(error):
-                return False
-            raise
-        return True
+        what, right = f"get the DaemonSet {namespace}/{name}", Right("get", DAEMON_SETS, namespace)
+        return await self._call(what, read, patient=True, right=right)
 
-    async def list_pods(self, node: str) -> list[Document]:
-        method, selector = self._core.list_pod_for_all_namespaces, f"spec.nodeName={node}"
-        request = partial(method, field_selector=selector)
-        return (await self._call(f"list the pods of {node}", request))["items"] or []
+    async def read_owner(self, resource: Resource, owner: Owner) -> Document:
+        api, plural, name = (resource.group, resource.version), resource.plural, owner.name
+        if not resource.group:
+            read = partial(self._core.read_namespaced_replication_controller, name, owner.namespace)
+        elif resource.namespaced:
+            method = self._custom.get_namespaced_custom_object
+            read = partial(method, *api, owner.namespace, plural, name)
+        else:
+            read = partial(self._custom.get_cluster_custom_object, *api, plural, name)
+        right = Right("get", str(resource), owner.namespace if resource.namespaced else None)
+        return await self._call(f"get {owner}", read, right=right)
+
+    async def list_pods(
+        self, node: str, not_older_than: str | None = None, *, patient: bool = False
+    ) -> Document:
+        """A consistent list, or with a resourceVersion one from the apiserver's cache."""
+        query = {"field_selector": f"spec.nodeName={node}"}
+        if not_older_than is not None:
+            query |= {"resource_version": not_older_than, "resource_version_match": "NotOlderThan"}
+        request = partial(self._core.list_pod_for_all_namespaces, **query)
+        what, right = f"list the pods of {node}", Right("list", "pods")
+        listed = await self._call(what, request, patient=patient, right=right)
+        return listed | {"items": listed["items"] or []}
+
+    async def list_pods_in(self, namespace: str, label_selector: str | None) -> list[Document]:
+        request = partial(self._core.list_namespaced_pod, namespace, label_selector=label_selector)
+        return (await self._call(f"list the pods in {namespace}", request))["items"] or []
+
+    async def list_webhook_configurations(self) -> list[Document]:
+        methods = (
+            self._admission.list_validating_webhook_configuration,
+            self._admission.list_mutating_webhook_configuration,
+        )
+        lists = [await self._send("list the webhook configurations", each) for each in methods]
+        return [item for each in lists for item in each["items"] or ()]
 
     async def remove(self, pod: Pod) -> Outcome:
         """Evict a pod, or delete it if eviction is disabled."""
@@ -116,33 +183,65 @@ class Requests:
             options["dryRun"] = ["All"]
         return options
 
+    def _patch_node(self, name: str, body: Document) -> Callable[..., Any]:
+        return partial(
+            self._core.patch_node,
+            name,
+            body,
+            dry_run="All" if self._options.dry_run else None,
+            _content_type="application/merge-patch+json",
+        )
+
     async def _call(
-        self, what: str, request: Callable[..., Any], *, patient: bool = False
+        self,
+        what: str,
+        request: Callable[..., Any],
+        *,
+        patient: bool = False,
+        right: Right | None = None,
     ) -> Document:
+        """A 403 is believed at once if the server confirms that the user lacks `right`."""
+
+        async def is_denied() -> bool:
+            return right is not None and await self.may(right) is False
+
         try:
             return await retrying(
-                partial(_send, what, request, self._options.request_timeout),
+                partial(self._send, what, request),
                 outage=_OUTAGE if patient else 0,
                 on_failure=lambda error: self._retrying.update({what: error}),
+                is_final=is_denied,
             )
         finally:
             self._retrying.pop(what, None)
 
-
-async def _send(what: str, request: Callable[..., Any], timeout: float) -> Document:
-    try:
-        with live():
-            response = await request(_preload_content=False, _request_timeout=timeout)
+    async def _send(self, what: str, request: Callable[..., Any]) -> Document:
+        timeout = self._options.request_timeout
         try:
-            body = await response.read()
-        finally:
-            response.release()
-    except Error:
-        raise
-    except (aiohttp.ClientError, OSError) as error:
-        # The texts of aiohttp's other errors can hold request headers.
-        detail = f": {error}" if isinstance(error, OSError) and str(error) else ""
-        raise SyncError(f"cannot {what}: {type(error).__name__}{detail}") from error
+            with live():
+                response = await request(_preload_content=False, _request_timeout=timeout)
+            try:
+                body = await response.read()
+            finally:
+                response.release()
+        except Error:
+            raise
+        except (aiohttp.ClientError, OSError) as error:
+            # The texts of aiohttp's other errors can hold request headers.
+            detail = f": {error}" if isinstance(error, OSError) and str(error) else ""
+            raise SyncError(f"cannot {what}: {type(error).__name__}{detail}") from error
+        for quoted in _WARNING.findall(",".join(response.headers.getall("Warning", ()))):
+            self._pass_on(re.sub(r"\\(.)", r"\1", quoted))
+        return _document(what, response, body)
+
+    def _pass_on(self, warning: str) -> None:
+        if self._options.on_server_warning is None:
+            _log.warning("the server sent a warning", text=warning)
+        else:
+            self._options.on_server_warning(warning)
+
+
+def _document(what: str, response: Any, body: bytes) -> Document:
     text, document = body.decode(errors="replace"), _decode(body)
     if not 200 <= response.status < 300:
         message = str(document.get("message") or text.strip())[:_LONGEST_MESSAGE]

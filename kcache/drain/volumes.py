@@ -55,12 +55,18 @@ class VolumeIndex:
     """Finds a pod's volumes, and the nodes that each is attached to."""
 
     def __init__(self, claims: Lister[Document], nodes: Mapping[str, Node]) -> None:
-        self._claims = claims
+        self._claims: Lister[Document] | None = claims
         self._nodes = nodes
         self._by_node: dict[str, dict[str, Attachment]] = {}
         self._by_volume: dict[str, dict[str, Attachment]] = {}
         self._endings: dict[str, tuple[str, ...]] = {}
         self._by_ending: dict[str, str] = {}
+
+    def clear(self) -> None:
+        """Know of no volume from now on, so that none is waited for."""
+        self._claims = None
+        for index in (self._by_node, self._by_volume, self._endings, self._by_ending):
+            index.clear()
 
     def put_volume(self, document: Document) -> None:
         name = document["metadata"]["name"]
@@ -102,7 +108,7 @@ class VolumeIndex:
         """The PersistentVolumes that a pod's claims are bound to."""
         found = {}
         for name, outlives_pod in pod.claims.items():
-            claim = self._claims.get(name, pod.namespace) or {}
+            claim = self._claim(f"{pod.namespace}/{name}") or {}
             if volume := (claim.get("spec") or {}).get("volumeName"):
                 reused = outlives_pod and pod.controller_uid is not None
                 found[volume] = self.named(volume, f"{pod.namespace}/{name}" if reused else None)
@@ -114,9 +120,8 @@ class VolumeIndex:
     def is_on(self, volume: Volume, node: str) -> bool:
         """Whether it is attached to a node, or on its way on or off."""
         attachments = self._by_volume.get(volume.name, {}).values()
-        return any(a.node == node for a in attachments) or volume.is_listed_by(
-            self._nodes.get(node)
-        )
+        is_listed = self._claims is not None and volume.is_listed_by(self._nodes.get(node))
+        return is_listed or any(a.node == node for a in attachments)
 
     def is_elsewhere(self, volume: Volume, node: str) -> bool:
         if attachments := self._by_volume.get(volume.name):
@@ -127,8 +132,11 @@ class VolumeIndex:
 
     def is_wanted(self, volume: Volume) -> bool:
         """Whether a replacement pod can be expected to attach it again."""
-        claim = self._claims.by_key.get(volume.claim) if volume.claim else None
+        claim = self._claim(volume.claim) if volume.claim else None
         return claim is not None and not claim["metadata"].get("deletionTimestamp")
+
+    def _claim(self, key: str) -> Document | None:
+        return None if self._claims is None else self._claims.by_key.get(key)
 
 
 def _parse(document: Document) -> Attachment:

@@ -98,11 +98,51 @@ def test_flags_choose_the_user_and_the_cluster(kcache, server):
     assert kcache(f"--server={server.url} --token=admin --context= cordon node-1").code == 0
 
 
-def test_a_missing_right_changes_nothing(kcache, server):
+def test_a_missing_right_is_mentioned_once(kcache, server):
     server.faults.deny(resource="volumeattachments")
-    code, _, error = kcache(f"{DRAIN} node-1")
-    assert (code, "cannot list" in error, cordoned(server)) == (6, True, [])
-    assert "Besides kubectl's rights" in error
+    code, _, error = kcache(f"{DRAIN} node-1 node-2")
+    assert (code, error.count("volumeattachments"), "would be safer" in error) == (0, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "lines"),
+    [
+        ("", ["pod/db-0 deleted"]),
+        ("--dry-run=client", ["evicting pod shop/db-0 (dry run)"]),
+        ("--dry-run=server", []),
+    ],
+)
+def test_disable_eviction_prints_kubectls_lines(kcache, flags, lines):
+    selector = "--pod-selector=statefulset.kubernetes.io/pod-name=db-0"
+    assert (
+        kcache(f"drain node-1 --disable-eviction {selector} {flags}").out.splitlines()[1:-1]
+        == lines
+    )
+
+
+@pytest.mark.parametrize(("flags", "code"), [("", 0), ("--warnings-as-errors", 1)])
+def test_the_servers_warnings_are_printed_once(kcache, server, flags, code):
+    headers = {"Warning": '299 - "a \\"frozen\\" node, mind", 299 - "another"'}
+    node = server.objects.get("nodes", "node-1")
+    server.faults.respond(200, body=node, headers=headers, times=None, resource="nodes")
+    finished = kcache(f"cordon node-1 {flags}")
+    assert finished.error.splitlines()[:2] == ['Warning: a "frozen" node, mind', "Warning: another"]
+    assert (finished.code, finished.error.count("Warning:")) == (code, 2)
+
+
+def test_flags_for_the_client(kcache, server, tmp_path):
+    assert kcache(f"{DRAIN} node-1 --disable-compression --cache-dir={tmp_path}").code == 0
+    assert {each.headers["Accept-Encoding"] for each in server.requests} == {"identity"}
+    assert list((tmp_path / "kcache").iterdir())
+
+
+def test_a_warning_about_the_kubeconfig_is_shown(kcache, server, tmp_path):
+    document = json.loads(server.kubeconfig.read_text())
+    document["users"][0]["user"]["token-file"] = "x"
+    (tmp_path / "config").write_text(json.dumps(document))
+    assert (
+        "Warning: ignoring a field" in kcache(f"cordon node-1 --kubeconfig={tmp_path}/config").error
+    )
 
 
 def test_the_report_in_json_after_a_node_that_fails(kcache, server):
@@ -116,10 +156,22 @@ def test_the_report_in_json_after_a_node_that_fails(kcache, server):
     assert [why["budgets"] for why in web] == [["shop/web"]] * 4
 
 
-def test_max_failed_leaves_the_rest_alone(kcache, server):
-    code, _, error = kcache("drain node-1 node-2 --max-concurrent=1 --max-failed=0")
+def test_a_roll_goes_on_after_a_failure_only_if_told_to(kcache, server):
+    code, _, error = kcache("drain node-1 node-2 --max-concurrent=1")
     assert (code, cordoned(server)) == (3, ["node-1"])
     assert "Not begun: node-2" in error
+    code = kcache("drain node-1 node-2 --max-concurrent=1 --max-failed=1").code
+    assert (code, cordoned(server)) == (3, ["node-1", "node-2"])
+
+
+def test_a_roll_names_the_workload_that_is_short(kcache, server):
+    kcache("cordon " + " ".join(node["metadata"]["name"] for node in server.objects.list("nodes")))
+    roll = "drain node-1 node-2 --pod-selector=app=mailer --max-concurrent=1"
+    code, out, error = kcache(f"{roll} --replacement-timeout=100ms")
+    assert (code, "drained" in out) == (4, False)
+    assert "the ReplicaSet shop/mailer" in error
+    assert "has no node to run on" in error
+    assert kcache(f"{roll} --replacement-timeout=0").code == 0
 
 
 def test_a_dry_run_says_what_would_wait(kcache, server):

@@ -33,6 +33,11 @@ async def orphan(scene):
     await scene.pod("orphan", metadata={"ownerReferences": [owner("DaemonSet", "deleted")]})
 
 
+async def foreign(scene):
+    kruise = owner("DaemonSet", "agent") | {"apiVersion": "apps.kruise.io/v1alpha1"}
+    await scene.pod("agent", metadata={"ownerReferences": [kruise]})
+
+
 async def bare(scene):
     await scene.pod("bare", app="bare", **UNMANAGED)
 
@@ -79,6 +84,10 @@ CASES = [
     ("drain {a} --ignore-daemonsets=false --force", [daemon], False),
     ("drain {a} --ignore-daemonsets", [orphan], False),
     ("drain {a} --force", [orphan], True),
+    ("drain {a}", [foreign], True),
+    ("drain {a} --ignore-daemonsets", [foreign], True),
+    ("drain {a} --disable-eviction --dry-run=client", [], True),
+    ("drain {a} --disable-eviction --dry-run=server", [], True),
     ("drain {a}", [bare], False),
     ("drain {a} --force", [scratch], False),
     (f"drain {{a}} {PERMISSIONS} --timeout=1m30s --chunk-size=2", EVERYTHING, True),
@@ -129,7 +138,7 @@ async def outcome(plane, admin, program, line, parts):
             "cordons": [(await scene.get(node))["spec"].get("unschedulable") for node in nodes],
             # Outside a dry run, kubectl also prints "evicting" for each attempt that is refused.
             "lines": sorted(
-                {e for e in lines if e.startswith(("node/", "pod/")) or e.endswith("dry run)")}
+                {e for e in lines if not e.startswith("evicting") or e.endswith("dry run)")}
             ),
         }
 

@@ -6,6 +6,7 @@ given one, and so is gone as soon as it is evicted.
 
 import asyncio
 import contextlib
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -87,7 +88,10 @@ class Scene:
         self.node, self.other_node = f"{namespace}-a", f"{namespace}-b"
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
         self.budgets = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
+        self.replica_sets = f"/apis/apps/v1/namespaces/{namespace}/replicasets"
         self.claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+        self.evictions = {}
+        """How many the drains have sent, by status."""
         self._drains = []
 
     async def __aenter__(self):
@@ -105,14 +109,13 @@ class Scene:
 
     async def settle(self):
         """Wait until the drains have seen every change, and have had every answer."""
-        for _ in range(2):
-            await self.api.wait_caught_up()
-            await until(lambda: not any("remove pod" in t.get_name() for t in asyncio.all_tasks()))
 
-    @property
-    def evictions(self):
-        """How many were sent, by status."""
-        return dict(self.api.statistics().requests.by_method.get("POST", {}))
+        def is_asking():
+            return any(re.search("remove pod|webhooks", t.get_name()) for t in asyncio.all_tasks())
+
+        for _ in range(3):
+            await self.api.wait_caught_up()
+            await until(lambda: not is_asking())
 
     async def create(self, path, body):
         return await send(self.admin, "POST", path, body)
@@ -131,6 +134,18 @@ class Scene:
 
     async def is_cordoned(self):
         return (await self.get(f"/api/v1/nodes/{self.node}"))["spec"].get("unschedulable", False)
+
+    async def annotations(self, node=None):
+        return (await self.get(f"/api/v1/nodes/{node or self.node}"))["metadata"].get(
+            "annotations", {}
+        )
+
+    async def replica_set(self, app="web", *, replicas):
+        """The owner of that app's pods. No controller runs, so it makes none."""
+        labels, containers = {"app": app}, [{"name": "main", "image": "none"}]
+        template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
+        spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+        return await self.create(self.replica_sets, {"metadata": {"name": app}, "spec": spec})
 
     async def set_node_status(self, node=None, **status):
         await self.patch(f"/api/v1/nodes/{node or self.node}/status", {"status": status})

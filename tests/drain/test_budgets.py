@@ -260,7 +260,7 @@ async def test_a_version_that_shows_only_some_evictions_frees_no_slot(scene, clu
             await until(lambda: budgets.list()[0]["status"]["disruptionsAllowed"] == 1)
             hold.lift()
         await drain.seen("gone", "a", "b")
-        assert api.statistics().requests.by_method["POST"] == {201: 2}
+        assert len(cluster.requests.matching(resource="pods/eviction")) == 2
         await drain.cancel()
 
 

@@ -19,12 +19,7 @@ def cluster():
 
 async def replica_set(scene, app, replicas, **budget):
     """Gives what makes a pod its own. The controller looks the owner up by UID."""
-    labels = {"app": app}
-    containers = [{"name": "main", "image": "none"}]
-    template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
-    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
-    path = f"/apis/apps/v1/namespaces/{scene.namespace}/replicasets"
-    made = await scene.create(path, {"metadata": {"name": app}, "spec": spec})
+    made = await scene.replica_set(app, replicas=replicas)
     await scene.budget(app, app=app, spec=budget, status=False)
     owners = [owner(name=app, uid=made["metadata"]["uid"])]
     return {"app": app, "metadata": {"ownerReferences": owners}}

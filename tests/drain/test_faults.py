@@ -58,6 +58,7 @@ async def test_the_documented_role_is_enough(scene, cluster):
     finally:
         await scene.delete(f"{RBAC}/clusterrolebindings/{scene.namespace}")
     assert (short(result.deleted), len(result.deleted_attachments)) == (["b"], 1)
+    assert not any("with the right" in each for each in result.warnings)
 
 
 @fake_only
@@ -123,26 +124,43 @@ async def test_an_eviction_whose_reply_is_lost_is_not_repeated(scene, cluster):
 
 async def test_a_new_pod_under_an_old_name_survives_a_stale_cache(scene, cluster):
     await scene.pod("db-0")
+    await scene.budget()
     async with (
         Proxy(cluster.configuration_for("admin")) as proxy,
         kcache.ApiClient(proxy.configuration, discovery_cache=None) as api,
-        Drainer(api) as drainer,
     ):
+        drain = scene.start(api=api, retry_interval=0.05)
+        await drain.blocked("db-0", "budget")
         proxy.faults.hold_watches()
         await scene.delete(f"{scene.pods}/db-0")
         await scene.pod("db-0", nodeName=scene.other_node)
-        assert (await drainer.drain(scene.node)).evicted == ()
-        assert api.statistics().requests.by_method["POST"] == {409: 1}
+        await scene.delete(f"{scene.budgets}/web")
+        assert (await drain).evicted == ()
     assert await scene.remaining() == ["db-0"]
 
 
 @fake_only
 async def test_the_confirmation_finds_a_pod_that_a_dead_watch_missed(scene, cluster):
-    async with Drainer(scene.api, retry_interval=0.02) as drainer:
-        await until(lambda: len(cluster.watches) == 6)
-        cluster.faults.silence_watches(resource="pods")
-        await scene.pod("hidden")
-        assert short((await drainer.drain(scene.node)).evicted) == ["hidden"]
+    await scene.pod("a", terminationGracePeriodSeconds=30)
+    drain = scene.start(retry_interval=0.02)
+    await drain.seen("evicted", "a")
+    cluster.faults.drop_events(resource="pods")
+    await scene.pod("hidden")
+    cluster.faults.clear()
+    await scene.delete(f"{scene.pods}/a")
+    assert short((await drain).evicted) == ["a", "hidden"]
+
+
+async def test_the_confirmation_asks_the_apiservers_cache_after_an_eviction(scene, cluster):
+    await scene.pod("a")
+    async with (
+        Proxy(cluster.configuration_for("admin")) as proxy,
+        kcache.ApiClient(proxy.configuration, discovery_cache=None) as api,
+    ):
+        await scene.start(api=api)
+        lists = proxy.requests.matching(verb="list", path="/api/v1/pods")
+    assert all(each.query["fieldSelector"] == f"spec.nodeName={scene.node}" for each in lists)
+    assert (lists[-1].query["resourceVersionMatch"], lists[-1].status) == ("NotOlderThan", 200)
 
 
 @fake_only
@@ -222,7 +240,7 @@ async def test_caches_are_shared_then_stopped(scene, cluster, monkeypatch):
     async with Drainer(scene.api):
         await scene.start()
         await scene.start(scene.other_node)
-        assert [each.lists for each in scene.api.statistics().informers] == [1] * 6
+        assert [each.lists for each in scene.api.statistics().informers] == [1] * 5
     assert not scene.api.statistics().informers
     monkeypatch.setattr("kcache.drain.caches._LINGER", 0.01)
     await scene.start()
@@ -280,26 +298,18 @@ async def test_other_bad_input_sends_nothing(kcache_client, fake_apiserver):
 
 
 @fake_only
-@pytest.mark.parametrize("lie", ["the cache skips it", "evictions find no such pod"])
-async def test_a_server_that_keeps_listing_a_pod_is_asked_sparingly(scene, cluster, lie):
-    await scene.pod("a", app="other" if lie == "the cache skips it" else "web")
-    async with Drainer(scene.api, timeout=0.3, pod_selector="app=web") as drainer:
-        if lie == "the cache skips it":
-            cluster.faults.hold_watches(resource="pods")
-            await scene.patch(f"{scene.pods}/a", {"metadata": {"labels": {"app": "web"}}})
-        else:
-            missing = status(404, "NotFound") | {"details": {"name": "a"}}
-            cluster.faults.respond(404, body=missing, times=None, **EVICTION)
-        with pytest.raises(DrainError, match="timed out") as caught:
-            await drainer.drain(scene.node)
-    assert short(caught.value.result.blocked) == ["a"]
-    confirmations = cluster.requests.matching(where=lambda r: "fieldSelector" in r.query)
-    assert len(confirmations) <= 1 + caught.value.result.seconds
+async def test_a_server_that_keeps_listing_a_pod_is_asked_sparingly(scene, cluster):
+    await scene.pod("a")
+    missing = status(404, "NotFound") | {"details": {"name": "a"}}
+    cluster.faults.respond(404, body=missing, times=None, **EVICTION)
+    result = (await scene.start(timeout=0.3).fails("timeout")).result
+    assert short(result.blocked) == ["a"]
+    assert len(cluster.requests.matching(verb="list", resource="pods")) <= 1 + result.seconds
 
 
 @fake_only
 async def test_caches_that_cannot_sync_do_not_linger(scene, cluster):
-    cluster.faults.deny(resource="volumeattachments")
+    cluster.faults.respond(401, resource="volumeattachments", times=None)
     await scene.start().fails("forbidden")
     await until(lambda: not scene.api.statistics().informers)
 

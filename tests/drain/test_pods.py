@@ -52,6 +52,23 @@ async def test_skips_daemons_and_mirrors_and_removes_any_finished_pod(scene):
     assert await scene.remaining() == ["agent", "static"]
 
 
+async def test_a_daemon_set_of_another_group_is_an_ordinary_owner(scene):
+    kruise = owner("DaemonSet") | {"apiVersion": "apps.kruise.io/v1alpha1"}
+    await scene.pod("agent", metadata={"ownerReferences": [kruise]})
+    assert short((await scene.start(check_daemon_sets=True)).evicted) == ["agent"]
+
+
+@fake_only
+async def test_a_reason_says_whether_an_eviction_was_sent(scene, cluster):
+    await scene.pod("a")
+    await scene.pod("bare", **UNMANAGED)
+    error = await scene.start().fails("pods_refused")
+    assert "/a: the drain has not asked the server to remove it" in str(error)
+    cluster.faults.hang(resource="pods/eviction")
+    error = await scene.start(allow_unmanaged=True, timeout=0.05).fails("timeout")
+    assert "/a: the server has not answered" in str(error)
+
+
 async def test_selector_and_skip_finished(scene):
     await scene.pod("a")
     await scene.pod("db", app="db", **EMPTY_DIR)

@@ -15,22 +15,25 @@ def add_nodes(server, names):
         server.objects.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
 
 
-def add_app(server, app, kind, replicas, unavailable):
+def add_app(server, app, kind, replicas, unavailable, *, has_disk=False):
     metadata, labels = {"name": app, "namespace": "default"}, {"app": app}
     containers, selector = [{"name": "main", "image": "main"}], {"matchLabels": labels}
     template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
     spec = {"replicas": replicas, "selector": selector, "template": template}
-    if kind == "StatefulSet":
+    if kind == "Job":
+        spec = {
+            "template": template | {"spec": {"containers": containers, "restartPolicy": "Never"}}
+        }
+    if has_disk:
         size = {"requests": {"storage": "1Gi"}}
         claim = {"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": size}
         spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
-    budget = {"maxUnavailable": unavailable, "selector": selector}
-    for version, name, body in (
-        ("apps/v1", kind, spec),
-        ("policy/v1", "PodDisruptionBudget", budget),
-    ):
+    version = "batch/v1" if kind == "Job" else "apps/v1"
+    server.objects.create({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
+    if unavailable is not None:
+        head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}
         server.objects.create(
-            {"apiVersion": version, "kind": name, "metadata": metadata, "spec": body}
+            head | {"spec": {"maxUnavailable": unavailable, "selector": selector}}
         )
 
 
@@ -42,7 +45,14 @@ async def test_no_eviction_is_refused_and_volumes_move_in_turn(fake_apiserver, k
     disk = {"metadata": {"name": "disk"}, "provisioner": "disk.example.com"}
     server.objects.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", **disk})
     for number, kind in enumerate(["StatefulSet", "StatefulSet", "ReplicaSet", "ReplicaSet"]):
-        add_app(server, f"app{number}", kind, rng.randint(3, 7), rng.randint(1, 3))
+        add_app(
+            server,
+            f"app{number}",
+            kind,
+            rng.randint(3, 7),
+            rng.randint(1, 3),
+            has_disk=kind == "StatefulSet",
+        )
     count = len(server.objects.list("pods", "default"))
     add_nodes(server, NEW)
     steps = ("start", "stop", "detach", "attach")
@@ -57,7 +67,9 @@ async def test_no_eviction_is_refused_and_volumes_move_in_turn(fake_apiserver, k
     results = await asyncio.gather(*map(drainer.drain, OLD))
 
     assert not any(result.warnings for result in results)
-    assert [each.status for each in server.requests.matching(verb="create")] == [201] * count
+    assert [each.status for each in server.requests.matching(resource="pods/eviction")] == [
+        201
+    ] * count
     assert not {pod["spec"].get("nodeName") for pod in server.objects.list("pods")} & set(OLD)
     turn = ["evicted", "detached", "reattached"]
     for node in OLD:
