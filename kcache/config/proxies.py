@@ -12,15 +12,17 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from kcache.errors import ConfigurationError
 
+# With either, as in kubectl, it is the proxy that looks up the server's name.
+SOCKS_SCHEMES = ("socks5", "socks5h")
 _SECURE_SCHEMES = ("https", "wss")
 
 
 class Proxy(NamedTuple):
-    """An HTTP proxy. Its password is kept apart from its URL, which errors quote."""
+    """An HTTP or SOCKS5 proxy. Its password is kept apart from its URL, which errors quote."""
 
     url: str
     login: str | None
-    """The value of Proxy-Authorization."""
+    """The user and password, as the value of Proxy-Authorization."""
 
     @classmethod
     def of(cls, url: SplitResult) -> Proxy:
@@ -36,19 +38,22 @@ def basic_login(name: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{name}:{password}".encode()).decode()
 
 
-def parse_url(text: str) -> SplitResult:
+def parse_url(text: str, *, socks: bool = False) -> SplitResult:
     """The URL of a server or proxy. A ValueError says what is wrong, and never quotes the text."""
+    schemes = ("http", "https", *(SOCKS_SCHEMES if socks else ()))
     with suppress(ValueError):
         url = urlsplit(text)
         is_plain = text.isprintable() and " " not in text
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and is_plain:
+        if url.scheme in schemes and url.hostname and url.port != 0 and is_plain:
             return url
     if text.startswith("socks"):
-        raise ValueError("names a SOCKS proxy, which aiohttp cannot use")
+        raise ValueError(
+            "is a SOCKS URL; only a socks5:// proxy that load_configuration finds works"
+        )
     raise ValueError("must be a URL like https://host:port or http://host:port")
 
 
-def proxy_from_environment(url: str) -> Proxy | None:
+def proxy_from_environment(url: str, *, socks: bool = False) -> Proxy | None:
     """The proxy that HTTPS_PROXY or HTTP_PROXY names for a URL, unless NO_PROXY exempts it."""
     scheme = url.partition(":")[0].upper()
     name = f"{scheme}_PROXY"
@@ -58,7 +63,7 @@ def proxy_from_environment(url: str) -> Proxy | None:
     if not text or bypasses_proxy(urlsplit(url)):
         return None
     try:
-        return Proxy.of(parse_url(text if "://" in text else f"http://{text}"))
+        return Proxy.of(parse_url(text if "://" in text else f"http://{text}", socks=socks))
     except ValueError as error:
         problem = f"{name} {error}"
     raise ConfigurationError(problem)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, quote, urlsplit
 
@@ -11,8 +12,17 @@ from kcache.config.entries import Entry
 from kcache.config.oidc import OidcProvider
 from kcache.config.pem import PemFile, authority_problem, key_pair_problem
 from kcache.config.plugin import Plugin
-from kcache.config.proxies import Proxy, basic_login, bypasses_proxy, is_loopback, parse_url
+from kcache.config.proxies import (
+    SOCKS_SCHEMES,
+    Proxy,
+    basic_login,
+    bypasses_proxy,
+    is_loopback,
+    parse_url,
+    proxy_from_environment,
+)
 from kcache.config.sources import Expiring, Source, TokenFile, token_problem
+from kcache.errors import ConfigurationError
 from kcache.util.log import get_logger
 
 _log = get_logger(__name__)
@@ -62,7 +72,7 @@ def read_settings(cluster: Entry, user: Entry, plugin_timeout: float) -> Setting
     if server.username or server.password:
         raise cluster.error("server must not hold a user name or password")
     host = re.split("[?#]", cluster.text("server").strip())[0].rstrip("/")
-    proxy = Proxy.of(_url(cluster, "proxy-url")) if cluster.has("proxy-url") else None
+    proxy = _proxy(cluster, host)
     impersonation = _impersonation(user)
     if not _is_private(server, proxy) and any(map(user.has, _CREDENTIALS)):
         _log.warning("sending no credentials, since the connection is unencrypted", server=host)
@@ -84,6 +94,18 @@ def read_settings(cluster: Entry, user: Entry, plugin_timeout: float) -> Setting
     )
 
 
+def _proxy(cluster: Entry, host: str) -> Proxy | None:
+    if cluster.has("proxy-url"):
+        return Proxy.of(_url(cluster, "proxy-url", socks=True))
+    # The environment's HTTP proxy is chosen for each request. A SOCKS one shapes the connector.
+    with suppress(ConfigurationError):
+        if (proxy := proxy_from_environment(host, socks=True)) and proxy.url.startswith(
+            SOCKS_SCHEMES
+        ):
+            return proxy
+    return None
+
+
 def _is_private(server: SplitResult, proxy: Proxy | None) -> bool:
     """Whether requests are encrypted, or else never leave this machine."""
     hops = [server, urlsplit(proxy.url)] if proxy else [server]
@@ -98,12 +120,12 @@ def _warn_of_misspellings(entry: Entry, known: list[str]) -> None:
             _log.warning("ignoring a field that looks misspelled", entry=entry.where, meant=meant)
 
 
-def _url(cluster: Entry, name: str) -> SplitResult:
+def _url(cluster: Entry, name: str, *, socks: bool = False) -> SplitResult:
     text = cluster.text(name).strip()
     if not text:
         raise cluster.error(f"{name} is not set")
     try:
-        return parse_url(text)
+        return parse_url(text, socks=socks)
     except ValueError as error:
         problem = f"{name} {error}"
     raise cluster.error(problem)

@@ -48,7 +48,7 @@ CASES = [
     (kubeconfig({"server": "ftp://localhost"}), "server must be a URL"),
     (kubeconfig({"server": f"https://h.invalid:{SECRET}"}), "server must be a URL"),
     (kubeconfig({"server": f"https://a:{SECRET}@h.invalid"}), "must not hold a user name"),
-    (kubeconfig({"proxy-url": f"socks5://a:{SECRET}@h.invalid"}), "SOCKS"),
+    (kubeconfig({"proxy-url": f"socks4://a:{SECRET}@h.invalid"}), "SOCKS"),
     (kubeconfig({"insecure-skip-tls-verify": "false"}), "must be true or false"),
     (kubeconfig({"insecure-skip-tls-verify": True, "certificate-authority": "a"}), "both set"),
     (kubeconfig({"certificate-authority": "a", "certificate-authority-data": "YQ=="}), "both set"),

@@ -15,6 +15,7 @@ from kcache.adapters.aio.client import CachingClient
 from kcache.adapters.aio.direct_reads import DirectReads
 from kcache.adapters.aio.responses import Done
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
+from kcache.adapters.kubernetes_asyncio.socks import use_socks_proxy
 from kcache.engine.options import CacheEntry, Options
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.messages import Request
@@ -88,6 +89,7 @@ class ApiClient(CachingClient, client.ApiClient):
         )
         stock_arguments = (configuration, header_name, header_value, cookie, pool_threads)
         super().__init__(LIBRARY, options, *stock_arguments)
+        use_socks_proxy(self.rest_client)
 
     def call_api(self, *arguments: Any, **options: Any) -> Any:
         if (request := _DIRECT.request(self, arguments, options)) is not None:

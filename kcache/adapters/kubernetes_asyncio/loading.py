@@ -51,11 +51,11 @@ async def load_configuration(
         certificate_authority: The path of the certificates to trust, in place of the cluster's.
         insecure_skip_tls_verify: Check no server certificate.
         tls_server_name: The name that the server's certificate must bear.
-        proxy_url: An `http://` or `https://` proxy, with a user and password if it needs them.
-        token: A bearer token, in place of all the user's credentials.
+        proxy_url: An `http://`, `https://` or `socks5://` proxy, with any user and password.
+        token: A bearer token, in place of all the user's credentials but a `tokenFile`.
         client_certificate: The path of a certificate, in place of the user's.
         client_key: The path of that certificate's key.
-        impersonate_user: As kubectl's `--as`. It replaces all of the kubeconfig's impersonation.
+        impersonate_user: As kubectl's `--as`. The kubeconfig's groups, uid and extras stay.
         impersonate_groups: As kubectl's `--as-group`.
         impersonate_uid: As kubectl's `--as-uid`.
         plugin_timeout: Seconds that one run of an exec plugin, or one request to an OIDC issuer,

@@ -10,6 +10,7 @@ from kcache.adapters.aio.certificates import verify_as_kubectl
 from kcache.adapters.aio.tls_contents import stock_context
 from kcache.adapters.aio.websockets import routed
 from kcache.adapters.kubernetes_asyncio.library import LIBRARY
+from kcache.adapters.kubernetes_asyncio.socks import use_socks_proxy
 
 
 class WsApiClient(stream.WsApiClient):
@@ -19,5 +20,6 @@ class WsApiClient(stream.WsApiClient):
     """
 
     async def request(self, *arguments: Any, **options: Any) -> Any:
+        use_socks_proxy(self.rest_client)
         verify_as_kubectl(stock_context(self.rest_client), self.configuration)
         return await stream.WsApiClient.request(routed(LIBRARY, self), *arguments, **options)
