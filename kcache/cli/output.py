@@ -27,7 +27,7 @@ _FLAGS = {
     "load_configuration: certificate_authority": "--certificate-authority",
     "load_configuration: client_certificate": "--client-certificate",
     "load_configuration: client_key": "--client-key",
-    "load_configuration": "the command line",
+    "load_configuration (": "the command line (",
     "to impersonate (as)": "to impersonate (use --as)",
 }
 _ADVICE = {

@@ -48,7 +48,7 @@ def parse_url(text: str, *, socks: bool = False) -> SplitResult:
             return url
     if text.startswith("socks"):
         raise ValueError(
-            "is a SOCKS URL; only a socks5:// proxy that load_configuration finds works"
+            "is a SOCKS URL; kcache takes only socks5://, for a cluster that it loaded"
         )
     raise ValueError("must be a URL like https://host:port or http://host:port")
 

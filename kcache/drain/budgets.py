@@ -85,7 +85,7 @@ class Budget:
         """When the server's `Retry-After` ends."""
         self._active_at = -math.inf
         # Spreads out the safety retries of budgets that were exhausted at the same moment.
-        self._jitter = random.uniform(1, 2)
+        self._jitter = random.uniform(1, 1.2)
 
     def update(self, state: BudgetState, now: float) -> None:
         if state.generation != self.state.generation:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import math
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from kcache import ApiClient, Error, UsageError
@@ -70,12 +70,12 @@ class SharedCaches:
         self._closed = self._synced = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._wakeup = Wakeup()
-        self._nodes = self.new_feed("nodes", self._put_node, self._remove_node, self._lose_nodes)
-        self._budgets = self.new_feed(
+        self._nodes = self._feed("nodes", self._put_node, self._remove_node, self._lose_nodes)
+        self._budgets = self._feed(
             "poddisruptionbudgets.policy", self._put_budget, self._remove_budget, self._lose_budgets
         )
         self._volume_feeds = [
-            self.new_feed(resource, put, remove, self._lose_volumes)
+            self._feed(resource, put, remove, self._lose_volumes)
             for resource, put, remove in (
                 ("persistentvolumeclaims", self._claim_seen, self._claim_seen),
                 ("persistentvolumes", self._put_volume, self._remove_volume),
@@ -111,25 +111,6 @@ class SharedCaches:
             for feed in self._feeds:
                 self.spawn(self._close_with_client(feed), "close drain caches with their client")
 
-    def new_feed(
-        self,
-        resource: str,
-        put: Handler,
-        remove: Handler,
-        on_lost: Callable[[], None],
-        field_selector: str | None = None,
-    ) -> Feed:
-        return Feed(
-            self._api,
-            self._requests,
-            resource,
-            put=put,
-            remove=remove,
-            on_error=self.watch_failed,
-            on_lost=on_lost,
-            field_selector=field_selector,
-        )
-
     def note_missing_rights(self, missing: MissingRights) -> None:
         if not self.may_watch_pods:
             missing.note("lighter", "list and watch", "pods")
@@ -157,9 +138,9 @@ class SharedCaches:
         if self._closed:
             raise UsageError("the drainer's client is closed")
 
-    def why_stale(self, others: Iterable[Feed] = ()) -> str | None:
+    def why_stale(self) -> str | None:
         """Which caches have lost contact with the server, if any have."""
-        feeds = (feed for feed in (*others, *self._feeds) if not feed.is_lost)
+        feeds = (feed for feed in self._feeds if not feed.is_lost)
         stale = [s for feed in feeds for s in feed.informer.statistics() if not s.fresh]
         if not stale:
             return None
@@ -210,6 +191,9 @@ class SharedCaches:
             del _by_client[id(self._api)]
         self._wakeup.set()
         self.notify()
+
+    def _feed(self, resource: str, put: Handler, remove: Handler, lost: Callable[[], None]) -> Feed:
+        return Feed(self._api, self._requests, resource, put, remove, self.watch_failed, lost)
 
     def _lose_nodes(self) -> None:
         self.nodes.clear()

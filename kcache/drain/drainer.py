@@ -54,8 +54,8 @@ class Drainer:
         detach_timeout: How long after a pod's grace period its volumes may stay attached.
         reattach_timeout: How long to wait for them to attach elsewhere; 0 for not at all.
         unhealthy_after: How long NotReady or ReadonlyFilesystem must last to count as stuck.
-        retry_interval: The longest pause between evictions of a pod that cannot go yet. A
-            budget that looks closed is tried once in one or two such intervals.
+        retry_interval: The longest pause between evictions of a pod that cannot go yet. If
+            no webhook hears evictions, a drain tries one against a closed budget this often.
         rules: DrainRules, and functions that take a pod as a dict and return one or None.
             The first that matches a pod decides.
         disable_eviction: Delete pods, regardless of their budgets, instead of evicting them.

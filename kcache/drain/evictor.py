@@ -55,12 +55,14 @@ class Evictor:
         self._progress = progress
         self._outcomes = outcomes
         self._began = clock.now()
+        self._closed_budgets = 1
         self._claimed: set[str] = set()
         """This drain's part of `caches.removing`."""
 
     def evict(self) -> None:
         """Remove each pod whose turn has come and whose budget allows it."""
         entries = self._pods.to_leave()
+        self._closed_budgets = len({each.waiting.budgets for each in entries} - {()}) or 1
         first = next((each.pod for each in entries if not each.refused), None)
         ahead = self._volume_waits.ahead() or next(
             (each.pod.key for each in entries if self._has_turn(each)), None
@@ -143,21 +145,22 @@ class Evictor:
         pod, options = entry.pod, self._options
         permit: Permit | Reason = Permit(pod)
         if not options.disable_eviction:
-            interval = options.retry_interval
+            # The budgets share the safety retries: while others block, one that is wrongly taken
+            # for closed delays nothing.
+            interval = options.retry_interval * self._closed_budgets
             permit = self._caches.budgets.request(pod, entry.pod_budgets, self._wakeup, interval)
         if isinstance(permit, Reason):
-            if not entry.failures:  # A webhook's own words say more than the budget's.
+            may_hear = self._caches.webhooks.may_hear(self._began)
+            if not (may_hear and entry.failures):  # A webhook's own words say more than a budget's.
                 self._pods.block(entry, permit)
-            if not self._should_tell_webhooks(entry):
+            if not (may_hear and self._is_reminder_due(entry)):
                 return False
             permit = self._caches.budgets.override(pod, entry.pod_budgets)
         self._send(entry, options.removal, permit, self._requests.remove(pod))
         return True
 
-    def _should_tell_webhooks(self, entry: TrackedPod) -> bool:
+    def _is_reminder_due(self, entry: TrackedPod) -> bool:
         """Whether to evict a pod that its budget blocks, for an operator that would move it."""
-        if not self._caches.webhooks.may_hear(self._began):
-            return False
         pause = Backoff(_FIRST_REMINDER, self._options.retry_interval, jitter=0)
         return not entry.requests or self._wakeup.reached(
             entry.requested_at + pause.delay(entry.requests)

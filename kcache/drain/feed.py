@@ -29,20 +29,16 @@ class Feed:
         api: ApiClient,
         requests: Requests,
         resource: str,
-        *,
         put: Handler,
         remove: Handler,
         on_error: Callable[[Error], None],
         on_lost: Callable[[], None],
-        field_selector: str | None = None,
     ) -> None:
         self.resource = resource
         self.is_lost = False
         self.is_forbidden = False
         """Whether it was lost for want of a right."""
-        self.informer: Informer[Document] = api.informer(
-            resource, raw=True, field_selector=field_selector
-        )
+        self.informer: Informer[Document] = api.informer(resource, raw=True)
         self._subscription = self.informer.add_handler(
             on_add=put, on_update=put, on_delete=remove, on_error=self._failed
         )

@@ -112,48 +112,58 @@ class NodeDrain:
 
     async def drain(self, may_begin: Callable[[], bool]) -> DrainResult:
         """`may_begin` is asked while the node waits for its turn."""
-        try:
-            await self._empty_node(may_begin)
-            if self._turn is not None:
-                self._progress.emit("emptied", "its pods have left")
-                await self._turn.end(self._caches.check_open)
-        finally:
-            if self._turn is not None:
-                self._turn.close()
-            self._advise()
-        return self.result()
-
-    async def _empty_node(self, may_begin: Callable[[], bool]) -> None:
-        caches, pods = self._caches, self._pods
+        caches, turn = self._caches, self._turn
         caches.listeners[self] = None
         try:
-            async with self._bounded():  # First, so that a drain that cannot work changes nothing.
-                await caches.wait_synced()
-                await self._source.start()
-            if self._turn is not None:
-                await self._wait_for_turn(self._turn, may_begin)
-            async with self._bounded():
-                node, changed = await self._node.cordon()
-            if node is not None and not self._options.dry_run:
-                self._progress.emit("cordoned", "cordoned" if changed else "already cordoned")
-            if self._options.check_daemon_sets:
-                await pods.find_orphans(self._has_daemon_set)
+            node = await self._prepare(may_begin)
             self._begin(node)
             if self._options.dry_run:
                 if why := self._node.why_unhealthy(node) if node else _DELETED:
                     self._progress.warn(f"pods would be deleted past their budgets: {why}")
                 await self._dry_run.run(self._requests, self._wakeup)
-                return
-            self._act_on_node(node)
-            while not await self._step():
-                self._report(self._blocked())
-                await self._wakeup.wait()
+            else:
+                self._act_on_node(node)
+                await self._empty_node()
+                if turn is not None:
+                    await self._end_turn(turn)
         finally:
             del caches.listeners[self]
             self._node.close()
+            if turn is not None:
+                turn.close()
             await clean_up(self._evictor.abandon, self._source.close)
             if self._has_begun:
-                pods.review()
+                self._pods.review()
+            self._advise()
+        return self.result()
+
+    async def _prepare(self, may_begin: Callable[[], bool]) -> Node | None:
+        async with self._bounded():  # First, so that a drain that cannot work changes nothing.
+            await self._caches.wait_synced()
+            await self._source.start()
+        if self._turn is not None:
+            await self._wait_for_turn(self._turn, may_begin)
+        async with self._bounded():
+            node, changed = await self._node.cordon()
+        if node is not None and not self._options.dry_run:
+            self._progress.emit("cordoned", "cordoned" if changed else "already cordoned")
+        if self._options.check_daemon_sets:
+            await self._pods.find_orphans(self._has_daemon_set)
+        return node
+
+    async def _empty_node(self) -> None:
+        while not await self._step():
+            self._report(self._blocked())
+            await self._wakeup.wait()
+
+    async def _end_turn(self, turn: Turn) -> None:
+        self._progress.emit("emptied", "its pods have left")
+        while turn.has_workloads:
+            began = clock.now()
+            await turn.wait_until_whole(self._caches.check_open)
+            self._deadline += clock.now() - began
+            await self._empty_node()  # A replacement that tolerates the cordon may have come here.
+        await turn.forget()
 
     @contextlib.asynccontextmanager
     async def _bounded(self) -> AsyncIterator[None]:
@@ -196,7 +206,7 @@ class NodeDrain:
             self._progress.warn(advice)
 
     def _why_stale(self) -> str | None:
-        return self._caches.why_stale(self._source.feeds())
+        return str(self._source.error or "") or self._caches.why_stale()
 
     def _report(self, blocked: dict[str, Reason]) -> None:
         self._record.blocked = blocked

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import random
 import re
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from aiohttp.http import HttpProcessingError
 from kubernetes_asyncio import client
 
 from kcache import ApiError, Error, SyncError, live
@@ -21,11 +25,15 @@ from kcache.drain.volumes import Document
 from kcache.objects.resources import Resource
 from kcache.util.log import get_logger
 
+T = TypeVar("T")
+
 DAEMON_SETS = "daemonsets.apps"
 
 # How long a `patient` request outwaits a server that is down: enough for an apiserver's restart.
 _OUTAGE = 120.0
 _LONGEST_MESSAGE = 500
+# A list follows each watch of a node's pods, so one that has gone silent misleads for this long.
+_WATCH_SECONDS = (200, 300)
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 _log = get_logger(__name__)
@@ -136,6 +144,28 @@ class Requests:
         listed = await self._call(what, request, patient=patient, right=right)
         return listed | {"items": listed["items"] or []}
 
+    @contextlib.asynccontextmanager
+    async def watch_pods(
+        self, node: str, version: str
+    ) -> AsyncIterator[AsyncIterator[tuple[str, Document]]]:
+        """Gives the type and pod of each change after a resourceVersion, for a few minutes."""
+        what, seconds = f"watch the pods of {node}", random.randint(*_WATCH_SECONDS)
+        query = {"field_selector": f"spec.nodeName={node}", "resource_version": version}
+        method = self._core.list_pod_for_all_namespaces
+        request = partial(method, **query, watch=True, timeout_seconds=seconds)
+        timeout = seconds + self._options.request_timeout
+        opening = partial(self._open, what, request, timeout)
+        response = await self._retry(what, opening, right=Right("watch", "pods"))
+        try:
+            with _explained(what):
+                async with (
+                    asyncio.timeout(timeout),
+                    contextlib.aclosing(_events(what, response)) as events,
+                ):
+                    yield events
+        finally:
+            response.close()
+
     async def list_pods_in(self, namespace: str, label_selector: str | None) -> list[Document]:
         request = partial(self._core.list_namespaced_pod, namespace, label_selector=label_selector)
         return (await self._call(f"list the pods in {namespace}", request))["items"] or []
@@ -200,6 +230,15 @@ class Requests:
         patient: bool = False,
         right: Right | None = None,
     ) -> Document:
+        return await self._retry(what, partial(self._send, what, request), patient, right)
+
+    async def _retry(
+        self,
+        what: str,
+        attempt: Callable[[], Awaitable[T]],
+        patient: bool = False,
+        right: Right | None = None,
+    ) -> T:
         """A 403 is believed at once if the server confirms that the user lacks `right`."""
 
         async def is_denied() -> bool:
@@ -207,7 +246,7 @@ class Requests:
 
         try:
             return await retrying(
-                partial(self._send, what, request),
+                attempt,
                 outage=_OUTAGE if patient else 0,
                 on_failure=lambda error: self._retrying.update({what: error}),
                 is_final=is_denied,
@@ -216,44 +255,69 @@ class Requests:
             self._retrying.pop(what, None)
 
     async def _send(self, what: str, request: Callable[..., Any]) -> Document:
-        timeout = self._options.request_timeout
-        try:
-            with live():
-                response = await request(_preload_content=False, _request_timeout=timeout)
-            try:
-                body = await response.read()
-            finally:
-                response.release()
-        except Error:
-            raise
-        except (aiohttp.ClientError, OSError) as error:
-            # The texts of aiohttp's other errors can hold request headers.
-            detail = f": {error}" if isinstance(error, OSError) and str(error) else ""
-            raise SyncError(f"cannot {what}: {type(error).__name__}{detail}") from error
+        response = await self._open(what, request, self._options.request_timeout)
+        if not (document := _decode(await _read(what, response))):
+            raise SyncError(f"cannot {what}: the reply is not a Kubernetes object")
+        return document
+
+    async def _open(self, what: str, request: Callable[..., Any], timeout: float) -> Any:
+        """The unread response to a request that succeeded."""
+        with _explained(what), live():
+            response = await request(_preload_content=False, _request_timeout=timeout)
         for quoted in _WARNING.findall(",".join(response.headers.getall("Warning", ()))):
             self._pass_on(re.sub(r"\\(.)", r"\1", quoted))
-        return _document(what, response, body)
+        if not 200 <= response.status < 300:
+            raise _refusal(what, response.status, await _read(what, response), response.headers)
+        return response
 
     def _pass_on(self, warning: str) -> None:
         if self._options.on_server_warning is None:
             _log.warning("the server sent a warning", text=warning)
-        else:
+            return
+        try:
             self._options.on_server_warning(warning)
+        except Exception:
+            _log.exception("on_server_warning failed")
 
 
-def _document(what: str, response: Any, body: bytes) -> Document:
-    text, document = body.decode(errors="replace"), _decode(body)
-    if not 200 <= response.status < 300:
-        message = str(document.get("message") or text.strip())[:_LONGEST_MESSAGE]
-        raise ApiError(
-            f"cannot {what}: {response.status} {message}",
-            status=response.status,
-            body=text,
-            headers=response.headers,
-        )
-    if not document:
-        raise SyncError(f"cannot {what}: the reply is not a Kubernetes object")
-    return document
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+        # The texts of aiohttp's other errors can hold request headers.
+        detail = f": {error}" if isinstance(error, OSError) and str(error) else ""
+        raise SyncError(f"cannot {what}: {type(error).__name__}{detail}") from error
+
+
+async def _read(what: str, response: Any) -> bytes:
+    try:
+        with _explained(what):
+            return bytes(await response.read())
+    finally:
+        response.release()
+
+
+async def _events(what: str, response: Any) -> AsyncGenerator[tuple[str, Document], None]:
+    rest = b""  # Not `readline`, which limits the size of a line.
+    while chunk := await response.content.readany():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for event in map(_decode, filter(bytes.strip, lines)):
+            change, document = event.get("type"), event.get("object")
+            if not isinstance(document, dict):
+                raise SyncError(f"cannot {what}: the reply is not a Kubernetes event")
+            if change == "ERROR":
+                raise _refusal(what, document.get("code") or 500, msgspec.json.encode(document))
+            if change in ("ADDED", "MODIFIED", "DELETED"):
+                yield change, document
+
+
+def _refusal(what: str, status: int, body: bytes, headers: Any = None) -> ApiError:
+    text = body.decode(errors="replace")
+    message = str(_decode(body).get("message") or text.strip())[:_LONGEST_MESSAGE]
+    return ApiError(f"cannot {what}: {status} {message}", status=status, body=text, headers=headers)
 
 
 def _decode(body: bytes) -> dict[str, Any]:

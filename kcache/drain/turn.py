@@ -107,9 +107,15 @@ class Turn:
         self._is_saved = True
         self._running.add(self)
 
-    async def end(self, check: Callable[[], None]) -> None:
+    @property
+    def has_workloads(self) -> bool:
+        return bool(self._shares)
+
+    async def wait_until_whole(self, check: Callable[[], None]) -> None:
         """Wait until the workloads of the empty node are whole again."""
         await self._wait(clock.now() + self._timeout, check, is_empty=True)
+
+    async def forget(self) -> None:
         if self._is_annotated:
             try:
                 await self._requests.annotate(self._node, None)

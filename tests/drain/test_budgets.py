@@ -190,6 +190,19 @@ async def test_the_safety_retry_is_for_each_budget_not_each_pod(scene, budgets, 
 
 
 @fake_only
+async def test_the_closed_budgets_of_a_drain_share_its_safety_retries(scene, cluster):
+    for app in "abcd":
+        await scene.pod(app, app=app)
+        await scene.budget(app, app=app)
+    began, drain = time.monotonic(), scene.start(retry_interval=0.05)
+    await drain.until(lambda: scene.evictions.get(429, 0) >= 8)
+    assert scene.evictions[429] <= (time.monotonic() - began) / 0.05
+    await drain.until(
+        lambda: len({e.name for e in cluster.requests.matching(resource="pods/eviction")}) == 4
+    )
+
+
+@fake_only
 async def test_the_safety_retry_gets_past_a_stalled_watch(scene, cluster):
     for name in "abc":
         await scene.pod(name)

@@ -22,6 +22,11 @@ EVICTION = {"resource": "pods/eviction"}
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
+def is_confirmation(request):
+    is_list = (request.verb, request.resource) == ("list", "pods")
+    return is_list and request.query.get("resourceVersion") != "0"
+
+
 async def test_the_documented_role_is_enough(scene, cluster):
     text = (Path(__file__).parents[2] / "docs/drain.md").read_text()
     role = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
@@ -81,9 +86,11 @@ async def test_an_eviction_that_stays_forbidden_fails_the_drain(scene, cluster):
         {"verb": "get", "resource": "nodes"},
         {"verb": "patch"},
         {"verb": ["list", "watch"], "resource": "poddisruptionbudgets"},
-        {"where": lambda request: "fieldSelector" in request.query},
+        {"verb": "list", "resource": "pods"},
+        {"verb": "watch", "resource": "pods"},
+        {"where": is_confirmation},
     ],
-    ids=["eviction", "node", "cordon", "sync", "confirmation"],
+    ids=["eviction", "node", "cordon", "sync", "list", "watch", "confirmation"],
 )
 async def test_a_passing_refusal_does_not_end_a_drain(scene, cluster, monkeypatch, refused, code):
     monkeypatch.setattr("kcache.drain.failures._FORBIDDEN_FOR", 30)
@@ -151,7 +158,7 @@ async def test_the_confirmation_finds_a_pod_that_a_dead_watch_missed(scene, clus
     assert short((await drain).evicted) == ["a", "hidden"]
 
 
-async def test_the_confirmation_asks_the_apiservers_cache_after_an_eviction(scene, cluster):
+async def test_a_drain_that_evicts_lists_only_from_the_apiservers_cache(scene, cluster):
     await scene.pod("a")
     async with (
         Proxy(cluster.configuration_for("admin")) as proxy,
@@ -160,13 +167,63 @@ async def test_the_confirmation_asks_the_apiservers_cache_after_an_eviction(scen
         await scene.start(api=api)
         lists = proxy.requests.matching(verb="list", path="/api/v1/pods")
     assert all(each.query["fieldSelector"] == f"spec.nodeName={scene.node}" for each in lists)
-    assert (lists[-1].query["resourceVersionMatch"], lists[-1].status) == ("NotOlderThan", 200)
+    assert {(e.query["resourceVersionMatch"], e.status) for e in lists} == {("NotOlderThan", 200)}
+
+
+@fake_only
+@pytest.mark.parametrize("fault", ["cut", "expired", "ended", "failed", "fragmented"])
+async def test_the_watch_of_the_pods_recovers(scene, cluster, fault):
+    await scene.pod("a", terminationGracePeriodSeconds=30)
+    if fault == "fragmented":
+        cluster.faults.fragment_watches(97, resource="pods")
+    drain = scene.start()
+    await drain.seen("evicted", "a")
+    if fault == "cut":
+        cluster.faults.cut_watches(mid_event=True, resource="pods")
+    elif fault != "fragmented":
+        error = {"expired": 410, "failed": 500}.get(fault)
+        cluster.faults.end_watches(error=error, resource="pods")
+    await scene.delete(f"{scene.pods}/a")
+    result = await drain
+    assert (short(result.evicted), bool(result.warnings)) == (["a"], fault in ("cut", "failed"))
+
+
+@fake_only
+async def test_a_silent_watch_of_the_pods_is_given_up(scene, cluster, monkeypatch):
+    monkeypatch.setattr("kcache.drain.requests._WATCH_SECONDS", (0, 0))
+    await scene.pod("a")
+    await scene.budget()
+    drain = scene.start(request_timeout=2)
+    await drain.blocked("a", "budget")
+    cluster.faults.silence_watches(resource="pods")
+    await scene.delete(f"{scene.pods}/a")
+    assert (await drain).evicted == ()
+
+
+@fake_only
+@pytest.mark.parametrize("fault", ["hang", "hold_watches"])
+async def test_a_drain_finishes_behind_a_proxy_that_holds_watches_back(
+    scene, cluster, monkeypatch, fault
+):
+    monkeypatch.setattr("kcache.drain.pod_source._SILENCE", 0.05)
+    await scene.pod("a")
+    getattr(cluster.faults, fault)(verb="watch", resource="pods")
+    assert short((await scene.start()).evicted) == ["a"]
+
+
+@fake_only
+async def test_a_first_list_that_lags_does_not_end_the_drain(scene, cluster):
+    await scene.pod("a")
+    version = (await scene.get(scene.pods))["metadata"]["resourceVersion"]
+    empty = {"kind": "PodList", "metadata": {"resourceVersion": version}, "items": []}
+    cluster.faults.respond(200, body=empty, verb="list", resource="pods")
+    assert short((await scene.start(retry_interval=0.02)).evicted) == ["a"]
 
 
 @fake_only
 async def test_no_success_without_the_confirmation(scene, cluster):
     async with Drainer(scene.api, timeout=0.1) as drainer:
-        cluster.faults.respond(500, verb="list", resource="pods", times=None)
+        cluster.faults.respond(500, times=None, where=is_confirmation)
         with pytest.raises(DrainError, match="has not confirmed") as caught:
             await drainer.drain(scene.node)
     assert "cannot list the pods" in caught.value.result.warnings[0]
@@ -304,7 +361,7 @@ async def test_a_server_that_keeps_listing_a_pod_is_asked_sparingly(scene, clust
     cluster.faults.respond(404, body=missing, times=None, **EVICTION)
     result = (await scene.start(timeout=0.3).fails("timeout")).result
     assert short(result.blocked) == ["a"]
-    assert len(cluster.requests.matching(verb="list", resource="pods")) <= 1 + result.seconds
+    assert len(cluster.requests.matching(verb="list", resource="pods")) <= 2 + result.seconds
 
 
 @fake_only
@@ -323,7 +380,8 @@ async def test_caches_that_cannot_sync_do_not_linger(scene, cluster):
             "no word from the server about .*(?i:persistentvolume)",
         ),
         ({"verb": "patch"}, "timed out after"),
-        ({"where": lambda request: "fieldSelector" in request.query}, "timed out after"),
+        ({"resource": "pods"}, "timed out after"),
+        ({"where": is_confirmation}, "timed out after"),
     ],
 )
 async def test_a_server_that_hangs_cannot_outlast_the_timeout(

@@ -175,6 +175,18 @@ async def test_a_pod_that_lands_late_is_noted_before_it_is_evicted(scene, cluste
 
 
 @fake_only
+async def test_a_replacement_that_comes_back_to_the_empty_node_is_moved_too(scene):
+    await scene.replica_set(replicas=1)
+    await scene.pod("a")
+    drain = scene.start(replacement_timeout=600)
+    await drain.blocked("a", "replacement_not_ready")
+    await scene.pod("b")
+    await drain.blocked("b", "replacement_not_ready")
+    await scene.pod("c", nodeName="spare")
+    assert short((await drain).evicted) == ["a", "b"]
+
+
+@fake_only
 async def test_a_malformed_annotation_is_named(scene):
     body = {"metadata": {"annotations": {WORKLOADS_ANNOTATION: "[1]"}}}
     await scene.patch(f"/api/v1/nodes/{scene.node}", body | {"spec": {"unschedulable": True}})

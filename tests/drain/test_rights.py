@@ -148,11 +148,12 @@ async def test_watches_that_are_withdrawn_in_mid_drain_are_done_without(scene, c
 async def test_a_list_from_a_lagging_cache_does_not_make_a_pod_vanish(scene, cluster):
     await scene.pod("a", terminationGracePeriodSeconds=30)
     old = {"kind": "PodList", "metadata": {"resourceVersion": "1"}, "items": []}
-    stale = cluster.faults.respond(
-        200, body=old, times=None, where=lambda request: request.query.get("resourceVersion") == "0"
-    )
     async with user_with(scene, cluster, KUBECTL) as api:
         drain = scene.start(api=api)
+        await drain.seen("evicted", "a")
+        stale = cluster.faults.respond(
+            200, body=old, times=None, where=lambda each: each.query.get("resourceVersion") == "0"
+        )
         await drain.until(lambda: stale.hits >= 3)
         assert drain.pods("gone") == []
         await drain.cancel()
