@@ -306,7 +306,7 @@ async def test_the_standby_finishes_the_drain_of_a_leader_that_is_killed(plane, 
             assert leader.identity in condition_of(node).message
             metrics = await fetch(standby, "/metrics")
             assert f'leader_election_master_status{{name="{NAME}"}} 0.0' in metrics
-            assert re.search(r'kcache_informer_objects\{.*resource="pods"\} [3-6]', metrics)
+            assert re.search(r'kcache_informer_objects\{.*resource="nodes"\} 1', metrics)
 
             leader.kill()
             assert await leader.wait() == -signal.SIGKILL

@@ -143,7 +143,8 @@ def _plan(nodes: int, at_a_time: int, options: dict[str, Any]) -> str:
     plan = (
         f"Draining {nodes} nodes, {at_a_time} at a time. Each has {to_leave} for its pods to leave"
     )
-    if not (to_replace := options.get("replacement_timeout", REPLACEMENT_TIMEOUT)):
+    default = min(REPLACEMENT_TIMEOUT, options["timeout"])
+    if not (to_replace := options.get("replacement_timeout", default)):
         return f"{plan}, and their replacements are not waited for."
     return f"{plan}, then {_duration(to_replace)} for their workloads to be whole."
 

@@ -62,7 +62,8 @@ class Drainer:
         check_daemon_sets: Look up pods' DaemonSets, and treat orphans as unmanaged.
         replacement_timeout: How long a drain waits for the node's workloads to be whole, before
             the cordon and again once the node is empty. It fails if they are not; 0 means not
-            to wait. By default `drain` does not wait, and `drain_many` waits five minutes.
+            to wait. By default `drain` does not wait, and `drain_many` waits five minutes, or
+            `timeout` if that is shorter.
         request_timeout: For each eviction or other request. The server gives up after 60 s.
         on_event: A plain or async function, given each DrainEvent of every drain.
         on_server_warning: Given the text of each warning that comes with a reply, such as an
@@ -156,7 +157,8 @@ class Drainer:
             check_count("max_failed", max_failed, least=0)
         options = self._options
         if options.replacement_timeout is None:
-            options = dataclasses.replace(options, replacement_timeout=REPLACEMENT_TIMEOUT)
+            patience = min(REPLACEMENT_TIMEOUT, options.timeout)
+            options = dataclasses.replace(options, replacement_timeout=patience)
         waiting, failed = deque(names), 0
         outcomes: dict[str, DrainResult | DrainError] = {}
 

@@ -140,7 +140,8 @@ class NodeDrain:
     async def _prepare(self, may_begin: Callable[[], bool]) -> Node | None:
         async with self._bounded():  # First, so that a drain that cannot work changes nothing.
             await self._caches.wait_synced()
-            await self._source.start()
+            # A dry run has no final check, so it must not go by a cache that may lag.
+            await self._source.start(consistent=bool(self._options.dry_run))
         if self._turn is not None:
             await self._wait_for_turn(self._turn, may_begin)
         async with self._bounded():

@@ -58,9 +58,10 @@ class PodSource:
     def fatal(self) -> Error | None:
         return None if self.error is None or is_transient(self.error) else self.error
 
-    async def start(self) -> None:
+    async def start(self, *, consistent: bool) -> None:
         """Returns once the tracker has the node's pods, and it is known if they may be watched."""
-        self._apply(await self._requests.list_pods(self._node, _ANY, patient=True))
+        version = None if consistent else _ANY
+        self._apply(await self._requests.list_pods(self._node, version, patient=True))
         self._restart(is_current=True)
         self._watchdog = self._caches.spawn(self._end_silences(), f"check on {self._node}'s pods")
         with contextlib.suppress(TimeoutError):
@@ -91,7 +92,7 @@ class PodSource:
         return any(entry.leaving for entry in self._pods.to_leave())
 
     async def _follow(self, is_current: bool) -> None:
-        failures, answered = 0, self._answered
+        failures = 0
         while self.fatal is None:
             began = clock.now()
             try:
@@ -99,12 +100,12 @@ class PodSource:
                     await self._list()
                 is_current = False
                 await self._watch()
-                answered.set()
+                self._answered.set()
                 await self._pause(began)
                 failures = 0
             except Error as error:
                 self.error, failures = error, failures + 1
-                answered.set()
+                self._answered.set()
                 self._wakeup.set()
                 if is_transient(error):
                     self._caches.watch_failed(error)

@@ -32,8 +32,8 @@ DAEMON_SETS = "daemonsets.apps"
 # How long a `patient` request outwaits a server that is down: enough for an apiserver's restart.
 _OUTAGE = 120.0
 _LONGEST_MESSAGE = 500
-# A list follows each watch of a node's pods, so one that has gone silent misleads for this long.
-_WATCH_SECONDS = (200, 300)
+# As in client-go. The spread keeps the drains of many nodes from renewing their watches together.
+_WATCH_SECONDS = (300, 600)
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 _log = get_logger(__name__)

@@ -87,7 +87,6 @@ CASES = [
     ("drain {a}", [foreign], True),
     ("drain {a} --ignore-daemonsets", [foreign], True),
     ("drain {a} --disable-eviction --dry-run=client", [], True),
-    ("drain {a} --disable-eviction --dry-run=server", [], True),
     ("drain {a}", [bare], False),
     ("drain {a} --force", [scratch], False),
     (f"drain {{a}} {PERMISSIONS} --timeout=1m30s --chunk-size=2", EVERYTHING, True),

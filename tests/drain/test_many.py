@@ -195,6 +195,14 @@ async def test_a_malformed_annotation_is_named(scene):
 
 
 @fake_only
+async def test_a_short_timeout_also_shortens_the_default_wait_for_workloads(scene):
+    await scene.replica_set(replicas=2)
+    await scene.pod("a")
+    (error,) = (await Drainer(scene.api, timeout=0.05).drain_many([scene.node])).values()
+    assert "after 0.05 s the ReplicaSet" in str(error)
+
+
+@fake_only
 async def test_a_drain_that_has_failed_waits_for_no_replacement(scene):
     await scene.replica_set("other", replicas=1)
     await scene.pod("free", app="other")
