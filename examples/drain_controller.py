@@ -29,13 +29,15 @@ from kcache.controller import (
     find_condition,
     make_condition,
 )
-from kcache.drain import WORKLOADS_ANNOTATION, Drainer, DrainError
+from kcache.drain import Drainer, DrainError
 from kcache.metrics import Collector
 from kcache.program import run_controllers
 
 NAME = "drain-controller"
 REQUEST = "drain.example.com/requested"
 CONDITION = "Drained"
+# The drainer keeps this on a node until its workloads are whole again.
+WORKLOADS_ANNOTATION = "drain.kcache.io/workloads"
 REQUEST_TIMEOUT = 30
 LONGEST_MESSAGE = 1000
 # Seconds between looks at what blocks a drain. The condition is written only if that has changed.

@@ -11,7 +11,7 @@ import kcache
 from kcache.cli.arguments import parse
 from kcache.cli.commands import run
 from kcache.cli.output import Output
-from kcache.drain import WORKLOADS_ANNOTATION
+from kcache.drain.nodes import WORKLOADS_ANNOTATION
 from tests.cli.support import KCACHE, started
 from tests.drain.test_rolling import add_app, add_nodes
 from tests.support import until

@@ -5,7 +5,8 @@ import asyncio
 import prometheus_client
 import pytest
 
-from kcache.drain import WORKLOADS_ANNOTATION, Drainer, DrainError
+from kcache.drain import Drainer, DrainError
+from kcache.drain.nodes import WORKLOADS_ANNOTATION
 from kcache.metrics import Collector
 from tests.drain.scene import codes, fake_only, owner, short
 from tests.support import until

@@ -7,7 +7,8 @@ import pytest
 from kubernetes_asyncio import client
 
 import kcache
-from kcache.drain import WORKLOADS_ANNOTATION, Drainer
+from kcache.drain import Drainer
+from kcache.drain.nodes import WORKLOADS_ANNOTATION
 from tests.drain.scene import codes, fake_only, owner, short
 from tests.support import until
 
