@@ -83,6 +83,7 @@ async def cached_lists(plane, url, nodes):
 
 async def run_drain(program, plane, url, *words):
     flags = [f"--kubeconfig={plane.kubeconfig}", f"--context={USER}", f"--server={url}"]
+    program = ["env", "KUBERC=off", *program]
     process = await asyncio.create_subprocess_exec(
         *program, *flags, "drain", *words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
@@ -104,7 +105,8 @@ async def kubectl(plane, url, nodes):
 async def command(plane, url, nodes):
     with tempfile.TemporaryDirectory() as cache:
         program = ["env", f"XDG_CACHE_HOME={cache}", sys.executable, "-m", "kcache"]
-        await run_drain(program, plane, url, *nodes, f"--max-concurrent={len(nodes)}")
+        flags = [f"--max-concurrent={len(nodes)}", "--replacement-timeout=0"]  # As kubectl.
+        await run_drain(program, plane, url, *nodes, *flags)
 
 
 async def drainer(plane, url, nodes):

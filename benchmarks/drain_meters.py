@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -23,11 +24,11 @@ class Cost(NamedTuple):
 
 
 class Audit:
-    """The apiserver's own record of USER's requests, without those that it makes of itself."""
+    """The apiserver's own record of some users' requests, without those that it makes of itself."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, users=(USER,)):
         self._log, policy = folder / "audit.log", folder / "audit-policy.json"
-        rules = [{"level": "Metadata", "users": [USER]}]
+        rules = [{"level": "Metadata", "users": list(users)}]
         policy.write_text(
             json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
         )
@@ -36,12 +37,13 @@ class Audit:
             f"--audit-log-path={self._log}",
             "--audit-log-maxsize=10000",
         ]
-        self._offset = self._requests = 0
+        self._offset = 0
+        self._requests = Counter()
         self._evictions = []
 
-    def requests(self):
+    def requests(self, user=USER):
         self._read()
-        return self._requests
+        return self._requests[user]
 
     def evictions(self):
         """When each accepted eviction was answered, in seconds since the epoch."""
@@ -55,7 +57,8 @@ class Audit:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                self._requests += b'"stage":"RequestReceived"' in line
+                if b'"stage":"RequestReceived"' in line:
+                    self._requests[json.loads(line)["user"]["username"]] += 1
                 if b'"subresource":"eviction"' in line and b'"code":201' in line:
                     answered = datetime.fromisoformat(json.loads(line)["stageTimestamp"])
                     self._evictions.append(answered.timestamp())
