@@ -150,7 +150,7 @@ async def test_an_informer_recovers_once_its_plugin_does(plane, cluster_entry, p
         clock.now += 900
         informer = api.informer(client.V1Namespace)
         await until(lambda: plugin.runs == 2)
-        with pytest.raises(Error, match="Please log in"):
+        with pytest.raises(Error, match="exit status 1"):
             await informer.wait_synced(timeout=1)
         plugin.gives(token=token_of(plane, "admin"))
         clock.now += 30
