@@ -32,7 +32,7 @@ _TIME_TO_ANSWER = 10.0
 
 
 class Share(msgspec.Struct):
-    """The pods that one workload has, or had, on the node. The annotation is a list of these."""
+    """The ready pods that one workload had on the node. The annotation is a list of these."""
 
     owner: Owner
     pods: set[str]
@@ -84,14 +84,12 @@ class Turn:
 
     def hold(self, pods: Iterable[Pod]) -> bool:
         """Take note of the pods that are to leave. Whether `save` must precede their eviction."""
-        replaceable = [(pod, pod.owner) for pod in pods if pod.owner and pod.is_replaceable]
-        # A workload with no ready pod here loses nothing, and its pods may never be ready.
-        for pod, owner in sorted(replaceable, key=lambda each: not each[0].ready):
-            if pod.ready and owner not in self._shares:
-                self._shares[owner] = Share(owner, set())
-            if (share := self._shares.get(owner)) and pod.name not in share.pods:
+        # A workload loses nothing with a pod that is not ready, whose replacement may never be.
+        for pod in pods:
+            if pod.owner and pod.is_replaceable and pod.ready:
+                share = self._shares.setdefault(pod.owner, Share(pod.owner, set()))
+                self._is_saved &= pod.name in share.pods
                 share.pods.add(pod.name)
-                self._is_saved = False
         return not self._is_saved
 
     async def save(self) -> None:
@@ -189,10 +187,10 @@ class Turn:
             turn._node: turn._shares[owner] for turn in self._running if owner in turn._shares
         }
         own.total = own.total or max(len(workload.pods), 1, *(s.total for s in shares.values()))
-        shares.pop(self._node, None)
+        removed = {node: share.pods for node, share in shares.items() if node != self._node}
         if not is_empty:  # Moving a pod that is not ready, or gone already, costs nothing more.
-            shares[self._node] = own
-        excused = sum(len(s.pods) - workload.ready_on(node, s.pods) for node, s in shares.items())
+            removed[self._node] = own.pods | {p.name for p in workload.pods if p.node == self._node}
+        excused = sum(len(pods) - workload.ready_on(node, pods) for node, pods in removed.items())
         wanted = workload.wants(own.total)
         if not workload.replaces and clock.now() >= min(began + _TIME_TO_APPEAR, deadline):
             wanted = min(wanted, len(workload.pods))

@@ -88,6 +88,18 @@ async def test_nodes_that_all_go_at_once_wait_for_their_workloads_too(scene):
 
 
 @fake_only
+async def test_a_pod_that_was_not_ready_on_another_node_excuses_no_missing_one(scene):
+    await scene.replica_set(replicas=3)
+    await scene.pod("a")
+    await scene.pod("b", nodeName=scene.other_node)
+    await scene.pod("starting", nodeName=scene.other_node, ready=False)
+    await scene.budget(healthy=4)
+    await scene.start(scene.other_node, replacement_timeout=600).blocked("b", "budget")
+    await scene.start(replacement_timeout=0.05).fails("workload_short")
+    assert not await scene.is_cordoned()
+
+
+@fake_only
 @pytest.mark.parametrize("change", ["scaled down", "deleted"])
 async def test_a_workload_that_no_longer_wants_the_pod_ends_the_wait(scene, change):
     await scene.replica_set(replicas=1)
