@@ -11,6 +11,7 @@ from kubernetes_asyncio.client import Configuration
 
 from kcache.clients.async_client import ClassicClient
 from kcache.clients.decoding import Decoder
+from kcache.clients.socks import use_socks_proxy
 from kcache.engine.options import CacheEntry, Options
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.quotas import Quota
@@ -74,3 +75,4 @@ class ApiClient(ClassicClient, client.ApiClient):
         )
         stock_arguments = (configuration, header_name, header_value, cookie, pool_threads)
         super().__init__(options, *stock_arguments)
+        use_socks_proxy(self.rest_client)

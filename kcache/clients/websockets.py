@@ -11,6 +11,7 @@ from kubernetes_asyncio import stream
 
 from kcache.clients.aiohttp_shim import route_of
 from kcache.clients.seam import unwrapped
+from kcache.clients.socks import use_socks_proxy
 from kcache.host.aiohttp_private import as_kubectl, tls_of, websocket_context
 from kcache.transport.identity import verify_as_kubectl
 
@@ -22,6 +23,7 @@ class WsApiClient(stream.WsApiClient):
     """
 
     async def request(self, *arguments: Any, **options: Any) -> Any:
+        use_socks_proxy(self.rest_client)
         rest_client, twin = self.rest_client, copy.copy(self)
         if isinstance(session := unwrapped(rest_client.pool_manager), aiohttp.ClientSession):
             if isinstance(context := tls_of(session), ssl.SSLContext):

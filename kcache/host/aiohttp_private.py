@@ -6,12 +6,14 @@ import asyncio
 import contextlib
 import copy
 import socket
+import ssl
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, cast
 
 import aiohttp
 from aiohttp import client
+from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.client_proto import ResponseHandler
 from multidict import CIMultiDict
 
@@ -165,6 +167,56 @@ class _NoTransport(asyncio.Transport):
         pass
 
     abort = write = writelines = pause_reading = resume_reading = close  # type: ignore[assignment]
+
+
+# Nothing public lets a SOCKS proxy open a session's sockets.
+
+OpenSocket = Callable[[str, int, float | None], Awaitable[socket.socket]]
+
+
+def connect_through(session: aiohttp.ClientSession, open_socket: OpenSocket) -> None:
+    """Call before the session's first request."""
+    limit = cast(aiohttp.BaseConnector, session.connector).limit
+    session._connector = _SocksConnector(open_socket, limit=limit, ssl=tls_of(session))
+    session._trust_env = False
+
+
+class _SocksConnector(aiohttp.TCPConnector):
+    """Has the proxy open each socket. TLS and the kinds of error stay aiohttp's own.
+
+    The connector of aiohttp-socks would drop `tls-server-name`, and raise errors of its own.
+    """
+
+    def __init__(self, open_socket: OpenSocket, **options: Any) -> None:
+        super().__init__(resolver=_ProxyResolves(), **options)
+        self._open_socket = open_socket
+
+    async def _wrap_create_connection(  # type: ignore[override]
+        self, factory: Any, *, req: Any, timeout: Any, **options: Any
+    ) -> Any:
+        try:
+            tunnel = await self._open_socket(req.url.raw_host, req.port, timeout.sock_connect)
+            tls: Any = {name: options.get(name) for name in ("ssl", "server_hostname")}
+            return await asyncio.get_running_loop().create_connection(factory, sock=tunnel, **tls)
+        except ssl.CertificateError as error:
+            raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from error
+        except ssl.SSLError as error:
+            raise aiohttp.ClientConnectorSSLError(req.connection_key, error) from error
+        except OSError as error:
+            cause = OSError(error.errno, f"through the SOCKS proxy: {error}")
+            raise aiohttp.ClientProxyConnectionError(req.connection_key, cause) from error
+
+
+class _ProxyResolves(AbstractResolver):
+    """Looks nothing up: as with kubectl, the server's name may be known only behind the proxy."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return [ResolveResult(hostname=host, host=host, port=port, family=family, proto=0, flags=0)]
+
+    async def close(self) -> None:
+        pass
 
 
 # A `StreamReader` has no public way to be refilled or tapped.

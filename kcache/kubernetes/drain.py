@@ -8,7 +8,14 @@ from typing import Any, Self
 from kcache import drain as _async
 from kcache.clients.kubernetes import ApiClient
 from kcache.controller.threads import call
-from kcache.drain import DrainError, DrainEvent, DrainResult, DrainRule, DrainStatistics, Reason
+from kcache.drain import (
+    DrainError,
+    DrainEvent,
+    DrainResult,
+    DrainRule,
+    DrainStatistics,
+    Reason,
+)
 from kcache.host.host import Host
 from kcache.kubernetes.fronts import Call, Front, for_a_thread, method_for
 from kcache.kubernetes.view import view_of

@@ -16,7 +16,10 @@ from kubernetes_asyncio.config import incluster_config
 from kcache.clients.async_owner import AsyncOwner
 from kcache.clients.environment import metrics_address, options_from_environment
 from kcache.clients.loading import load_configuration
+from kcache.clients.socks import use_socks_proxy
+from kcache.config.kuberc import load_preferences
 from kcache.config.pem import PemFile
+from kcache.config.plugin import restricting_plugins
 from kcache.host.exporter import export
 from kcache.processes.board import Board
 from kcache.processes.tree import TreeProxy
@@ -38,7 +41,9 @@ async def run(command: Sequence[str], *, kubeconfig: str | None, context: str | 
 async def serving(kubeconfig: str | None, context: str | None) -> AsyncIterator[dict[str, str]]:
     """Gives the environment in which a command uses the proxy."""
     options, metrics = options_from_environment(), metrics_address()
-    configuration = await load_configuration(kubeconfig, context=context)
+    # The command's kubectl would have heeded this, and now runs no plugin itself.
+    with restricting_plugins(load_preferences(None, "run").plugins):
+        configuration = await load_configuration(kubeconfig, context=context)
     authority, token = trustme.CA(), secrets.token_urlsafe(32)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(
@@ -47,6 +52,7 @@ async def serving(kubeconfig: str | None, context: str | None) -> AsyncIterator[
     async with contextlib.AsyncExitStack() as stack:
         board = stack.enter_context(contextlib.closing(Board("run")))
         api = await stack.enter_async_context(client.ApiClient(configuration))
+        use_socks_proxy(api.rest_client)
         owner = AsyncOwner(api, None, tasks := Tasks(), options, board)
         stack.push_async_callback(owner.engine.close)
         if metrics is not None:

@@ -20,7 +20,7 @@ async def test_drains_one_node_whatever_the_client_caches(scene, cluster, cache)
     await scene.pod("elsewhere", nodeName=scene.other_node)
     async with kcache.ApiClient(cluster.configuration, cache=cache, discovery_cache=None) as api:
         result = await Drainer(api).drain(scene.node)
-        assert api.statistics().live_reads == {"bypassed": 2}  # The node, and the confirmation.
+        assert api.statistics().live_reads == {"bypassed": 3}  # The node, and its pods twice.
     assert sorted(result.evicted) == [f"{scene.namespace}/a", f"{scene.namespace}/b"]
     assert not (result.blocked or result.skipped or result.deleted or result.warnings)
     assert await scene.remaining() == ["elsewhere"]
@@ -50,6 +50,23 @@ async def test_skips_daemons_and_mirrors_and_removes_any_finished_pod(scene):
     result = await scene.start()
     assert codes(result.skipped) == {"agent": "daemon_set", "static": "mirror"}
     assert await scene.remaining() == ["agent", "static"]
+
+
+async def test_a_daemon_set_of_another_group_is_an_ordinary_owner(scene):
+    kruise = owner("DaemonSet") | {"apiVersion": "apps.kruise.io/v1alpha1"}
+    await scene.pod("agent", metadata={"ownerReferences": [kruise]})
+    assert short((await scene.start(check_daemon_sets=True)).evicted) == ["agent"]
+
+
+@fake_only
+async def test_a_reason_says_whether_an_eviction_was_sent(scene, cluster):
+    await scene.pod("a")
+    await scene.pod("bare", **UNMANAGED)
+    error = await scene.start().fails("pods_refused")
+    assert "/a: the drain has not asked the server to remove it" in str(error)
+    cluster.faults.hang(resource="pods/eviction")
+    error = await scene.start(allow_unmanaged=True, timeout=0.05).fails("timeout")
+    assert "/a: the server has not answered" in str(error)
 
 
 async def test_selector_and_skip_finished(scene):
