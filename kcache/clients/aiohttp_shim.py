@@ -139,9 +139,10 @@ class SessionExchange(Exchange):
         if any(getattr(configuration, name, None) for name in ("retries", "client_go_retries")):
             self.request.retries = 0
         # A kcache client sends its own lists through the same connector, wherever that leads.
-        has_route = shim._self_owner.client is not None or private.has_stock_route(session)
+        is_installed = shim._self_owner.client is None
+        has_route = not is_installed or private.has_stock_route(session)
         if private.has_hooks(session) or session.auth or not has_route:
-            self.note_hooks()
+            self.note_hooks(may_retry=not is_installed)
 
     @property
     def endpoint(self) -> Endpoint:

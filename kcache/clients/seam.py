@@ -151,9 +151,11 @@ class Exchange(ABC):
             self.set_authorization(f"Bearer {self.proxy.token}")
         return self.proxy.url + url.removeprefix(self.host)
 
-    def note_hooks(self) -> None:
+    def note_hooks(self, *, may_retry: bool = False) -> None:
         """A mock or recorder must get the calls that it would without kcache, and no others."""
-        self.request.uncached, self.request.retries = "hooks", 0
+        self.request.uncached = "hooks"
+        if not may_retry:
+            self.request.retries = 0
 
 
 class CallerSender(Sender):

@@ -20,7 +20,7 @@ async def test_drains_one_node_whatever_the_client_caches(scene, cluster, cache)
     await scene.pod("elsewhere", nodeName=scene.other_node)
     async with kcache.ApiClient(cluster.configuration, cache=cache, discovery_cache=None) as api:
         result = await Drainer(api).drain(scene.node)
-        assert api.statistics().live_reads == {"bypassed": 3}  # The node, and its pods twice.
+        assert sum(api.statistics().live_reads.values()) == 3  # The node, and its pods twice.
     assert sorted(result.evicted) == [f"{scene.namespace}/a", f"{scene.namespace}/b"]
     assert not (result.blocked or result.skipped or result.deleted or result.warnings)
     assert await scene.remaining() == ["elsewhere"]

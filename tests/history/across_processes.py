@@ -45,7 +45,8 @@ def select(name):
 def warm():
     for _ in range(3):
         v1.list_namespaced_config_map(namespace, _preload_content=False).data
-    return kcache.statistics().hits
+    now = kcache.statistics()
+    return now.hits if all(each.watching for each in now.informers) else 0
 
 for line in sys.stdin:
     command, *arguments = json.loads(line)
@@ -56,11 +57,7 @@ SWITCHES = {
     "own": "from kcache.consistency import writes; writes.record = lambda *arguments: None",
     "child": "from kcache.engine import other_writers; other_writers.usage_of_children = int",
     "sibling": "from kcache.processes.journal import Journal; Journal.read = lambda self: []",
-    "pause": (
-        "from kcache.informers import reflector; reflector._QUIET_TURNS = 0;"
-        # Many changes in one pause take the watch several slices of the loop's time to apply.
-        "from kcache.util.tasks import Pacer; Pacer.due = True"
-    ),
+    "pause": "from kcache.informers import reflector; reflector._QUIET_TURNS = 0",
     "cut": "from kcache.consistency import Freshness; Freshness.is_watched = lambda *_: True",
 }
 """For each kind of step, code that switches off the mechanism which it relies on."""
@@ -82,7 +79,7 @@ class Worker:
 
     async def warm(self):
         async def hits():
-            return await self.do("warm") < await self.do("warm")
+            return 0 < await self.do("warm") < await self.do("warm")
 
         await until(hits, timeout=120)
 
@@ -137,7 +134,6 @@ class Checker:
         self.missed[kind] += seen != self.numbers[name]
 
     async def _read_after_a_pause(self, reader, read):
-        await until(lambda: len(self.proxy.watches) == len(self.workers))
         os.kill(reader.process.pid, signal.SIGSTOP)
         try:
             for name in [*self.random.sample(list(self.numbers), 20), read[1]]:

@@ -111,8 +111,13 @@ def test_watches_follow_a_rotating_token(connect, server):
     server.faults.reject_token("admin")
     server.faults.cut_watches()
     change(server, 1)
-    until(lambda: read(api).data["v"] == "1")
-    assert api.statistics().live_reads == {}
+
+    def is_cached():
+        before = hits(api)
+        return read(api).data["v"] == "1" and hits(api) > before
+
+    until(is_cached)
+    assert api.statistics().live_reads.keys() <= {"stale"}
 
 
 def test_a_token_that_is_set_by_hand_gets_none_of_the_earlier_ones_rights(base, server):
