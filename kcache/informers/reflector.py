@@ -74,9 +74,13 @@ class Reflector:
         """Have a list begin after now, and return its number. One under way is finished first."""
         self._list_wanted = self._writer.lists_begun + 1
         self._attempts.hurry()
+        self.stop_watch()
+        return self._list_wanted
+
+    def stop_watch(self) -> None:
+        """End the open watch, if any, so that the next step is chosen now."""
         if self._watch is not None:
             self._watch.stop()
-        return self._list_wanted
 
     def shorten_watch(self) -> None:
         watch = self._watch

@@ -141,7 +141,7 @@ class SharedInformer:
     def relist_if_needed(self) -> None:
         """Follow the program to another server or user now, and not when the watch next ends."""
         if self.cache.synced and self.attempts.error is None and self._writer.must_list:
-            self._request_relist()
+            self._reflector.stop_watch()  # A list that is under way may be the right one already.
 
     def add_index(self, holder: object, name: str, function: IndexFunction, raw: bool) -> None:
         self.indexes.add(holder, name, function, raw)

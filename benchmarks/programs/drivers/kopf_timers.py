@@ -10,6 +10,11 @@ config.load_kube_config()
 v1, outcomes = client.CoreV1Api(), {}
 
 
+@kopf.on.startup()
+def configure(settings, **_):
+    settings.scanning.disabled = True  # It has rights only in its namespace.
+
+
 @kopf.timer("configmaps", labels={"task": kopf.PRESENT}, interval=1)
 def check(name, **_):
     phase = v1.read_namespaced_pod(name, NAMESPACE).status.phase
