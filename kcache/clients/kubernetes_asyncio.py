@@ -11,8 +11,8 @@ from kubernetes_asyncio.client import Configuration
 
 from kcache.clients.async_client import ClassicClient
 from kcache.clients.decoding import Decoder
-from kcache.clients.socks import use_socks_proxy
 from kcache.engine.options import CacheEntry, Options
+from kcache.host.socks import use_socks_proxy
 from kcache.transport.budgets import WriteBudget
 from kcache.transport.quotas import Quota
 from kcache.transport.throttle import Throttle

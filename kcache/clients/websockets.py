@@ -11,8 +11,8 @@ from kubernetes_asyncio import stream
 
 from kcache.clients.aiohttp_shim import route_of
 from kcache.clients.seam import unwrapped
-from kcache.clients.socks import use_socks_proxy
 from kcache.host.aiohttp_private import as_kubectl, tls_of, websocket_context
+from kcache.host.socks import use_socks_proxy
 from kcache.transport.identity import verify_as_kubectl
 
 

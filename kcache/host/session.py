@@ -8,6 +8,7 @@ import encodings.idna  # noqa: F401 (or the first lookup of a name would import 
 import io
 import socket
 import ssl
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -17,6 +18,7 @@ from yarl import URL
 
 from kcache.errors import ResponseTooLargeError, SyncError
 from kcache.host.aiohttp_private import Sockets, as_kubectl, has_hooks, lift_limit
+from kcache.host.socks import is_socks, route_through
 from kcache.transport.backend import Failure
 from kcache.transport.identity import Identity, Tls
 from kcache.transport.messages import Request, Response, Stream
@@ -35,29 +37,39 @@ class Session:
     def __init__(self, *, avoids_hooks: bool) -> None:
         """With `avoids_hooks`, it sends nothing while aiohttp is under a mock or a recorder."""
         self._avoids_hooks = avoids_hooks
-        connector = aiohttp.TCPConnector(limit=0, resolver=aiohttp.ThreadedResolver())
-        self._session = aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._sessions: dict[str | None, aiohttp.ClientSession] = {}
+        """By SOCKS proxy. Any other proxy is an option of each request."""
         self._contexts: LRUCache[Tls, ssl.SSLContext] = LRUCache(4)
         self._sockets = Sockets()
-        self._sockets.follow(connector)
 
     async def send(self, request: Request, identity: Identity) -> Response:
-        if self._avoids_hooks and has_hooks(self._session):
+        socks = identity.endpoint.proxy if is_socks(identity.endpoint.proxy) else None
+        if socks is not None:
+            identity = replace(identity, endpoint=replace(identity.endpoint, proxy=None))
+        session = self._sessions.get(socks) or self._open(socks)
+        if self._avoids_hooks and has_hooks(session):
             raise SyncError("the program has put code of its own into aiohttp")
         tls, context = identity.endpoint.tls, None
         if request.url.startswith("https") and (context := self._contexts.get(tls)) is None:
             loaded = await asyncio.to_thread(tls.load)
             context = self._contexts.setdefault(tls, loaded)
-        return await send(self._session, request, identity, context)
+        return await send(session, request, identity, context)
 
     def classify(self, error: Exception) -> Failure | None:
         return classify(error)
 
     async def close(self) -> None:
         self._sockets.abort()  # First, so that closing the session waits for no peer.
-        await self._session.close()
+        for session in list(self._sessions.values()):
+            await session.close()
+
+    def _open(self, socks: str | None) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(limit=0, resolver=aiohttp.ThreadedResolver())
+        session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        if socks is not None:
+            route_through(session, socks)
+        self._sockets.follow(session.connector)
+        return self._sessions.setdefault(socks, session)
 
 
 async def send(

@@ -12,6 +12,7 @@ from kcache.informers.pending_list import PendingList
 from kcache.informers.watch import Watch
 from kcache.informers.writer import CacheWriter
 from kcache.objects.wire import decode_bookmark
+from kcache.transport.traffic import compressed_share
 from kcache.util.tasks import Pacer
 
 PAGE_SIZE = 500
@@ -87,11 +88,17 @@ class ListFetcher:
     ) -> tuple[str | None, str | None]:
         """Gives the list's version and the next token, so that the page's text can be freed."""
         budget, fetched = self._listwatch.budget, len(pending.store.objects)
-        size = PAGE_SIZE if budget is None else budget.next_page(fetched, pending.total)
+        size = (
+            PAGE_SIZE
+            if budget is None
+            else budget.next_page(fetched, pending.total, pending.shrinks_to)
+        )
         limit = size if self._is_paged else None
         page = await self._listwatch.list(limit=limit, token=token, max_bytes=pending.bytes_left)
         self._writer.learn_shape(page)
         pending.total = None if page.total is None else fetched + page.total
+        is_sample = budget is not None and not fetched and page.metadata.token
+        pending.shrinks_to = compressed_share(b"".join(page.items or ())) if is_sample else 1
         pacer = Pacer()
         for item in page.items or ():
             pending.add(item, from_page=True, is_repaired=page.is_repaired(item))

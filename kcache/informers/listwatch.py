@@ -34,7 +34,7 @@ class SpendingLimit(Protocol):
     def max_list_bytes(self) -> int:
         """A list with more JSON than this is given up."""
 
-    def next_page(self, fetched: int, total: int | None) -> int:
+    def next_page(self, fetched: int, total: int | None, shrinks_to: float = 1) -> int:
         """How many objects to ask for. Raises to give the list up."""
 
     def charge(self, requests: int, size: int) -> None: ...

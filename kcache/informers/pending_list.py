@@ -40,6 +40,8 @@ class PendingList:
         """The highest that the client had seen when it began."""
         self.total: int | None = None
         """How many objects it will have, if a page has said."""
+        self.shrinks_to = 1.0
+        """The `compressed_share` of its only page so far, if more are to come on a budget."""
         self._converter = converter
         self._known = current.objects
         self._bytes_left = max_bytes

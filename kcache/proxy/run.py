@@ -16,11 +16,11 @@ from kubernetes_asyncio.config import incluster_config
 from kcache.clients.async_owner import AsyncOwner
 from kcache.clients.environment import metrics_address, options_from_environment
 from kcache.clients.loading import load_configuration
-from kcache.clients.socks import use_socks_proxy
 from kcache.config.kuberc import load_preferences
 from kcache.config.pem import PemFile
 from kcache.config.plugin import restricting_plugins
 from kcache.host.exporter import export
+from kcache.host.socks import use_socks_proxy
 from kcache.processes.board import Board
 from kcache.processes.tree import TreeProxy
 from kcache.proxy.access import environment_for

@@ -92,6 +92,14 @@ def resource_name(target: Target | None) -> str:
     return "(discovery)" if target is None else f"{target.plural}.{target.group}".removesuffix(".")
 
 
+def compressed_share(sample: bytes) -> float:
+    """By what factor a long reply would be smaller on the wire, for each byte, than this one."""
+    piece = sample[: 2 * _GZIP_WINDOW]
+    return (
+        len(zlib.compress(piece, 1)) / max(1, len(piece)) if len(sample) <= _COMPRESSED_ABOVE else 1
+    )
+
+
 def wire_size(body: bytes | None, *, accepts_gzip: bool) -> int:
     """How long a reply would be on the wire. A compressed one is estimated from a sample."""
     if body is None or not accepts_gzip or len(body) <= _COMPRESSED_ABOVE:

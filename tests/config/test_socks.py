@@ -88,3 +88,20 @@ async def test_failures_are_aiohttps_and_quote_no_password(witness, password, er
             with pytest.raises(error, match=text) as caught:
                 await whoami(api)
     assert SECRET not in whole_report(caught.value)
+
+
+async def test_the_synchronous_clients_listers_go_through_it(fake_apiserver):
+    official = pytest.importorskip("kubernetes.client")
+    if not hasattr(official.rest, "is_socks_proxy_url"):
+        pytest.skip("this release of kubernetes cannot use a SOCKS proxy")
+
+    def namespaces(proxy):
+        configuration = official.Configuration(host=f"http://{NAME}")
+        configuration.proxy = proxy
+        with kcache.kubernetes.ApiClient(configuration, "Authorization", "Bearer admin") as api:
+            return [each.metadata.name for each in api.lister("namespaces").list()]
+
+    port = int(fake_apiserver.url.rpartition(":")[2])
+    async with socks_proxy(port, "a:b") as (address, hosts):
+        assert "default" in await asyncio.to_thread(namespaces, f"socks5h://me:a%3Ab@{address}")
+    assert set(hosts) == {f"{NAME}:80"}

@@ -55,11 +55,12 @@ class CacheBudget:
         self._memory_limit = max(self._memory_limit, self._account.memory_limit)
         return min(self._memory_limit, self._demand.settings.max_bytes)
 
-    def next_page(self, fetched: int, total: int | None) -> int:
+    def next_page(self, fetched: int, total: int | None, shrinks_to: float = 1) -> int:
         """How many objects to ask for. Raises if the rest of the list is beyond the budget.
 
         Objects that the program has not read may be of any size, and a reply that is abandoned is
-        already on its way. So the first list begins with a small page, which shows the price.
+        already on its way. So the first list begins with a small page, which shows the price. That
+        page is too short to be compressed, and `shrinks_to` says what compression will do.
         """
         if max(fetched, total or 0) > self._demand.settings.max_objects:
             raise ResponseTooLargeError("the list has too many objects to cache unasked")
@@ -70,7 +71,7 @@ class CacheBudget:
             return _FIRST_PAGE if self._is_price_a_guess else PAGE_SIZE
         left = (total or 2 * fetched) - fetched
         each = max(self._list_bytes / fetched, account.reads.wire_bytes / (total or math.inf))
-        rest = weight(math.ceil(left / PAGE_SIZE), int(each * left))
+        rest = weight(math.ceil(left / PAGE_SIZE), int(each * left * shrinks_to))
         account.list_bytes = self._list_bytes + rest
         self.is_exhausted |= rest > _OVERDRAFT * account.credit
         self._require(rest)
