@@ -22,7 +22,7 @@ from kubernetes_asyncio.client import Configuration
 
 from kcache.testing.access import ADMIN, USERS, make_configuration, write_kubeconfig
 from kcache.testing.errors import ControlPlaneError
-from kcache.testing.programs import find_programs, program
+from kcache.testing.programs import find_etcd, find_programs, program, reports_progress
 from kcache.util import clock
 
 # This shell leads the process group of all the programs. Its input closes when this process ends,
@@ -32,8 +32,6 @@ _CLEANUP_SCRIPT = 'read _; rm -rf "$0"; kill -9 0'
 _PORT_ATTEMPTS = 3
 # Well under the 3 s for which the apiserver lets a read wait for its watch cache.
 _PROGRESS_INTERVAL = {"ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "250ms"}
-# The watch cache streams lists only on etcd 3.5.13 or later. Without it, any etcd will do.
-_STREAMING_FLAGS = ("--watch-cache=false", "--feature-gates=WatchList=true")
 
 
 class ControlPlane:
@@ -44,11 +42,13 @@ class ControlPlane:
     Args:
         version: The Kubernetes release. By default KCACHE_K8S_VERSION, or else the programs in
             KUBEBUILDER_ASSETS, or else 1.34.3.
+        etcd: The path of the etcd to run. By default KCACHE_ETCD, or else the one beside the
+            apiserver. That is 3.4 if kcache installed it, where current clusters have 3.5 or later.
         apiserver_flags: Added after the default flags, which they therefore override.
         controllers: The controllers of kube-controller-manager to run, such as "disruption".
         watch_progress: Whether etcd reports progress, so that idle watches get bookmarks.
-        streaming_lists: Make `sendInitialEvents` work, by running with no watch cache. There are
-            then no periodic bookmarks.
+        streaming_lists: Make `sendInitialEvents` work on any etcd. Before 3.5.13 that turns the
+            watch cache off, so there are no periodic bookmarks.
         timeout: How long the apiserver may take to become ready.
     """
 
@@ -56,6 +56,7 @@ class ControlPlane:
         self,
         *,
         version: str | None = None,
+        etcd: str | os.PathLike[str] | None = None,
         apiserver_flags: Sequence[str] = (),
         controllers: Sequence[str] = (),
         watch_progress: bool = True,
@@ -65,7 +66,9 @@ class ControlPlane:
         if isinstance(apiserver_flags, str) or isinstance(controllers, str):
             raise TypeError("apiserver_flags and controllers are lists of strings")
         self._version = version
-        self._flags = [*(_STREAMING_FLAGS if streaming_lists else ()), *apiserver_flags]
+        self._chosen_etcd = etcd
+        self._streaming_lists = streaming_lists
+        self._flags = list(apiserver_flags)
         self._environment = _PROGRESS_INTERVAL if watch_progress else {}
         self._controllers = list(controllers)
         self._timeout = timeout
@@ -113,6 +116,7 @@ class ControlPlane:
         if self._group_leader is not None:
             raise ControlPlaneError("the control plane is already running")
         self._programs = find_programs(self._version)
+        self._etcd = find_etcd(self._chosen_etcd, self._programs)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             try:
                 return self._start_all()
@@ -165,6 +169,7 @@ class ControlPlane:
             "--allow-privileged",
             # Pods would need service accounts, and nodes would keep a taint: no controller runs.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *self._streaming_flags(),
             *self._flags,
         )
         deadline = clock.now() + self._timeout
@@ -232,6 +237,12 @@ class ControlPlane:
         if self._controllers:
             self._start_controllers()
 
+    def _streaming_flags(self) -> list[str]:
+        if not self._streaming_lists:
+            return []
+        # The watch cache streams lists only if it can ask etcd for its progress.
+        return ["--feature-gates=WatchList=true", f"--watch-cache={reports_progress(self._etcd)}"]
+
     def _start_controllers(self) -> None:
         name = "kube-controller-manager"
         self._spawn(
@@ -257,7 +268,7 @@ class ControlPlane:
         assert self._group_leader is not None
         with (self._folder / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
-                [program(self._programs, name), *flags],
+                [self._etcd if name == "etcd" else program(self._programs, name), *flags],
                 env=os.environ | self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -45,6 +45,21 @@ def program(folder: Path, name: str) -> Path:
     return folder / name
 
 
+def find_etcd(chosen: str | os.PathLike[str] | None, folder: Path) -> Path:
+    path = Path(chosen or os.environ.get("KCACHE_ETCD") or folder / "etcd").absolute()
+    if path.is_dir():
+        raise ControlPlaneError(f"{path} is a folder, and not the program etcd")
+    return program(path.parent, path.name)
+
+
+def reports_progress(etcd: Path) -> bool:
+    """Whether the apiserver trusts this etcd's answers to `RequestWatchProgress`."""
+    output = subprocess.run([etcd, "--version"], capture_output=True, text=True).stdout
+    if (found := re.search(r"etcd Version: (\d+)\.(\d+)\.(\d+)", output)) is None:
+        raise ControlPlaneError(f"{etcd} does not tell its version as etcd does")
+    return tuple(map(int, found.groups())) >= (3, 5, 13)
+
+
 def _install(version: str, prefix: Path) -> None:
     import fcntl  # Here, so that the fake can be imported where there is no fcntl.
 

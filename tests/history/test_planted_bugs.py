@@ -52,14 +52,13 @@ def another_uid_is_taken_for_a_later_object(original, expectation, cache):
 
 @plant(WriteRecorder, "finish", "no reply", Session.relabel)
 def a_write_without_a_reply_is_forgotten(original, recorder, response, now):
-    if response is not None:
-        original(recorder, response, now)
+    return [] if response is None else original(recorder, response, now)
 
 
 @plant(WriteRecorder, "finish", "-> 409", Session.replace)
 def a_conflict_teaches_nothing(original, recorder, response, now):
-    if response is None or response.status != 409:
-        original(recorder, response, now)
+    is_conflict = response is not None and response.status == 409
+    return [] if is_conflict else original(recorder, response, now)
 
 
 @plant(ReadRecorder, "got", "live get", Session.live_status)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from kcache.testing import ControlPlane, ControlPlaneError
-from kcache.testing.programs import find_programs
+from kcache.testing.programs import find_etcd, find_programs, reports_progress
 from tests.conformance.samples import budget
 from tests.conformance.wire import Wire, eventually
 
@@ -25,7 +25,7 @@ sleep 0.1 && touch "$5/bin/etcd"
 @pytest.fixture
 def bare(monkeypatch, tmp_path):
     """A machine with no control plane installed."""
-    for name in ("KUBEBUILDER_ASSETS", "KCACHE_K8S_VERSION"):
+    for name in ("KUBEBUILDER_ASSETS", "KCACHE_K8S_VERSION", "KCACHE_ETCD"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("KCACHE_CONTROL_PLANE_DIR", str(tmp_path / "installed"))
     return tmp_path
@@ -54,6 +54,19 @@ def test_missing_programs_are_an_error_that_says_what_to_do(bare, monkeypatch):
         ControlPlane().start()
     with pytest.raises(ControlPlaneError, match="not a Kubernetes version"):
         ControlPlane(version="../1").start()
+
+
+@pytest.mark.parametrize(
+    ("version", "is_current"), [("3.4.16", False), ("3.5.9", False), ("3.5.16", True)]
+)
+def test_another_etcd_can_be_chosen(bare, monkeypatch, version, is_current):
+    (other := bare / "other").write_text(f"#!/bin/sh\necho etcd Version: {version}\n")
+    other.chmod(0o755)
+    assert reports_progress(find_etcd(other, bare)) is is_current
+    monkeypatch.setenv("KCACHE_ETCD", str(other))
+    assert find_etcd(None, bare) == other
+    with pytest.raises(ControlPlaneError, match="is a folder"):
+        find_etcd(bare, bare)
 
 
 def test_concurrent_users_share_one_whole_installation(installer):
