@@ -1,13 +1,19 @@
 """Prints docs/reference.md from the docstrings. `make reference` writes it."""
 
+import ast
 import re
 from pathlib import Path
 
 import griffe
 
 MODULES = [
-    *("kubernetes", "kubernetes.aio", "kubernetes.controller", "kubernetes.drain"),
     *("controller", "drain", "fleet", "metrics", "program", "testing", "typed"),
+    # Last, since a name is described where it first appears, and these repeat many.
+    *("kubernetes", "kubernetes.aio", "kubernetes.controller", "kubernetes.drain"),
+]
+STATISTICS = [
+    *(f"statistics.{each}Statistics" for each in ("Request", "Retry", "Throttle", "Write")),
+    *("statistics.WriteCost", "statistics.QuotaStatistics", "traffic.Traffic"),
 ]
 HEAD = """\
 # API reference
@@ -68,6 +74,20 @@ def members_of(owner: griffe.Class) -> list[str]:
     return lines
 
 
+def parts_of(path: str, package: griffe.Module) -> list[str]:
+    """What users meet through a public name, though no module exports it."""
+    blocks = []
+    if path == "kcache.Statistics":
+        for part in STATISTICS:
+            owner = package[f"transport.{part}"]
+            blocks += [f"#### {owner.name}", *prose(owner), "\n".join(members_of(owner))]
+    if path == "kcache.metrics.Collector":
+        metrics = ast.literal_eval(str(package["metrics.names.HELP"].value))
+        rows = [f"| `{name}` | {text} |" for name, text in metrics.items()]
+        blocks.append("\n".join(["| Metric | Meaning |", "|---|---|", *rows]))
+    return blocks
+
+
 def page(package: griffe.Module) -> str:
     blocks, seen = [HEAD.strip()], {}
     for module in (package, *(package[name] for name in MODULES)):
@@ -79,12 +99,15 @@ def page(package: griffe.Module) -> str:
                 blocks.append(f"- `{name}` is `{seen[thing.path]}`.")
                 continue
             blocks.append(f"### {path}")
+            if thing.is_attribute and ".kubernetes." in path:
+                blocks.append(f"The blocking form of `{path.replace('.kubernetes', '')}`.")
             called = thing.all_members.get("__init__") if thing.is_class else thing
             if called is not None and called.is_function:
                 blocks.append(signature(name, called))
             blocks += prose(thing)
             if thing.is_class and (members := members_of(thing)):
                 blocks += ["Members:", "\n".join(members)]
+            blocks += parts_of(path, package)
     text = re.sub(r"(?m)^(- .*)\n\n(?=- )", r"\1\n", "\n\n".join(blocks))
     return re.sub(r"\n\nPYTEST_DONT_REWRITE.*", "", text)
 

@@ -9,6 +9,9 @@ history. A node begins when its workloads are whole, and keeps its turn until th
 One that fails lets the next begin, and queues again. Withdrawing the request stops the drain and
 removes the condition; as after `kubectl drain`, the node stays cordoned. Any number of replicas
 may run: drain_controller.yaml deploys two, with the least rights that they need.
+
+The condition's reason is `Waiting`, then `Draining`, or after a timeout `DrainFailed`. While more
+than `--max-failed` nodes have failed, only those are tried. A new leader resumes from the nodes.
 """
 
 import argparse

@@ -8,7 +8,12 @@ once it can. No worker is stopped before its successor is ready.
 
 The first run writes the weights and the count to the ConfigMap DEPLOYMENT-spreader in the home
 cluster. From then on that is what counts: edit it to move workers. Run several replicas if you
-like; one leads. docs/fleet.md has the rights that it needs.
+like; one leads. An edit that makes no sense changes nothing, and the key `problem` says why. While
+the home is down, no replica can start or lead; those that run replace lost workers, and stop none.
+
+In each cluster it needs `list` and `watch` on deployments, and `patch` on deployments/scale. In the
+home it also needs `get`, `list`, `watch`, `create` and `update` on configmaps, and the rights for
+leader election that docs/operators.md lists.
 """
 
 import argparse

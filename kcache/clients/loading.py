@@ -39,6 +39,15 @@ async def load_configuration(
     None keeps what is configured. An empty text in an argument that selects the cluster or the
     user is an error, so that an unset variable cannot select another one.
 
+    A kubeconfig is YAML or JSON of up to 16 MiB, whose relative paths start from its own folder. As
+    in kubectl, an exec plugin (`v1` or `v1beta1`) is looked up in the program's `PATH`, and is not
+    run for a user who has other credentials. One that fails is left alone for 1 s, doubling to 30
+    s. Only the `kcache` command heeds a kuberc's plugin policy.
+
+    Python's `ssl` needs a path for each key, so an inline key is kept in a file in memory. Without
+    `os.memfd_create`, that is a temporary file of mode 0600, removed with the configuration. Copies
+    of the result share their credentials, and a pickle has none.
+
     Args:
         kubeconfig: A path or a parsed kubeconfig. By default the files in `KUBECONFIG`, or else
             `~/.kube/config`; if they select no cluster, the pod's service account.

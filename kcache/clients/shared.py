@@ -41,6 +41,11 @@ def shared(
     A borrower's own `close()` does nothing. The client is closed once it is idle, or when
     `asyncio.run` ends.
 
+    Later borrowers get the first one's client, and so its rights and any header that a borrower
+    sets. Keep `linger` above your polling interval, and close the listers that you open. Borrowers
+    wait for a factory that hangs, so bound that with `asyncio.timeout`. If it raises, the next
+    borrower tries afresh. A loop that is run by hand needs `shutdown_asyncgens()` before it closes.
+
     Args:
         key: Any hashable value. Whatever affects the client's rights must be part of it.
         factory: A plain or async function that makes the client, called only if the key has none.

@@ -57,6 +57,11 @@ async def apply(
 ) -> T:
     """Create or update an object by server-side apply, and return it as it is stored.
 
+    It reads the object first, and sends no write if `managedFields` show that this manager already
+    owns these values. That read costs no request if the resource is watched, as through `owns`;
+    Secrets must also be named in `cache`. An owner in another namespace is a ValueError, since the
+    garbage collector would take it for gone.
+
     Args:
         wanted: A model or a dict with every field that this manager cares about, and no other.
         owner: Becomes its controller in `ownerReferences`, and gives the default namespace.

@@ -69,6 +69,14 @@ class Controller(Generic[T]):
     A plain function runs in a thread. Other options are those of `ApiClient.informer`. Times are
     seconds.
 
+    `owns` and `watch` must come before it starts. By default `owns` watches the controller's
+    namespaces, and `watch` all. If a `keys` function raises, that is logged and the change is
+    skipped. If a filter raises, the update passes.
+
+    When `run` is cancelled, queued keys are dropped, and the next `run` begins with every object. A
+    second cancellation, or the loss of a Lease, ends `grace` at once. `async with controller:`
+    keeps the caches warm between runs.
+
     Args:
         api: A `kcache.ApiClient`, or a `kcache.fleet.Fleet`.
         workers: How many keys are reconciled at once; in a fleet, for each cluster.

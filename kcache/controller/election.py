@@ -34,6 +34,15 @@ _REFUSALS = (400, 401, 403, 404, 422)
 class LeaderElection:
     """One candidate for a Lease, which candidates written with client-go may share.
 
+    It takes a `kcache.ApiClient` or a stock one. The Lease is renewed until the work has ended, and
+    then released. `renew_deadline` must be at least 1 below `lease_duration`. A refusal of the very
+    first attempt raises `kcache.ApiError`, and later failures are retried. Two replicas that are
+    given one identity still do not both lead.
+
+    It stands in for `kubernetes_asyncio.leaderelection`, which as of 37.3.0 lets work go on after a
+    renewal hangs or its `run` has ended, measures with the wall clock, and never releases the
+    Lease.
+
     Args:
         namespace: By default, that of a configuration from `kcache.load_configuration`.
         identity: By default, the host's name and a random suffix.

@@ -36,7 +36,26 @@ _log = get_logger(__name__)
 
 
 class Discovery:
-    """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`."""
+    """What the server serves. Each `kcache.ApiClient` has one, as `api.discovery`.
+
+    A name is a plural, singular, kind or short name in any letter case, perhaps with a group
+    (`deployments.apps`, or `pods.` for the core group) or a version (`deployments.v1.apps`,
+    `apps/v1/Deployment`). Without a version it means the preferred one. A model class never means a
+    CRD. Among equal names, a short name comes last, and the core group beats other built-in groups,
+    which beat the rest. Unlike in kubectl, a tie between CRDs is an error, and only a built-in
+    group may be shortened.
+
+    The cache lasts 10 minutes, and longer while the server is down, so a deleted CRD may resolve
+    until `refresh`. An unknown name makes it look again, though only once a second after three
+    misses. While an API is down, a name with no group that was never seen counts as unknown.
+
+    A `DynamicClient` gets the server's documents, but for the order of resources and the lack of
+    `storageVersionHash`, once the server has accepted a discovery request of that user's.
+
+    On disk, each server has one private file with no credentials, by default in
+    `$XDG_CACHE_HOME/kcache` or the platform's cache folder. A file that is damaged, of another
+    format, over 64 MiB or writable by others is ignored. Those unused for 30 days are removed.
+    """
 
     def __init__(self, transport: Transport, tasks: Tasks, *, cache_folder: Folder) -> None:
         if isinstance(cache_folder, str | os.PathLike):

@@ -69,7 +69,16 @@ _PODS_IN_MESSAGE = 10
 
 @dataclass(frozen=True, slots=True)
 class Reason:
-    """Why a pod is left alone, or has not left yet."""
+    """Why a pod is left alone, or has not left yet.
+
+    `message` is for people. Later versions may add to these codes:
+
+    - Skipped: `not_selected`, `mirror`, `daemon_set`, `finished`, `terminating`, `rule`.
+    - Refused: `empty_dir`, `unmanaged`, `daemon_set`, `keeps_returning`, `rule_failed`.
+    - Waiting: `budget`, `budget_never_allows`, `budget_broken`, `several_budgets`,
+      `namespace_terminating`, `request_failed`, `queued`, `not_finished`, `terminating`,
+      `volume_detaching`, `replacement_not_ready`.
+    """
 
     code: ReasonCode
     message: str
@@ -82,7 +91,21 @@ class Reason:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DrainEvent:
-    """One step of a drain. `str()` gives a line for a log."""
+    """One step of a drain. `str()` gives a line for a log.
+
+    Handlers get them in order. A slow one delays no eviction, its exceptions are logged, and
+    `drain` waits up to 30 s for it before returning. The types are:
+
+    - `cordoned`: The node is unschedulable, whether or not it already was.
+    - `found`, `skipped`: A pod has to leave, or may stay.
+    - `blocked`: A pod has to wait. It is sent again only when the reason's code or budgets change.
+    - `evicted`, `deleted`, `gone`: The server has accepted the request; the pod has left.
+    - `detached`, `reattached`: Its volumes have.
+    - `stuck`, `attachment_deleted`: `delete_when_stuck` has begun; it has deleted an attachment.
+    - `emptied`: The node is empty, and the wait for whole workloads begins.
+    - `warning`: It is also kept in the result.
+    - `drained`, `failed`: The last event, unless the drain is cancelled or its turn never comes.
+    """
 
     node: str
     type: EventType
@@ -119,7 +142,21 @@ class DrainResult:
 
 
 class DrainError(Error):
-    """The node is not drained. `code` says why, and `result` how far the drain came."""
+    """The node is not drained. `code` says why, and `result` how far the drain came.
+
+    One that carries the server's refusal is an `ApiException` too. The codes are:
+
+    - `timeout`: Pods or volumes were left at the timeout, or the server had not answered.
+    - `pods_refused`: A pod needs an `allow_` option or keeps coming back, or a rule raised.
+    - `evictions_refused`: The server refused an eviction in a dry run.
+    - `volumes_attached`: The pods are gone, but a volume did not detach in time.
+    - `workload_short`: A workload was not whole in time, before the cordon or after the drain.
+    - `node_not_found`: There is no such node, or it was deleted with pods still bound to it.
+    - `uncordoned`: Someone uncordoned the node during the drain.
+    - `forbidden`: The client has lacked a right for six seconds. The message names it.
+    - `request_failed`: The first sync or the cordon failed. An outage is outwaited for two minutes.
+    - `not_started`: `drain_many` left the node alone, since too many others had failed.
+    """
 
     def __init__(self, problem: str, *, code: ErrorCode, result: DrainResult) -> None:
         lines = [f"cannot drain {result.node}: {problem}"]

@@ -20,6 +20,9 @@ class DrainRule:
         action: `evict` them, `skip` them, or `wait` until they finish or go by themselves.
         order: A pod is evicted only once all pods of a lower order have gone. By default it
             is 0, or for a system-critical pod its priority, which is 2,000,000,000 or more.
+
+    A function in `rules` is asked again whenever its pod changes. If it raises, the pod is not
+    evicted and the drain fails. No rule can evict a mirror pod or a DaemonSet's pod.
     """
 
     action: Action = "evict"

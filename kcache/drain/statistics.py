@@ -22,7 +22,8 @@ class DrainStatistics:
     durations: Durations
     """How long those took."""
     evictions: Mapping[str, int]
-    """Evictions and deletes of pods, by outcome."""
+    """Evictions and deletes of pods, by `accepted`, `gone` (already), `budget`, `several_budgets`,
+    `namespace_terminating`, `failed`, or `lost` if the request may have taken effect."""
     blocked: Mapping[str, Mapping[str, Reason]]
     """For each node that is being drained, the pods that it waits for, and why."""
 

@@ -19,6 +19,9 @@ _log = get_logger(__name__)
 class QueueScaler:
     """Wants one worker for every `per_worker` items in a queue, as KEDA and the HPA do.
 
+    The count rises at once. If `length` fails, or gives something that is no length, the count
+    holds.
+
     Args:
         length: Gives the queue's length. A plain function runs on the loop, so must not block.
         stabilization: The count falls only to the most that was wanted in so many seconds.

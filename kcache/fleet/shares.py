@@ -24,6 +24,10 @@ def spread(
 ) -> dict[str, int]:
     """Each cluster's share of `replicas`, in proportion to its weight. They sum to `replicas`.
 
+    Each share is the exact one rounded up or down. Up to 10,000 replicas, asking for more never
+    takes one from a cluster. If the replicas have no place, that is a ValueError. Where `tolerate`
+    cannot be met, it comes as near as it can.
+
     Args:
         unhealthy: Clusters that get none.
         limits: The most that some clusters may get. The rest goes to the others.

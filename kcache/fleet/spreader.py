@@ -60,6 +60,11 @@ class _Memory(msgspec.Struct):
 class Spreader:
     """Remembers what each cluster was asked for, and whether it delivered. It does no I/O.
 
+    A cluster that has not reached its size in time is `frozen`, and the gap goes to the others. It
+    is later `probing`: asked for its whole share, while the others still cover what is not ready.
+    If all are frozen, all are asked for the gap, since pending pods make an autoscaler add nodes.
+    If none is healthy, all get 0. `step` does not slow the recovery from a loss.
+
     Args:
         timeout: The seconds that a cluster has to reach a size, before it is frozen where it is.
         probe_after: The seconds until a frozen cluster is asked for its whole share again.

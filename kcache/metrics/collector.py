@@ -29,6 +29,20 @@ Source = _Reporter | Mapping[str, Client]
 class Collector(registry.Collector):
     """Register one with prometheus-client. It reads its sources at each scrape, from any thread.
 
+    Use one for a registry. Sources with equal labels are added up; to tell the clients of one
+    server apart, pass a dict of them, whose keys become `cluster`. No label holds a namespace, a
+    selector or an object's name, except that `quota` describes a quota's settings. The labels are:
+
+    - For clients, `host`, and in a fleet `cluster`. Requests add `code` and `method`, their
+      durations `verb`, retries and live reads `reason`, informers and writes `resource`, and quotas
+      `quota`.
+    - For queues, `name` and `controller`. For reconciles, `controller`, and on their total
+      `result`. For elections, `name`.
+    - For drains, `result` on their total, `outcome` on evictions, and `reason` on blocked pods.
+
+    Histogram buckets run from 1 ms to 30 minutes. What an informer does between its last scrape and
+    its closing is not counted.
+
     Args:
         sources: Clients, fleets, dicts of clients by name, controllers, queues, elections and
             drainers. The module `kcache` stands for the clients that `install` or `KCACHE` serves.

@@ -22,6 +22,15 @@ class LoadQuota(Quota):
     It watches the counted resources, so it sees what controllers and kubelets write too. All
     processes with the same quota share it. It needs `changes_per_second`, `max_active` or both.
 
+    Each add, update and delete is one change. Only creates, and applies of new objects, are held.
+    The watches start at the first one, with the assumption that each causes 30 changes. One process
+    then uses about 90% of the quota, and thirty together about 115%. Creates also slow down while
+    the controller falls behind, but never below that first rate for this reason alone.
+
+    An object has finished when it is deleted, when its phase is `Succeeded`, `Completed`, `Failed`
+    or `Error`, or when it has a true condition `Complete`, `Completed`, `Succeeded` or `Failed`. A
+    suspended Job is unfinished.
+
     Args:
         resource: Whose creates are held: a model class such as `V1Job`, or a name.
         counting: The resources whose changes are the load. By default, only `resource`.

@@ -103,7 +103,10 @@ class Faults:
     def disconnect(
         self, *, applied: bool = False, times: int | None = 1, **match: Unpack[Match]
     ) -> Fault:
-        """Close the connection with no reply: instead of serving or, if `applied`, after it."""
+        """Close the connection with no reply: instead of serving or, if `applied`, after it.
+
+        A stock client may resend on a new connection, so give `times=2`, or look at `hits`.
+        """
 
         async def close(_: Request) -> None:
             raise Disconnect

@@ -25,6 +25,11 @@ def load_manifests(source: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
     A string is taken for a text if it has several lines or begins with `{`, else for a path.
     Empty documents are skipped, and lists are replaced by their items.
+
+    YAML is read as kubectl reads it: `y` and `no` are booleans, `0644` and `1e3` are numbers, dates
+    stay text, and the last of a repeated key counts. A ManifestError names the file and the place.
+    It also reports two objects with no `---` between them, of which kubectl would lose the first. A
+    document may be 200 levels deep, and its aliases may expand to a million values.
     """
     if isinstance(source, str) and ("\n" in source or source.lstrip().startswith("{")):
         origin = "the manifest"

@@ -86,7 +86,20 @@ async def poll(look: Callable[[], T | None], timeout: float, failure: Callable[[
 
 
 class RequestLog(list[Request]):
-    """Every request received over HTTP, oldest first. `clear()` starts afresh."""
+    """Every request received over HTTP, oldest first. `clear()` starts afresh.
+
+    Its methods, and the faults, take these conditions. A misspelt verb or resource is an error, so
+    that an assertion about absent requests cannot pass by accident.
+
+    - `verb`: One or several of `get`, `list`, `watch`, `create`, `update`, `patch`, `delete`,
+      `deletecollection`, `discovery` and `other`.
+    - `resource`: A model class or a name. A subresource, such as `"pods/eviction"`, must be named.
+    - `namespace`, `name`, `user`, `method`: Equal values. `namespace=None` means cluster-wide.
+    - `path`: A glob such as `"/apis/example.com/*"`.
+    - `where`: A function of the request.
+
+    The lists that `wait_caught_up` makes are not logged, though faults meet them.
+    """
 
     def __init__(self, resolve: Resolver) -> None:
         super().__init__()

@@ -31,6 +31,22 @@ class FakeApiServer:
 
     It runs on a thread of its own, so synchronous clients and subprocesses can use it too.
 
+    It knows three users, whose tokens are their names: `admin` has every right, and `alice` and
+    `bob` have what RBAC objects grant them. `simulate` has these parts:
+
+    - `cleanup`: Empties deleted namespaces, and releases deleted claims and volumes once they are
+      unused. Only this part runs by default.
+    - `garbage`: Deletes objects whose owners are gone, so seed owners before their dependents.
+    - `workloads`: Keeps the pods and status of built-in workloads, up to 5,000 pods each. A new
+      template replaces all pods at once. A Job's pods run until the test sets their phase.
+    - `scheduler`: Binds a pod to the node with the fewest. It minds cordons, taints, node selectors
+      and required node affinity, but not capacity.
+    - `kubelet`: Starts pending pods and ends deleted ones, on nodes that exist and are not unready.
+      It and the scheduler record the usual Events.
+    - `budgets`: Keeps PodDisruptionBudgets' status. As on a real cluster, `maxUnavailable` and
+      percentages need the pods' owner to exist.
+    - `volumes`: Binds or provisions claims, and attaches and detaches CSI volumes.
+
     Args:
         version: The release to act as: "1.34", "1.29" or "1.25".
         watch_progress: Whether etcd reports progress to idle watch caches, as 3.5.13 and later
@@ -167,6 +183,8 @@ class FakeApiServer:
         container: str | None = None,
     ) -> None:
         """Append to a container's log, as the container would. Those who follow it get the text.
+
+        A higher `restartCount` begins a new log, and `previous` then reads the old one.
 
         Raises:
             ValueError: There is no such pod or container, or the pod has several and none is named.

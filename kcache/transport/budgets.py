@@ -29,6 +29,10 @@ class WriteBudget:
     The excess waits in order. These are only settings: each client that is given them keeps its
     own count.
 
+    Each POST, PUT, PATCH and DELETE pays, again for each retry; deleting a collection is one write.
+    Dry runs, token requests, reviews and proxied calls store nothing, and are free. A write that is
+    larger than the burst waits until it has paid in full.
+
     Args:
         resource: A model class, or a name in any of kubectl's spellings. It covers every version
             and subresource. By default, all resources but Leases.

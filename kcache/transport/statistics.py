@@ -88,7 +88,7 @@ class WriteStatistics:
     total: WriteCost
     """Writes that the server accepted, dry runs and reviews excepted."""
     by_resource: Mapping[str, WriteCost]
-    """By names such as `pods` and `jobs.batch`."""
+    """By names such as `pods` and `jobs.batch`. Beyond 1,000, the rest are under `(other)`."""
     by_namespace: Mapping[str, WriteCost]
     """Cluster-scoped writes are under the empty name."""
     queued: int
@@ -106,6 +106,10 @@ class TransportStatistics:
     """The part of a client's statistics that is about requests to the server."""
 
     requests: RequestStatistics
+    """A `RequestStatistics`."""
     retries: RetryStatistics
+    """A `RetryStatistics`."""
     throttle: ThrottleStatistics
+    """A `ThrottleStatistics`."""
     writes: WriteStatistics
+    """A `WriteStatistics`."""

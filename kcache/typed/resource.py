@@ -80,6 +80,20 @@ class CustomResource(Model):
     The class statement takes `group` and `version`, and perhaps `kind` (by default the class's
     name), `plural`, `scope="Cluster"`, and for kubectl `short_names`, `categories` and `columns`,
     such as `{"Image": ".spec.imageName"}`.
+
+    Docstrings become descriptions. Write `from_` for a field named `from`. A field may be:
+
+    - `str`, `int`, `float`, `bool`, `datetime`, `date`, `UUID` or `pydantic.Base64Bytes`, with the
+      bounds, lengths and pattern of its `Field`; an `Enum` or a `Literal`; or `int | str`.
+    - `list[X]`, `dict[str, X]`, a `Model`, or a client library's model such as `V1PodTemplateSpec`.
+    - `set[X]` of scalars, or a list of conditions. Several managers can each own items of these.
+    - `X | None`, which is optional if its default is None, and otherwise nullable.
+    - `Any` or `dict[str, Any]`, which is kept as it is.
+
+    Other unions, recursive models, mixed tuples, `SecretStr`, patterns that look around and invalid
+    defaults have no structural schema. `Field(json_schema_extra=...)` adds `x-kubernetes-`
+    keywords, such as CEL rules, which only the server runs. The server fills in a default, unless
+    its factory gives a new value each time.
     """
 
     resource_name: ClassVar[str]
