@@ -28,42 +28,24 @@ plugins:
 
 nav:
   - README.md
-  - Tutorial:
-      - docs/quickstart.md
-      - docs/operator-tutorial.md
   - Caching:
-      - docs/install.md
+      - docs/quickstart.md
       - docs/rollout.md
-      - docs/run.md
-      - docs/official-client.md
       - docs/caching.md
-      - docs/informers.md
-      - docs/shared-clients.md
-      - docs/kopf.md
-  - Running in a cluster:
-      - docs/configuration.md
-      - docs/rbac.md
-      - docs/discovery.md
-      - docs/throttling.md
-      - docs/write-budgets.md
-      - docs/load-quota.md
-      - docs/metrics.md
-  - Operators and tools:
-      - docs/controllers.md
-      - docs/custom-resources.md
-      - docs/leader-election.md
-      - docs/fleet.md
-      - docs/command.md
-      - docs/drain.md
-  - Testing:
-      - docs/testing.md
-      - docs/fake-apiserver.md
-  - Reference:
       - docs/guarantees.md
-      - docs/differences.md
-      - docs/performance.md
-      - docs/alternatives.md
+      - docs/clients.md
+      - docs/informers.md
+      - docs/configuration.md
+      - docs/load.md
+  - Operators and tools:
+      - docs/operator-tutorial.md
+      - docs/operators.md
+      - docs/drain.md
+      - docs/fleet.md
+      - docs/testing.md
+  - Reference:
       - docs/reference.md
+      - docs/performance.md
       - examples/README.md
       - CHANGELOG.md
   - Development:

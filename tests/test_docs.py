@@ -21,7 +21,7 @@ from tests.support import until
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
-PUBLIC_MODULES = re.findall(r"^::: (\S+)", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+PUBLIC_MODULES = re.findall(r"^## (\S+)", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
 CLUSTER = """
 {apiVersion: v1, kind: Node, metadata: {name: node-1}}
 ---
@@ -103,14 +103,9 @@ def _run_until(is_done, run=asyncio.run):
     return lambda program: run(supervise(program))
 
 
-def _pages_with_code():
-    for page in PAGES:
-        if "```python" in (text := page.read_text()):
-            marks = [pytest.mark.real] if "with ControlPlane(" in text else []
-            yield pytest.param(page, id=page.stem, marks=marks)
-
-
-@pytest.mark.parametrize("page", list(_pages_with_code()))
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.stem) for page in PAGES if "```python" in page.read_text()]
+)
 def test_the_code_runs(page, fake_apiserver, monkeypatch, tmp_path):
     kubeconfig = str(fake_apiserver.kubeconfig)
     monkeypatch.setenv("KUBECONFIG", kubeconfig)

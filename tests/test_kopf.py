@@ -1,4 +1,4 @@
-"""The operator in docs/kopf.md, run as that page says."""
+"""The operator in docs/operators.md, run as that page says."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from kubernetes_asyncio import client
 
 from tests.support import until
 
-PAGE = (Path(__file__).parent.parent / "docs/kopf.md").read_text()
+PAGE = (Path(__file__).parent.parent / "docs/operators.md").read_text().partition("## With kopf")[2]
 # Appended, to show where the handlers' reads were answered.
 REPORT = """
 @kopf.on.cleanup()

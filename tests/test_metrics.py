@@ -200,6 +200,6 @@ def test_mistakes_are_named():
 
 
 def test_the_docs_list_exactly_these_metrics():
-    text = (Path(__file__).parent.parent / "docs/metrics.md").read_text()
+    text = (Path(__file__).parent.parent / "docs/reference.md").read_text()
     cells = " ".join(re.findall(r"^\| (`.*?) \|", text, re.M))
     assert set(re.findall(r"`(\w+)`", cells)) == set(HELP)
