@@ -91,9 +91,10 @@ class CustomResource(Model):
     - `Any` or `dict[str, Any]`, which is kept as it is.
 
     Other unions, recursive models, mixed tuples, `SecretStr`, patterns that look around and invalid
-    defaults have no structural schema. `Field(json_schema_extra=...)` adds `x-kubernetes-`
-    keywords, such as CEL rules, which only the server runs. The server fills in a default, unless
-    its factory gives a new value each time.
+    defaults have no structural schema. Dataclasses, and pydantic models that ignore unknown fields,
+    are refused too, since a write would lose those. `Field(json_schema_extra=...)` adds
+    `x-kubernetes-` keywords, such as CEL rules, which only the server runs. The server fills in a
+    default, unless its factory gives a new value each time.
     """
 
     resource_name: ClassVar[str]

@@ -53,7 +53,13 @@ class _Generator(GenerateJsonSchema):
             return {_REFUSED: "the keys of a map must be plain strings"}
         return super().dict_schema(schema)
 
+    def dataclass_schema(self, schema: core.DataclassSchema) -> Schema:
+        return _loses_fields(schema["cls"])
+
     def model_schema(self, schema: core.ModelSchema) -> Schema:
+        ignores_extras = schema["cls"].model_config.get("extra") in (None, "ignore")
+        if ignores_extras and not schema.get("root_model"):
+            return _loses_fields(schema["cls"])
         generated = super().model_schema(schema)
         properties = generated.get("properties", {})
         for name, field in schema["cls"].model_fields.items():
@@ -63,6 +69,11 @@ class _Generator(GenerateJsonSchema):
             if key in properties and (default := constant_default(field)) is not PydanticUndefined:
                 properties[key] = properties[key] | _default(field, default)
         return generated
+
+
+def _loses_fields(part: type) -> Schema:
+    why = f"a write would lose the fields that {part.__name__} does not know; use kcache.Model"
+    return {_REFUSED: why}
 
 
 def _default(field: FieldInfo, value: Any) -> Schema:

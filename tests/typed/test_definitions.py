@@ -1,5 +1,6 @@
 """The CustomResourceDefinition that a class gives, and the classes that give none."""
 
+import dataclasses
 import datetime
 import decimal
 import enum
@@ -135,6 +136,8 @@ def test_types_are_said_in_the_server_s_words(field, schema):
     ("field", "why"),
     [
         (Tree, "Tree contains itself"),
+        (pydantic.create_model("Plain", a=(int, 1)), "lose the fields that Plain does not know"),
+        (dataclasses.make_dataclass("Data", [("a", int)]), "lose the fields that Data"),
         (Spec | Status, "only unions"),
         (str | list[str], "only unions"),
         (decimal.Decimal, "only unions"),
