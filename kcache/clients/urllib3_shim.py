@@ -214,7 +214,9 @@ class PoolExchange(Exchange):
         return options
 
     def _from_memory(self, response: Response) -> HTTPResponse:
-        wire = SimpleNamespace(makefile=lambda mode: io.BytesIO(as_http(response)))
+        # No Python function, in which a signal could leave the response half made. Its finalizer
+        # would then fail.
+        wire = SimpleNamespace(makefile={"rb": io.BytesIO(as_http(response))}.get)
         parsed = http.client.HTTPResponse(cast(Any, wire), method=self.request.method)
         parsed.begin()
         return HTTPResponse(

@@ -147,7 +147,7 @@ class Journal:
                 raise OSError("the folder is full")
             if not self._is_current(file):
                 return False
-            if os.fstat(file.fileno()).st_size > ROTATE_AT:
+            if file.tell() > ROTATE_AT:
                 file.seek(0)
                 self._rotate(file, _header_of(file).generation)
             return True
@@ -198,7 +198,8 @@ def _open(path: str, mode: str) -> BinaryIO:
     def opener(path: str, flags: int) -> int:
         return os.open(path, flags & ~os.O_CREAT | getattr(os, "O_NOFOLLOW", 0))
 
-    file: BinaryIO = open(path, mode, opener=opener)  # type: ignore[assignment]  # noqa: SIM115
+    # Only a reader needs a buffer, which takes three more system calls.
+    file: BinaryIO = open(path, mode, -1 if mode == "rb" else 0, opener=opener)  # type: ignore[assignment]  # noqa: SIM115
     if not is_private(os.fstat(file.fileno())):
         file.close()
         raise PermissionError(f"{path} is not private to this user")

@@ -43,7 +43,7 @@ if hasattr(os, "register_at_fork"):
 
 
 Construct = Callable[[dict[str, Any], dict[str, Any]], Any]
-"""Takes the fields that are present, and any further options of the model's constructor."""
+"""Takes every field, even if it is None, and any further options of the model's constructor."""
 
 
 class Field(NamedTuple):
@@ -84,7 +84,7 @@ class LazyModels(ABC):
         """Set up what a stock instance has besides its fields, and return its `__dict__`."""
 
     @abstractmethod
-    def constructor(self, model: Any) -> tuple[Callable[[str], str], Construct]:
+    def constructor(self, model: Any) -> tuple[dict[str, str], Construct]:
         """How to make a stock instance: the name under which to give each field, and a function."""
 
     def model_for(self, group: str, version: str, kind: str) -> type | None:

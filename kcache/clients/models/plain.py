@@ -10,7 +10,6 @@ import datetime
 import functools
 import inspect
 import logging
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -31,8 +30,9 @@ class PlainModels(LazyModels):
         # `_continue` is stored as `__continue`, which Python mangles.
         return f"_{model.__name__}_{name}" if name.startswith("_") else f"_{name}"
 
-    def constructor(self, model: Any) -> tuple[Callable[[str], str], Construct]:
-        return str, lambda fields, options: model(**fields, **options)
+    def constructor(self, model: Any) -> tuple[dict[str, str], Construct]:
+        arguments = {name: name for name in model.openapi_types}
+        return arguments, lambda fields, options: model(**fields, **options)
 
     def members(self, lazy: LazyClass) -> dict[str, Any]:
         fields = lazy.fields

@@ -7,8 +7,6 @@ into bytes, and reject fields that are newer than the library.
 from __future__ import annotations
 
 import datetime
-import functools
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -39,18 +37,18 @@ class PydanticModels(LazyModels):
         key, fields = model.attribute_map[name], model.model_fields
         return str(next(each for each in fields if fields[each].serialization_alias == key))
 
-    def constructor(self, model: Any) -> tuple[Callable[[str], str], Construct]:
-        absent = dict.fromkeys(model.model_fields)
-        required = {name for name, field in model.model_fields.items() if field.is_required()}
+    def constructor(self, model: Any) -> tuple[dict[str, str], Construct]:
+        required = [name for name, field in model.model_fields.items() if field.is_required()]
 
         def construct(fields: dict[str, Any], options: dict[str, Any]) -> Any:
-            if required and not required.issubset(fields):
-                raise UnusualValueError
+            for name in required:
+                if fields[name] is None:
+                    raise UnusualValueError
             instance = object.__new__(model)
-            _set_dict(instance, self.complete(instance, absent | fields))
+            _set_dict(instance, self.complete(instance, fields))
             return instance
 
-        return functools.partial(self.attribute, model), construct
+        return {name: self.attribute(model, name) for name in model.openapi_types}, construct
 
     def members(self, lazy: LazyClass) -> dict[str, Any]:
         to_stock = lazy.to_stock

@@ -109,6 +109,13 @@ def test_what_is_unusual_gets_the_stock_clients_treatment(library, spec):
     assert outcome(library.complete) == outcome(library.stock)
 
 
+def test_a_complete_model_may_contain_its_own_kind(library):
+    inner = {"type": "array", "items": {"type": "string"}, "maxItems": 3, "minimum": 1.5}
+    schema = {"properties": {"a": {"properties": {"b": inner}}}, "not": {"enum": [1, "x"]}}
+    kind = "V1JSONSchemaProps"
+    assert_same_throughout(library.complete(schema, kind), library.stock(schema, kind))
+
+
 def test_equal_both_ways_and_as_dicts_and_text(library, document, expected):
     client = library.client
     assert library.stored(document) == expected
