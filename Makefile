@@ -46,7 +46,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Each real program gets a virtual environment of its own, with kcache beside it.
 PROGRAMS := $(patsubst %.txt,.venv-programs/%/.installed,$(notdir $(wildcard benchmarks/programs/*.txt)))

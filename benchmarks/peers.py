@@ -1,7 +1,6 @@
 """kcache beside its peers, on one real apiserver in one run. Prints the tables of the docs.
 
-python -m benchmarks.peers [--pods 10000] [--without-kopf] [--chart docs/performance.svg]
-python -m benchmarks.peers --streaming-lists
+python -m benchmarks.peers [--pods 10000] [--with-kopf] [--chart docs/performance.svg]
 """
 
 import argparse
@@ -15,9 +14,9 @@ from pathlib import Path
 
 from kubernetes_asyncio import client
 
-from benchmarks import replay, scaling
+from benchmarks import replay
 from benchmarks.meters import in_own_process, memory
-from benchmarks.peers_report import draw, report, report_holding
+from benchmarks.peers_report import draw, report
 from kcache.testing import ControlPlane
 from tests import population
 from tests.support import create_crd
@@ -86,9 +85,7 @@ def uniform(pods, recording, peers):
         holding = first_syncs(plane, pods, peers)
         kubectl = [plane.kubectl, f"--kubeconfig={plane.kubeconfig}", "get", "--raw"]
         recording.write_bytes(subprocess.check_output([*kubectl, "/api/v1/pods?limit=2000"]))
-        reads = in_own_process("reads", "compare", plane.kubeconfig)
-        reads["official"] = in_own_process("official_reads", "compare", plane.kubeconfig)
-        return holding, reads
+        return holding
 
 
 async def fill_mixed(configuration, count):
@@ -129,7 +126,7 @@ def replayed(pods, recording):
             "kcache": in_own_process("replay", "kcache_events", url, pods, pods * 20),
             "changes": pods * 20,
         }
-        sizes = (pods, pods * 5, pods * 15)
+        sizes = (pods * 3 // 2, pods * 15)
         return events, {size: in_own_process("replay", "growth", url, size) for size in sizes}
 
 
@@ -137,24 +134,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=10_000, help="at least 5000")
     parser.add_argument("--chart", type=Path, help="where to draw the first table")
-    parser.add_argument("--without-kopf", action="store_true", help="which takes the longest")
-    parser.add_argument(
-        "--streaming-lists",
-        action="store_true",
-        help="only kcache's and client-go's first syncs, on a server that streams lists",
-    )
+    parser.add_argument("--with-kopf", action="store_true", help="which adds half an hour")
     arguments = parser.parse_args()
-    if arguments.streaming_lists:
-        with ControlPlane(streaming_lists=True) as plane:
-            report_holding(arguments.pods, first_syncs(plane, arguments.pods, {}))
-        return
-    peers = {n: f for n, f in PEERS.items() if not (arguments.without_kopf and "kopf" in n)}
+    peers = {n: f for n, f in PEERS.items() if arguments.with_kopf or "kopf" not in n}
     with tempfile.TemporaryDirectory() as folder:
         recording = Path(folder, "pods.json")
-        holding, reads = uniform(arguments.pods, recording, peers)
+        holding = uniform(arguments.pods, recording, peers)
         events, growth = replayed(arguments.pods, recording)
-    report(arguments.pods, holding, reads, events, growth, mixed(arguments.pods // 2))
-    scaling.run()
+    report(arguments.pods, holding, events, growth, mixed(arguments.pods // 2))
     if arguments.chart:
         draw(arguments.pods, holding, arguments.chart)
 

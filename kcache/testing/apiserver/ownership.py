@@ -106,7 +106,8 @@ class Ownership:
             owned -= paths
 
     def _compare(self, old: Document, new: Document) -> tuple[set[Path], set[Path]]:
-        before, after = self._values(old), self._values(new)
+        same = [key for key in old.keys() & new.keys() if old[key] == new[key]]
+        before, after = (self._values(without(each, same)) for each in (old, new))
         changed = {path for path in after if path not in before or before[path] != after[path]}
         return changed, before.keys() - after.keys()
 
