@@ -6,7 +6,7 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +34,7 @@ def decode(data: bytes) -> Any:
     return msgspec.json.decode(data)
 
 
-def without(document: Document, keys: tuple[str, ...]) -> Document:
+def without(document: Document, keys: Container[str]) -> Document:
     return {key: value for key, value in document.items() if key not in keys}
 
 
