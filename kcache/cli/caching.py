@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import json
 import logging
 import sys
@@ -66,7 +67,9 @@ def _parse(command: str, *words: str) -> Namespace:
 
 def _run(arguments: Namespace) -> int:
     # Imported late, so that the other commands do not wait for kubernetes-asyncio to load.
-    from kcache.proxy.command import exit_as
+    from kcache.proxy.command import NotStartedError, end_on_signals, exit_as
+
+    end_on_signals()
     from kcache.proxy.run import run
 
     logging.getLogger().addHandler(logging.NullHandler())  # stderr belongs to the command.
@@ -74,9 +77,9 @@ def _run(arguments: Namespace) -> int:
     try:
         options = {"kubeconfig": arguments.kubeconfig, "context": arguments.context}
         status = asyncio.run(run(arguments.command, **options))
-    except (FileNotFoundError, PermissionError) as error:
+    except NotStartedError as error:
         complain(printable(f"cannot run {arguments.command[0]}: {error.strerror}"))
-        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+        return _NOT_FOUND if error.errno == errno.ENOENT else _NOT_EXECUTABLE
     end_report()
     return exit_as(status)
 

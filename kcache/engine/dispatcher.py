@@ -71,7 +71,11 @@ class ReadDispatcher:
             return await self._in_shadow(request, read, found, sender)
         if read.is_watch:
             return self._serve_watch(request, read, found)
-        return self._count_hit(request, read, found, self._from_cache(read, found.cache))
+        response = self._from_cache(read, found.cache)
+        if request.may_hold is None or request.may_hold(len(response.body or b"")):
+            return self._count_hit(request, read, found, response)
+        del response  # Or it would be held while the server answers.
+        return await self._from_server(request, read, "bypassed", sender, began)
 
     async def select(self, read: Read) -> list[Packed] | None:
         """The objects of a list, if a cache may give them."""

@@ -93,20 +93,22 @@ class Engine:
         self._handles: dict[InformerHandle, None] = {}
         self._has_told_of_refusal = False
         self._automatic = None
-        if (auto := options.auto) is not None and self._may_cache_unasked():
+        # Behind the proxy of `kcache run`, a second cache would miss the writes of the others.
+        is_proxied = (proxy := tree_proxy()) is not None and proxy.url == backend.host
+        named = [] if is_proxied else options.explicit
+        if (auto := options.auto) is not None and others.problem is None and not is_proxied:
             self._automatic = AutomaticCaches(
                 auto, options, ledger, pool, transport, self.discovery, tasks
             )
         selectable = SelectableFields(transport, self.discovery)
         explicit = ExplicitCaches(
-            self._open(Wanted(entry.resource, entry.scopes), selectable.prepare)
-            for entry in options.explicit
+            self._open(Wanted(entry.resource, entry.scopes), selectable.prepare) for entry in named
         )
         finder = CacheFinder(pool, observations, explicit, self._automatic, selectable, options)
         self._dispatcher = ReadDispatcher(
             finder, self._live, self._automatic, ledger, transport, tasks, is_shadow=options.shadow
         )
-        if options.explicit:
+        if named:
             self._heartbeat.beat()
         if options.cache and others.problem is not None:
             lost = "automatic caching is off" if auto else "caches may miss other processes' writes"
@@ -269,12 +271,6 @@ class Engine:
         if self._board is not None:
             self._board.show(self, [])
         await clean_up(*handles, *automatic, self.tasks.close, self.transport.close)
-
-    def _may_cache_unasked(self) -> bool:
-        # Behind the proxy of `kcache run`, a second cache would miss the writes of the others.
-        proxy = tree_proxy()
-        is_proxied = proxy is not None and proxy.url == self.transport.backend.host
-        return self._others.problem is None and not is_proxied
 
     def _on_tick(self) -> None:
         if self._board is not None:

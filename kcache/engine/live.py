@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 from collections.abc import Callable
 
@@ -53,7 +54,9 @@ class LiveRequests:
 
     async def read(self, request: Request, read: Read, sender: Sender) -> Response:
         log, is_log = self._log_of(read.target), read.target.subresource == "log"
-        request.buffered |= not (read.is_watch or is_log)
+        # A body that is not read counts as "anything may have changed", as a Table does anyway.
+        may_stream = request.may_hold is not None and form_wanted(request.headers) is None
+        request.buffered |= not (read.is_watch or is_log or may_stream)
         if is_log:
             return await self._transport.send(request, sender)
         recorder = ReadRecorder(log, read.target, clock.now(), consistent=read.is_consistent)
@@ -84,14 +87,16 @@ class LiveRequests:
                 timeout *= 2
             elif not flight.cancelled():
                 # Not a 404 either, since the object may have been created before this read began.
-                if flight.exception() is None and (reply := flight.result()).ok:
+                if flight.exception() is None and (reply := flight.result()).ok and reply.body:
                     return Response(reply.status, reply.headers, body=reply.body)
                 return await self.read(request, read, sender)
         flight = self._flights.start(key, self.read(request, read, sender))
         try:
             await wait(flight)
-        finally:
+        except BaseException:
             flight.cancel()  # Its sender is this caller's, and leaves with it.
+            flight.add_done_callback(_close_stream)
+            raise
         if flight.cancelled():
             self._tasks.check_usable()
             return await self.read(request, read, sender)
@@ -137,6 +142,11 @@ class _Tapped(Stream):
 
     def close(self) -> None:
         self.source.close()
+
+
+def _close_stream(flight: asyncio.Future[Response]) -> None:
+    if not (flight.cancelled() or flight.exception()) and (stream := flight.result().stream):
+        stream.close()
 
 
 def _event_recorder(read: Read, recorder: ReadRecorder) -> Callable[[bytes], None]:

@@ -29,6 +29,8 @@ from kcache.transport.traffic import Meter
 READS_GZIP_MEMBERS = tuple(map(int, aiohttp.__version__.split(".")[:2])) >= (3, 14)
 # A watch whose packets are dropped fails after 4 + 2 * 2 seconds. macOS has no TCP_KEEPIDLE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 4, "TCP_KEEPALIVE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 2}
+# A reply that may stream is read whole up to this size, which a page of 500 pods stays under.
+MOST_READ_AHEAD = 16 * 1024 * 1024
 
 
 class Session:
@@ -93,13 +95,20 @@ async def send(
         options["data" if isinstance(request.body, bytes) else "json"] = request.body
     else:
         options["data"] = request.verbatim.body or None
-        options |= {"allow_redirects": False, "skip_auto_headers": ["Accept", "Content-Type"]}
+        options["skip_auto_headers"] = skipped = ["Accept", "Content-Type"]
+        # kubernetes-asyncio's buffer would hold 4 MiB for each client that has stopped reading.
+        options |= {"allow_redirects": False, "read_bufsize": 64 * 1024}
+        if request.is_relayed:  # Its encoding is for the pod and the client to agree on.
+            skipped.append("Accept-Encoding")
+            options["auto_decompress"] = False
     native = await attempt(session, request.method, url_of(request), options, request.streaming)
     response = Response(
         native.status, native.headers, stream=(body := _Body(native, request.meter))
     )
     if request.wants_body(native.status):
-        response.body, response.stream = await _read_all(request, body), None
+        response.body = await body.read_all(request)
+    if response.body is not None:
+        response.stream = None
     elif native.connection is not None and native.connection.transport is not None:
         _keep_alive(native.connection.transport.get_extra_info("socket"))
     return response
@@ -164,8 +173,35 @@ class _Body(Stream):
         self._response = response
         self._meter = meter
         self._counted = 0
+        self._ahead: io.BytesIO | None = None
+
+    async def read_all(self, request: Request) -> bytes | None:
+        """None if the request has no room for it. `read` then starts from the beginning."""
+        # Grown in place: joining the chunks would hold a large list twice over.
+        buffer = io.BytesIO()
+        may_hold = request.may_hold if self._response.status == 200 else None
+        try:
+            while chunk := await self.read():
+                buffer.write(chunk)
+                size = buffer.tell()
+                if request.max_bytes is not None and size > request.max_bytes:
+                    raise ResponseTooLargeError(
+                        f"the reply to {request} is larger than the limit of"
+                        f" {request.max_bytes} bytes"
+                    )
+                if may_hold is not None and (size > MOST_READ_AHEAD or not may_hold(size)):
+                    buffer.seek(0)
+                    self._ahead = buffer
+                    return None
+        except BaseException:
+            self.close()
+            raise
+        return buffer.getvalue()
 
     async def read(self) -> bytes:
+        if self._ahead is not None and (chunk := self._ahead.read(64 * 1024)):
+            return chunk
+        self._ahead = None
         content = self._response.content
         chunk = await content.readany()
         # Older releases of aiohttp count only after decompressing, which errs on the safe side.
@@ -191,22 +227,6 @@ def _keep_alive(connection: socket.socket | None) -> None:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for name in filter(vars(socket).__contains__, _KEEPALIVE):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
-
-
-async def _read_all(request: Request, stream: Stream) -> bytes:
-    # Grown in place: joining the chunks would hold a large list twice over.
-    buffer = io.BytesIO()
-    try:
-        while chunk := await stream.read():
-            buffer.write(chunk)
-            if request.max_bytes is not None and buffer.tell() > request.max_bytes:
-                raise ResponseTooLargeError(
-                    f"the reply to {request} is larger than the limit of {request.max_bytes} bytes"
-                )
-    except BaseException:
-        stream.close()
-        raise
-    return buffer.getvalue()
 
 
 def _is_tls_alert(error: BaseException | None) -> bool:

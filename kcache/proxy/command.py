@@ -1,4 +1,8 @@
-"""Runs a command as a container's entrypoint should: signals and the exit status pass through."""
+"""Runs a command as a container's entrypoint should: signals and the exit status pass through.
+
+The command stays in this process's group, so that a shell, a pipeline and `kill -- -GROUP` treat it
+as they would without kcache.
+"""
 
 from __future__ import annotations
 
@@ -7,48 +11,113 @@ import contextlib
 import os
 import resource
 import signal
-import subprocess
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
-# A terminal sends these to the whole foreground group, so the command has had them already.
-_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
-_SECONDS_BETWEEN_REAPS = 1.0
+# These cannot be caught, or tell of this process's own faults, limits and children.
+_NOT_FORWARDED = {
+    *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXCPU),
+    *(signal.SIGXFSZ, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL),
+    *(signal.SIGTRAP, signal.SIGSYS),
+}
+# A terminal sends these to a whole group, so the command may have had them already.
+_FROM_TERMINAL = {
+    *(signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH),
+    *(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+}
+# Python ignores these, and the command would inherit that.
+_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ)
+# Linux's __WNOTHREAD. Orphans become children of the main thread, while a credential plugin is the
+# child of another, which needs its status.
+_OF_THIS_THREAD = 0x20000000
 _WANTED_DESCRIPTORS = 16384
 
 
-async def run_command(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Gives its exit status, or minus the signal that ended it. OSError if it cannot start."""
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+class NotStartedError(OSError):
+    """The command could not be executed."""
 
-    def forward(number: int) -> None:
-        if not (number in _FROM_TERMINAL and _is_in_foreground()):
-            child.send_signal(number)
 
-    # One that is ignored, as under nohup, stays ignored for the command.
-    numbers = [
-        n
-        for n in map(signal.Signals.__getitem__, _FORWARDED)
-        if signal.getsignal(n) is not signal.SIG_IGN
-    ]
-    for number in numbers:
-        loop.add_signal_handler(number, forward, number)
-    loop.add_signal_handler(signal.SIGCHLD, ended.set)
-    child = subprocess.Popen(command, env=environment, close_fds=False)  # noqa: ASYNC220
-    _raise_descriptor_limit()  # Only now, so that the command keeps its own.
-    if hasattr(signal, "sigwaitinfo"):  # On macOS, `forward` has to guess who sent a signal.
-        block_terminal_signals()
-        threading.Thread(target=_forward_from_processes, args=[child], daemon=True).start()
-    orphan, next_reap = None, loop.time()
-    while child.poll() is None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(ended.wait(), _SECONDS_BETWEEN_REAPS)
-        ended.clear()
-        if os.getpid() == 1 and loop.time() >= next_reap:
-            orphan = _reap_orphans(orphan, child.pid)
-            next_reap = loop.time() + _SECONDS_BETWEEN_REAPS
-    return child.returncode
+def end_on_signals() -> None:
+    """Until the command runs, a signal ends this process, as it would have ended the command."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if os.getpid() == 1:  # It gets only the signals that it has handlers for.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, lambda number, _: os._exit(128 + number))
+
+
+class Command:
+    """Must be made and waited for on the main thread. Raises NotStartedError."""
+
+    def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._status: asyncio.Future[int] = loop.create_future()
+        for number in signal.valid_signals() - _NOT_FORWARDED:
+            # One that is ignored, as under nohup, stays ignored for the command.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                loop.add_signal_handler(number, self._forward, number, None)
+        loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        try:
+            self._pid = os.posix_spawnp(words[0], [*words], environment, setsigdef=_RESTORED)
+        except OSError as error:
+            self._status.cancel()
+            raise NotStartedError(error.errno, error.strerror) from None
+        # Only now, so that the command inherits neither the limit nor the mask.
+        _raise_descriptor_limit()
+        if hasattr(signal, "sigwaitinfo"):  # On macOS, `_forward` has to guess who sent a signal.
+            block_terminal_signals()
+            threading.Thread(target=self._wait_for_signals, daemon=True).start()
+
+    async def wait(self) -> int:
+        """Gives its exit status, or minus the signal that ended it."""
+        return await self._status
+
+    def _wait_for_signals(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            while True:
+                got = signal.sigwaitinfo(_FROM_TERMINAL)
+                # A terminal's come from the kernel, whose codes are positive.
+                self._loop.call_soon_threadsafe(self._forward, got.si_signo, got.si_code > 0)
+
+    def _forward(self, number: int, is_from_terminal: bool | None) -> None:
+        if self._status.done():
+            return
+        if is_from_terminal is None:
+            is_from_terminal = number in _FROM_TERMINAL and _foreground_group() == os.getpgrp()
+        with contextlib.suppress(OSError):
+            # Some commands, such as `timeout`, move to a group of their own.
+            if (is_from_terminal or number == signal.SIGCONT) and os.getpgid(
+                self._pid
+            ) == self._pid:
+                os.killpg(self._pid, number)
+            elif not is_from_terminal:
+                os.kill(self._pid, number)
+
+    def _reap(self) -> None:
+        whom, more = (-1, _OF_THIS_THREAD) if sys.platform == "linux" else (self._pid, 0)
+        while not self._status.done():
+            pid, status = os.waitpid(whom, os.WNOHANG | os.WUNTRACED | more)
+            if not pid:
+                return
+            if pid == self._pid and os.WIFSTOPPED(status):
+                self._stop_too(os.WSTOPSIG(status))
+            elif pid == self._pid:
+                self._status.set_result(os.waitstatus_to_exitcode(status))
+
+    def _stop_too(self, number: int) -> None:
+        """A shell watches only this process, and takes the terminal back once that has stopped."""
+        foreground, is_job_control = _foreground_group(), number != signal.SIGSTOP
+        # Whoever else has stopped the command will continue only that, and it needs the proxy.
+        if foreground is None or not (is_job_control or foreground in (os.getpgrp(), self._pid)):
+            return
+        # Unlike SIGSTOP, these do nothing where there is no shell to undo them.
+        with _by_default(number := number if is_job_control else signal.SIGTSTP):
+            signal.raise_signal(number)
+        if foreground == self._pid and _foreground_group() == os.getpgrp():
+            with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+                os.tcsetpgrp(terminal.fileno(), self._pid)
 
 
 def block_terminal_signals() -> None:
@@ -56,28 +125,28 @@ def block_terminal_signals() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_TERMINAL)
 
 
-def _forward_from_processes(child: subprocess.Popen[bytes]) -> None:
-    while True:
-        received = signal.sigwaitinfo(_FROM_TERMINAL)
-        if received.si_code <= 0:  # A terminal's come from the kernel, whose codes are positive.
-            child.send_signal(received.si_signo)
-
-
 def exit_as(status: int) -> int:
     """End this process by the signal that ended the command, if one did. Else give its status."""
     if status < 0 and os.getpid() != 1:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
-            signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        signal.raise_signal(-status)
+        with contextlib.nullcontext() if -status == signal.SIGKILL else _by_default(-status):
+            signal.raise_signal(-status)
     return status if status >= 0 else 128 - status
 
 
-def _is_in_foreground() -> bool:
+@contextlib.contextmanager
+def _by_default(number: int) -> Iterator[None]:
+    handler = signal.signal(number, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    signal.signal(number, handler)
+
+
+def _foreground_group() -> int | None:
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+        return os.tcgetpgrp(terminal.fileno())
+    return None
 
 
 def _raise_descriptor_limit() -> None:
@@ -89,24 +158,3 @@ def _raise_descriptor_limit() -> None:
             else min(hard, _WANTED_DESCRIPTORS)
         )
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _reap_orphans(seen: int | None, command: int) -> int | None:
-    """Process 1 inherits all orphans. Gives the zombie that it has left for the next call.
-
-    A credential plugin is a child too, but is waited for at once. So zombies are reaped only if one
-    has lain there since the last call.
-    """
-
-    def first_zombie() -> int | None:
-        with contextlib.suppress(ChildProcessError):
-            found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            return found.si_pid if found and found.si_pid != command else None
-        return None
-
-    if (zombie := first_zombie()) != seen:
-        return zombie
-    while zombie is not None:
-        os.waitpid(zombie, 0)
-        zombie = first_zombie()
-    return None

@@ -53,7 +53,7 @@ class Documents:
         assert request.verbatim is not None
         if kept is not None:
             request.verbatim.headers["If-None-Match"] = kept.response.headers["ETag"]
-        request = dataclasses.replace(request, buffered=True, uncached="bypassed")
+        request = dataclasses.replace(request, buffered=True, may_hold=None, uncached="bypassed")
         response = await self._engine.handle(request, backend)
         if kept is not None and response.status == 304:
             response = self._reuse(request, kept.response, requests=0)

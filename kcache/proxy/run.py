@@ -24,17 +24,17 @@ from kcache.host.socks import use_socks_proxy
 from kcache.processes.board import Board
 from kcache.processes.tree import TreeProxy
 from kcache.proxy.access import environment_for
-from kcache.proxy.command import block_terminal_signals, run_command
+from kcache.proxy.command import Command, block_terminal_signals
 from kcache.proxy.server import Proxy
 from kcache.util.tasks import Tasks
 
 
 async def run(command: Sequence[str], *, kubeconfig: str | None, context: str | None) -> int:
-    """Gives the command's status, as `run_command` does."""
+    """Gives the command's status, as `Command.wait` does."""
     executor = ThreadPoolExecutor(initializer=block_terminal_signals)
     asyncio.get_running_loop().set_default_executor(executor)
     async with serving(kubeconfig, context) as environment:
-        return await run_command(command, environment)
+        return await Command(command, environment).wait()
 
 
 @contextlib.asynccontextmanager
@@ -51,7 +51,11 @@ async def serving(kubeconfig: str | None, context: str | None) -> AsyncIterator[
     )
     async with contextlib.AsyncExitStack() as stack:
         board = stack.enter_context(contextlib.closing(Board("run")))
+        # A tunnel, or a reply that is not being read, keeps its connection for as long as it likes.
+        # So the pool has no limit, and its usual size bounds only the requests that await a reply.
+        usual, configuration.connection_pool_maxsize = configuration.connection_pool_maxsize, 0
         api = await stack.enter_async_context(client.ApiClient(configuration))
+        configuration.connection_pool_maxsize = usual
         use_socks_proxy(api.rest_client)
         owner = AsyncOwner(api, None, tasks := Tasks(), options, board)
         stack.push_async_callback(owner.engine.close)

@@ -64,6 +64,11 @@ class Request:
     """Whether the sender reads the whole body, whatever the reply's status."""
     max_bytes: int | None = None
     """A buffered body that is longer raises ResponseTooLargeError."""
+    may_hold: Callable[[int], bool] | None = None
+    """From a caller that can pass a reply on as it comes: whether it has room for so many bytes.
+
+    A reply that it has no room for comes from the server, as a `stream`.
+    """
     meter: Meter | None = None
     """Who pays for one of kcache's own requests."""
     accepts_gzip: bool = False
@@ -171,7 +176,7 @@ class Response:
     body: bytes | None = None
     """None if it has not been read."""
     stream: Stream | None = None
-    """The unread body of one of kcache's own watches, or of a watch that a cache serves."""
+    """The unread body of a reply that a backend got, or of a watch that a cache serves."""
     native: Any = None
     """The HTTP library's own response, if the program's sender got this from the server."""
     on_chunk: Callable[[bytes], None] | None = None

@@ -39,6 +39,7 @@ def lists(server):
     return len(server.requests.matching(verb="list", resource="namespaces"))
 
 
+@pytest.mark.slow
 def test_a_tree_shares_one_cache_and_one_report(run, fake_apiserver, tmp_path):
     config = json.loads(fake_apiserver.kubeconfig.read_text()) | {"current-context": "alice"}
     (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))

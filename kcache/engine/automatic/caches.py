@@ -18,7 +18,7 @@ from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
 from kcache.objects.wire import UNREADABLE, decode_page
 from kcache.transport.messages import Request, Response
-from kcache.transport.traffic import weight, wire_size
+from kcache.transport.traffic import compressed_share, weight, wire_size
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.tasks import Tasks
@@ -27,6 +27,7 @@ from kcache.util.tasks import Tasks
 _EXCLUDED = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
 # How often the caches are checked against their limits.
 _REVIEW_INTERVAL = 1.0
+_SAMPLE_BYTES = 64 * 1024
 
 
 class AutomaticCaches:
@@ -109,6 +110,8 @@ class AutomaticCaches:
             planner.demand.note_reply(read.query, _answer_in(request, read, response))
             if response.on_chunk is not None:
                 response.on_chunk = self._counting(planner.demand, read, response.on_chunk)
+            elif response.stream is not None and not read.is_watch:
+                response.on_chunk = self._measuring(planner.demand, request, read)
             self._consider(planner, read)
         return response
 
@@ -148,6 +151,20 @@ class AutomaticCaches:
             lines, size = lines + chunk.count(b"\n"), size + len(chunk)
             self._ledger.stock += len(chunk)
             demand.note_more(read.query, len(chunk), Answer(lines, size, size))
+
+        return count
+
+    def _measuring(self, demand: Demand, request: Request, read: Read) -> Callable[[bytes], None]:
+        """Has a reply that was too large to hold earn credit as it passes."""
+        size = wire_bytes = 0
+
+        def count(chunk: bytes) -> None:
+            nonlocal size, wire_bytes
+            share = compressed_share(chunk[:_SAMPLE_BYTES]) if request.accepts_gzip else 1
+            more = int(len(chunk) * share)
+            size, wire_bytes = size + len(chunk), wire_bytes + more
+            self._ledger.stock += more
+            demand.note_more(read.query, more, Answer(1, size, wire_bytes))
 
         return count
 
