@@ -25,7 +25,11 @@ settings.register_profile(
 )
 settings.load_profile("kcache")
 
-_COMPARED_WITH_THE_FAKE = ("tests/conformance/", "tests/testing/test_clients.py")
+_COMPARED_WITH_THE_FAKE = (
+    "tests/conformance/",
+    "tests/testing/test_clients.py",
+    "tests/run/test_clients.py",
+)
 
 # Settled before any test moves XDG_CACHE_HOME, so that installed control planes are still found.
 os.environ["KCACHE_CONTROL_PLANE_DIR"] = str(install_root())

@@ -27,7 +27,7 @@ def discovery_path(request: Request, host: str) -> str | None:
         request.method == "GET"
         and not (request.query or request.uncached)
         and _HARMLESS_HEADERS.issuperset(map(str.lower, request.headers))
-        and request.header("Accept") in (None, "application/json")
+        and request.header("Accept") in (None, "application/json", "*/*")
     )
     return path if is_plain and _PATH.fullmatch(path) else None
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from kcache.discovery.dynamic import discovery_path
 from kcache.engine.engine import Engine
 from kcache.objects.resources import DEFINING_GROUPS
 from kcache.transport.backend import Backend
@@ -39,7 +40,11 @@ class Documents:
         path = request.url.removeprefix(backend.host)
         is_schema = path.startswith("/openapi/")
         is_plain = request.method == "GET" and all(is_harmless(h.lower()) for h in request.headers)
-        if not (is_plain and (is_schema or path in ("/api", "/apis")) and self._engine.may_answer):
+        if request.target is None and not self._engine.may_answer:
+            request.uncached = "bypassed"
+        # The older form of discovery has no ETag, so the engine makes it from the newer one.
+        is_root = path in ("/api", "/apis") and discovery_path(request, backend.host) is None
+        if request.uncached or not (is_plain and (is_schema or is_root)):
             try:
                 return await self._engine.handle_or_send(request, backend)
             finally:

@@ -60,7 +60,7 @@ class Share:
 
 
 async def relay(
-    incoming: web.BaseRequest, response: Response, *, is_decoded: bool
+    incoming: web.BaseRequest, response: Response, *, is_decoded: bool = True
 ) -> web.StreamResponse:
     """`is_decoded`: the body no longer has the `Content-Encoding` that its headers may name."""
     dropped = OF_ONE_HOP - {"content-length"}

@@ -19,6 +19,7 @@ from kcache.errors import Error, RequestTimeoutError
 from kcache.objects.paths import parse_path
 from kcache.proxy.documents import Documents
 from kcache.proxy.replies import OF_ONE_HOP, Memory, relay
+from kcache.proxy.reviews import is_review_of, review
 from kcache.proxy.upgrades import tunnel
 from kcache.transport.messages import Request, Verbatim
 
@@ -37,6 +38,7 @@ class Proxy:
 
     def __init__(self, backend: SessionBackend, token: str) -> None:
         self._backend = backend
+        self._token = token
         self._authorization = f"Bearer {token}".encode()
         self._documents = Documents(backend.engine)
         self._memory = Memory()
@@ -72,6 +74,8 @@ class Proxy:
             request = await self._read(incoming)
             if request.header("Upgrade") is not None:
                 return await tunnel(incoming, request, self._backend)
+            if is_review_of(self._token, request):
+                return await relay(incoming, await review(request, self._backend))
             with self._memory.share() as share:
                 request.may_hold = share.try_to_hold if request.is_read else None
                 response = await self._documents.answer(request, self._backend)

@@ -12,7 +12,6 @@ from kubernetes import client, config, dynamic, watch
 from kcache.testing.programs import find_programs, install_root
 from tests.conformance.samples import budget, config_map, definition, make, node, pod, workload
 from tests.conformance.test_kinds import without_noise
-from tests.conformance.wire import eventually
 
 KOPF_OPERATOR = """
 import kopf
@@ -78,8 +77,8 @@ async def test_kopf(fake_apiserver, tmp_path):
 
 
 class Kubectl:
-    def __init__(self, server):
-        self.command = [find_programs(None) / "kubectl", "--kubeconfig", server.kubeconfig]
+    def __init__(self, kubeconfig):
+        self.command = ["env", f"KUBECONFIG={kubeconfig}", find_programs(None) / "kubectl"]
 
     def run(self, line, document=None):
         given = None if document is None else json.dumps(document)
@@ -93,8 +92,14 @@ class Kubectl:
 
 
 @pytest.fixture
-def kubectl(fake_apiserver):
-    return Kubectl(fake_apiserver)
+def kubeconfig(fake_apiserver):
+    """The tests of `kcache run` put their own in its place, and take the same steps."""
+    return fake_apiserver.kubeconfig
+
+
+@pytest.fixture
+def kubectl(kubeconfig):
+    return Kubectl(kubeconfig)
 
 
 # kubectl comes with the real control plane, hence the marks.
@@ -197,7 +202,11 @@ def test_kubectl_applies_a_list_reads_logs_and_asks_about_rights(fake_apiserver,
 
 
 @pytest.fixture
-def helm(fake_apiserver, tmp_path):
+def helm(kubeconfig, tmp_path):
+    return helm_for(kubeconfig, tmp_path)
+
+
+def helm_for(kubeconfig, home):
     prefix = install_root() / "helm"
     if not (program := shutil.which("helm") or shutil.which("helm", path=prefix / "bin")):
         install = ["micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge"]
@@ -205,7 +214,7 @@ def helm(fake_apiserver, tmp_path):
         program = prefix / "bin/helm"
 
     def run(*words):
-        environment = {"HOME": str(tmp_path), "KUBECONFIG": str(fake_apiserver.kubeconfig)}
+        environment = {"HOME": str(home), "KUBECONFIG": str(kubeconfig)}
         done = subprocess.run([program, *words], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -241,9 +250,9 @@ def test_kubectl_watches(fake_apiserver, kubectl):
     command = [*kubectl.command, "get", "configmaps", "-w", "--no-headers"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            eventually(lambda: fake_apiserver.watches)
+            assert process.stdout.readline().split()[0] == "a"
             fake_apiserver.objects.create(config_map("b"))
-            assert [process.stdout.readline().split()[0] for _ in "ab"] == ["a", "b"]
+            assert process.stdout.readline().split()[0] == "b"
         finally:
             process.kill()
 
