@@ -1,8 +1,8 @@
 """Checks that no read misses a write which kcache could have known of, across several processes.
 
-Each worker is an unchanged program under `KCACHE=auto`, which carries out commands from its
-standard input. Each object holds a number that only rises, and the checker knows which write has
-finished before each read begins.
+Each worker is an unchanged program under `KCACHE=auto` or `kcache run`, which carries out commands
+from its standard input. Each object holds a number that only rises, and the checker knows which
+write has finished before each read begins.
 """
 
 import asyncio
@@ -12,19 +12,41 @@ import os
 import random
 import signal
 import sys
+import tempfile
 from collections import Counter
+from pathlib import Path
 
+from kcache.testing.access import ADMIN, write_kubeconfig
+from tests.run.running import running
 from tests.support import config_map, until
+
+WITH_OWN_CACHE = """
+import kcache
+kcache.install()
+api = client.ApiClient(client.Configuration(host={host!r}), "Authorization", {token!r})
+
+def warm():
+    for _ in range(3):
+        v1.list_namespaced_config_map(namespace, _preload_content=False).data
+    now = kcache.statistics()
+    return now.hits if all(each.watching for each in now.informers) else 0
+"""
+
+IN_A_TREE = """
+api, hits = config.new_client_from_config(), 0
+
+def warm():
+    global hits
+    reply = v1.list_namespaced_config_map(namespace, _preload_content=False)
+    hits += bool(reply.data) and "X-Kcache-Source" in reply.headers
+    return hits
+"""
 
 WORKER = """
 import json, subprocess, sys
-from kubernetes import client
-import kcache
-host, token, namespace, switch_off, *kubectl = sys.argv[1:]
-exec(switch_off)
-kcache.install()
-configuration = client.Configuration(host=host)
-api = client.ApiClient(configuration, "Authorization", token)
+from kubernetes import client, config
+namespace, setup, *kubectl = sys.argv[1:]
+exec(setup)
 v1 = client.CoreV1Api(api)
 
 def put(name, number):
@@ -41,12 +63,6 @@ def get(name):
 def select(name):
     found = v1.list_namespaced_config_map(namespace, label_selector=f"group={name[-1]}")
     return next(int(each.data["n"]) for each in found.items if each.metadata.name == name)
-
-def warm():
-    for _ in range(3):
-        v1.list_namespaced_config_map(namespace, _preload_content=False).data
-    now = kcache.statistics()
-    return now.hits if all(each.watching for each in now.informers) else 0
 
 for line in sys.stdin:
     command, *arguments = json.loads(line)
@@ -99,18 +115,29 @@ class Checker:
             made = config_map(name, {"group": name[-1]}, n="0")
             await self.stranger.create_namespaced_config_map(self.namespace, made)
             self.numbers[name] = 0
-        token = self.proxy.upstream.api_key["BearerToken"]
-        command = sys.executable, "-c", WORKER, self.proxy.url, token, self.namespace, switch_off
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-        try:
-            for _ in range(workers):
-                process = await asyncio.create_subprocess_exec(*command, *self.kubectl, **pipes)
-                self.workers.append(Worker(process))
-            yield self
-        finally:
-            for worker in self.workers:
-                worker.process.kill()
-                await worker.process.communicate()
+        with self._surroundings(switch_off) as (setup, environment):
+            command = sys.executable, "-c", WORKER, self.namespace, setup, *self.kubectl
+            try:
+                for _ in range(workers):
+                    process = await asyncio.create_subprocess_exec(
+                        *command, env=environment, **pipes
+                    )
+                    self.workers.append(Worker(process))
+                yield self
+            finally:
+                for worker in self.workers:
+                    worker.process.kill()
+                    await worker.process.communicate()
+
+    @contextlib.contextmanager
+    def _surroundings(self, switch_off):
+        """A worker's first code, and its environment."""
+        token = self.proxy.upstream.api_key["BearerToken"]
+        yield switch_off + WITH_OWN_CACHE.format(host=self.proxy.url, token=token), None
+
+    def _holder_of_cache(self, reader):
+        return reader.process
 
     async def step(self, kind):
         """A write that `kind` makes knowable, under a fault that would hide it, and then a read."""
@@ -134,14 +161,14 @@ class Checker:
         self.missed[kind] += seen != self.numbers[name]
 
     async def _read_after_a_pause(self, reader, read):
-        os.kill(reader.process.pid, signal.SIGSTOP)
+        os.kill(paused := self._holder_of_cache(reader).pid, signal.SIGSTOP)
         try:
             for name in [*self.random.sample(list(self.numbers), 20), read[1]]:
                 await self._write_as_stranger(name, note=str(self.random.random()))
             await asyncio.sleep(0.5)  # The pause is the fault.
             reader.tell(*read)
         finally:
-            os.kill(reader.process.pid, signal.SIGCONT)
+            os.kill(paused, signal.SIGCONT)
         return await reader.answer()
 
     async def _read_with_no_watch(self, reader, read):
@@ -154,3 +181,18 @@ class Checker:
     async def _write_as_stranger(self, name, **more):
         data = {"n": str(self.numbers[name]), **more}
         await self.stranger.patch_namespaced_config_map(name, self.namespace, {"data": data})
+
+
+class TreeChecker(Checker):
+    """Its workers and their kubectl run under one `kcache run`, and have no kcache in them."""
+
+    @contextlib.contextmanager
+    def _surroundings(self, switch_off):
+        token = self.proxy.upstream.api_key["BearerToken"].removeprefix("Bearer ")
+        with tempfile.TemporaryDirectory() as folder:
+            write_kubeconfig(path := Path(folder, "kubeconfig"), self.proxy.url, {ADMIN: token})
+            with running(path, prelude=switch_off) as self._tree:
+                yield IN_A_TREE, self._tree.environment | {"KCACHE": "off"}
+
+    def _holder_of_cache(self, reader):
+        return self._tree.process

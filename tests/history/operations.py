@@ -276,6 +276,8 @@ class Session:
         status = 201 if isinstance(error, ValueError) else None
         if isinstance(error, self._program.ApiException):
             status = error.status
+        if status == 502 and self._program.setup.way == "proxied":
+            return "no reply"
         if status not in {*_PASSING_STATUSES, *expected}:
             raise error
         return status

@@ -10,14 +10,17 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 import aiohttp
 import urllib3
 
 import kcache
+from kcache.processes import PROXY_FILE
 from tests.history.others import plural_of
 from tests.history.records import Event, State
+from tests.run.running import running
 
 KCACHE_MODULES = {
     "kubernetes_asyncio": "kcache",
@@ -35,7 +38,10 @@ class Setup:
 
     library: str = "kubernetes_asyncio"
     way: str = "client"
-    """One "client" of kcache's, or a stock one for each task: plain "stock", or "installed"."""
+    """One "client" of kcache's, or a stock one for each task: plain "stock", or "installed".
+
+    Or "proxied": each has its own connections to a `kcache run`, which alone holds caches.
+    """
     caches: str = "whole"
     """Or "overlapping", or "automatic"."""
     kind: str = "pod"
@@ -81,6 +87,8 @@ class Program:
         """The kcache client, if the program has one."""
         self._watch = importlib.import_module(f"{library}.watch").Watch
         self._is_synchronous = library == "kubernetes"
+        self._url, self._token = server.url, server.configuration.api_key["BearerToken"]
+        self._authority = None
 
     async def __aenter__(self):
         self._stack = contextlib.AsyncExitStack()
@@ -89,7 +97,9 @@ class Program:
         self._threads = ThreadPoolExecutor(_THREADS)
         # Joined off the loop, where a call that a failed run left behind may still need it.
         self._stack.push_async_callback(asyncio.to_thread, self._threads.shutdown)
-        if self.setup.way == "installed":
+        if self.setup.way == "proxied":
+            self._join_tree()
+        if self.setup.way in ("installed", "proxied"):
             kcache.install(**self.setup.options())
             self._stack.callback(kcache.uninstall)
         elif self.setup.way == "client":
@@ -144,9 +154,19 @@ class Program:
                 if take(_event(each)):
                     break
 
+    def _join_tree(self):
+        """The shim then only tells the proxy of `kcache.live()`."""
+        cache = "auto" if self.setup.caches == "automatic" else self.setup.plural
+        tree = self._stack.enter_context(running(self.server.kubeconfig, KCACHE=cache))
+        proxy_file = Path(tree.environment[PROXY_FILE])
+        self._stack.enter_context(mock.patch.dict(os.environ, {PROXY_FILE: str(proxy_file)}))
+        self._url, self._token = tree.url, tree.authorization
+        self._authority = str(proxy_file.with_name("authority.pem"))
+        Path(self._authority).write_text(tree.authority)
+
     def _open(self, kind, **options):
-        configuration = self.library.Configuration(host=self.server.url)
-        token = self.server.configuration.api_key["BearerToken"]
+        configuration, token = self.library.Configuration(host=self._url), self._token
+        configuration.ssl_ca_cert = self._authority
         # `kubernetes` renamed the key in 36.
         configuration.api_key = {"BearerToken": token, "authorization": token}
         configuration.proxy, configuration.connection_pool_maxsize = None, _THREADS

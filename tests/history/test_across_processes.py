@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.history.across_processes import SWITCHES, Checker
+from tests.history.across_processes import SWITCHES, Checker, TreeChecker
 from tests.support import other, proxy, stock  # noqa: F401
 
 
@@ -12,11 +12,14 @@ def cluster(control_plane):
 
 
 @pytest.fixture
-def checker(cluster, proxy, other, namespace):  # noqa: F811
+def checker(request, cluster, proxy, other, namespace):  # noqa: F811
+    if request.param == "kcache run":
+        return TreeChecker(proxy, other, namespace, [str(cluster.kubectl)], seed=1)
     kubectl = [str(cluster.kubectl), "--kubeconfig", str(cluster.kubeconfig)]
     return Checker(proxy, other, namespace, kubectl, seed=1)
 
 
+@pytest.mark.parametrize("checker", ["auto", "kcache run"], indirect=True)
 async def test_no_read_misses_a_write_that_could_be_known(checker):
     async with checker.running(workers=3, objects=300):
         for kind in ["own", "sibling", "child", "sibling", "pause"] * 4 + ["cut", "sibling"] * 2:
@@ -25,9 +28,17 @@ async def test_no_read_misses_a_write_that_could_be_known(checker):
     assert checker.missed.total() == 0
 
 
-@pytest.mark.parametrize("kind", SWITCHES)
-async def test_the_checker_notices_each_mechanism_switched_off(checker, kind):
-    async with checker.running(workers=2, objects=30, switch_off=SWITCHES[kind]):
+@pytest.mark.parametrize(
+    ("checker", "kind", "switch"),
+    [
+        *(("auto", kind, kind) for kind in SWITCHES),
+        # To the proxy, each write in its tree is its own.
+        *(("kcache run", kind, "own") for kind in ("sibling", "child")),
+    ],
+    indirect=["checker"],
+)
+async def test_the_checker_notices_each_mechanism_switched_off(checker, kind, switch):
+    async with checker.running(workers=2, objects=30, switch_off=SWITCHES[switch]):
         while not checker.missed[kind]:
             assert checker.reads[kind] < 10
             await checker.step(kind)

@@ -54,6 +54,17 @@ async def test_the_guarantees_hold_on_a_real_server(real, setup):
     await check(real, setup, faults)
 
 
+@pytest.mark.slow
+async def test_the_guarantees_hold_through_the_proxy(fake):
+    await check(fake, Setup("kubernetes_asyncio", "proxied"), LAGS + BREAKS)
+
+
+@pytest.mark.real
+async def test_the_guarantees_hold_through_the_proxy_on_a_real_server(real):
+    faults = [each for each in LAGS + BREAKS if each is not restart]
+    await check(real, Setup("kubernetes", "proxied", "automatic"), faults)
+
+
 @pytest.mark.real
 async def test_the_checker_accepts_the_stock_client_on_a_real_server(real):
     """So it asks no more of kcache than a server gives."""

@@ -1,4 +1,4 @@
-"""kubectl's long connections, through the proxy and the real server to a stand-in for the kubelet."""
+"""kubectl, through the proxy and the real server, to a stand-in for the kubelet."""
 
 import asyncio
 import contextlib
