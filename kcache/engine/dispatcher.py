@@ -75,7 +75,8 @@ class ReadDispatcher:
         if request.may_hold is None or request.may_hold(len(response.body or b"")):
             return self._count_hit(request, read, found, response)
         del response  # Or it would be held while the server answers.
-        return await self._from_server(request, read, "bypassed", sender, began)
+        request.uncached = "bypassed"
+        return await self._from_server(request, read, request.uncached, sender, began)
 
     async def select(self, read: Read) -> list[Packed] | None:
         """The objects of a list, if a cache may give them."""

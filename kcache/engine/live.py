@@ -64,6 +64,9 @@ class LiveRequests:
         query, body = read.query if read.is_understood else None, response.body or b""
         if read.key is not None:
             recorder.got(response.status, body, clock.now())
+        elif response.stream and not read.is_watch and (request.uncached or read.obstacle):
+            # A doubt would make reads wait for a new list, each time that someone polls a Table.
+            log.suspect("gap", clock.now())
         elif response.status == 200 and not read.is_watch:
             recorder.listed(body, query, clock.now(), token=read.token)
         elif response.status == 200 and form_wanted(request.headers) is not None:

@@ -29,7 +29,7 @@ _EXPLANATIONS = {
     "behind": "the cache still lacked something that was written, or that this process had seen",
     "child": "the first after the program had waited for a child process, which may have written",
     "sibling": "another process had sent a write of these objects, and had no reply yet",
-    "gap": "the first after a pause in which kcache may have missed changes",
+    "gap": "the first after a pause or a streamed list, in which kcache may have missed changes",
     "unreadable": "the cache met an object that it could not read",
     "miss": "the object was not in the cache; KCACHE_TRUST_MISSES=1 would answer 404",
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import os
 import ssl
@@ -11,12 +12,17 @@ import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from kubernetes_asyncio.client import CoreV1Api
 
-from kcache.proxy import server
+import kcache
+from kcache.host import session
+from kcache.proxy import replies, server
 from kcache.proxy.run import serving
-from tests.support import MERGE, config_map, other, stock, until  # noqa: F401
+from kcache.testing.access import ADMIN, write_kubeconfig
+from tests.support import MERGE, config_map, other, proxy, stock, until  # noqa: F401
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"
+TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
 
 
 @contextlib.asynccontextmanager
@@ -45,10 +51,13 @@ class Client:
     async def is_hit(self, path, **headers):
         return "X-Kcache-Source" in (await self.get(path, **headers)).headers
 
+    async def connect(self):
+        port = int(self.found["url"].rpartition(":")[2])
+        return await asyncio.open_connection("127.0.0.1", port, ssl=self.tls)
+
     @contextlib.asynccontextmanager
     async def raw(self, target, *headers):
-        port = int(self.found["url"].rpartition(":")[2])
-        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=self.tls)
+        reader, writer = await self.connect()
         lines = [f"{target} HTTP/1.1", f"Authorization: Bearer {self.found['token']}", *headers]
         writer.write("\r\n".join([*lines, "Host: elsewhere.invalid", "", ""]).encode())
         try:
@@ -74,10 +83,10 @@ def stand_in(tmp_path):
     """Makes a proxy for a server whose URL has a path, as behind a gateway."""
 
     @contextlib.asynccontextmanager
-    async def stand_in(url):
+    async def stand_in(url, **user):
         cluster = {"name": "c", "cluster": {"server": f"{url}/clusters/one"}}
         context = {"name": "c", "context": {"cluster": "c", "user": "u"}}
-        users = [{"name": "u", "user": {"token": "real"}}]
+        users = [{"name": "u", "user": user or {"token": "real"}}]
         config = {"current-context": "c", "clusters": [cluster], "contexts": [context]}
         (path := tmp_path / "kubeconfig").write_text(json.dumps(config | {"users": users}))
         async with connected(path) as client:
@@ -96,7 +105,7 @@ async def test_reads_are_cached_and_show_every_write(client, maps):
 
 async def test_what_a_cache_cannot_answer_is_the_servers(client, maps):
     await until(lambda: client.is_hit(maps))
-    table = await client.get(maps, Accept="application/json;as=Table;v=v1;g=meta.k8s.io")
+    table = await client.get(maps, Accept=TABLE)
     assert (await table.json())["kind"] == "Table"
     assert not await client.is_hit(maps, **{"Impersonate-User": "alice"})
     assert not await client.is_hit(maps, **{"Cache-Control": "no-cache"})
@@ -163,6 +172,7 @@ async def test_limits_are_refused(client, maps, monkeypatch):
     monkeypatch.setattr(server, "MOST_BODY_BYTES", 1000)
     async with client.session.post(maps, data=b"x" * 2000) as reply:
         assert reply.status == 413
+    assert (await client.get(maps, Long="x" * server.MOST_HEADER_BYTES * 2)).status == 400
     monkeypatch.setattr(server, "MOST_CONNECTIONS", 0)
     with contextlib.suppress(ConnectionError):
         async with client.raw(f"GET {maps}") as (reader, _):
@@ -218,3 +228,196 @@ async def test_documents_are_kept_and_revalidated(stand_in):
         for path in ["/openapi/v3", "/apis"] * 2:
             assert await (await client.get(path, **accept)).text() == "{}"
     assert seen == [("/openapi/v3", False), ("/apis", False), ("/apis", True)]
+
+
+async def test_the_older_form_of_discovery_costs_one_request_a_pass(fake_apiserver):
+    async with connected(fake_apiserver.kubeconfig) as client:
+        for _ in range(2):
+            fake_apiserver.requests.clear()
+            groups = (await (await client.get("/apis")).json())["groups"]
+            for each in groups:
+                assert (await client.get(f"/apis/{each['preferredVersion']['groupVersion']}")).ok
+    assert len(fake_apiserver.requests) <= 2 < len(groups)
+
+
+@pytest.mark.since(28, "SelfSubjectReview")
+async def test_a_review_of_the_proxys_token_names_the_real_user(client):
+    async def review(token):
+        path = "/apis/authentication.k8s.io/v1/tokenreviews"
+        body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview"}
+        async with client.session.post(path, json=body | {"spec": {"token": token}}) as reply:
+            return (await reply.json()).get("status", {})
+
+    assert (await review(client.found["token"]))["user"]["username"] == "admin"
+    assert "admin" not in str(await review("another"))
+
+
+@contextlib.asynccontextmanager
+async def dripping(stand_in, first):
+    """A proxy whose server sends this much of each reply at once, and cuts it when told to."""
+    cut = asyncio.Event()
+
+    async def answer(request):
+        if request.path.endswith("/version"):
+            return web.Response()
+        reply = web.StreamResponse(status=101 if "Upgrade" in request.headers else 200)
+        await reply.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            await reply.write(first)
+            await cut.wait()
+        if request.transport is not None:
+            request.transport.close()
+        return reply
+
+    async with RawTestServer(answer) as upstream, stand_in(upstream.make_url("")) as client:
+        try:
+            yield client, cut
+        finally:
+            cut.set()
+
+
+@pytest.mark.parametrize(("accept", "size"), [(TABLE, 1), (PROTOBUF, 1), ("*/*", 2000)])
+async def test_what_no_cache_could_answer_or_is_large_streams(stand_in, monkeypatch, accept, size):
+    monkeypatch.setattr(session, "MOST_READ_AHEAD", 1000)
+    async with (
+        dripping(stand_in, b"x" * size) as (client, cut),
+        client.session.get("/api/v1/pods", headers={"Accept": accept}) as reply,
+    ):
+        assert await reply.content.readexactly(size) == b"x" * size
+        cut.set()
+        with pytest.raises(aiohttp.ClientError):
+            await reply.read()
+
+
+@pytest.mark.parametrize("upgrade", [[], ["Upgrade: SPDY/3.1", "Connection: Upgrade"]])
+async def test_long_replies_and_tunnels_leave_connections_for_others(
+    stand_in, upgrade, monkeypatch
+):
+    async def load(*arguments, **options):
+        configuration = await kcache.load_configuration(*arguments, **options)
+        configuration.connection_pool_maxsize = 2
+        return configuration
+
+    monkeypatch.setattr("kcache.proxy.run.load_configuration", load)
+    async with dripping(stand_in, b"x") as (client, _), contextlib.AsyncExitStack() as stack:
+        for _ in range(3):
+            request = client.raw("GET /api/v1/namespaces/a/pods/b/proxy/", *upgrade)
+            reader, _ = await stack.enter_async_context(request)
+            await reader.readline()
+        assert (await client.get("/version")).ok
+
+
+@pytest.mark.parametrize("accept", [TABLE, "*/*"])
+async def test_no_read_is_older_than_a_reply_that_streamed(
+    proxy,  # noqa: F811
+    maps,
+    other,  # noqa: F811
+    namespace,
+    tmp_path,
+    monkeypatch,
+    accept,
+):
+    monkeypatch.setattr(session, "MOST_READ_AHEAD", 10)
+    token = proxy.upstream.api_key["BearerToken"].removeprefix("Bearer ")
+    write_kubeconfig(kubeconfig := tmp_path / "kubeconfig", proxy.url, {ADMIN: token})
+    async with connected(kubeconfig) as client:
+        await until(lambda: client.is_hit(maps))  # Lists that streamed have paid for the cache.
+        with proxy.faults.hold_watches():
+            await other.patch_namespaced_config_map("a", namespace, {"data": {"v": "1"}})
+            await client.get("/api/v1/configmaps", Accept=accept)
+            assert (await (await client.get(maps)).json())["items"][0]["data"] == {"v": "1"}
+
+
+async def test_polling_a_table_makes_no_other_read_wait_for_a_list(fake_apiserver, monkeypatch):
+    monkeypatch.setenv("KCACHE", "namespaces")
+    async with connected(fake_apiserver.kubeconfig) as client:
+        await until(lambda: client.is_hit("/api/v1/namespaces"))
+        for _ in range(3):
+            await client.get("/api/v1/namespaces", Accept=TABLE)
+            assert [await client.is_hit("/api/v1/namespaces") for _ in "ab"] == [False, True]
+
+
+async def test_clients_that_do_not_read_hold_bounded_memory_and_no_other_back(
+    fake_apiserver, monkeypatch
+):
+    monkeypatch.setenv("KCACHE", "configmaps")
+    monkeypatch.setattr(replies, "MOST_HELD_BYTES", 1)
+    monkeypatch.setattr(server, "Memory", lambda memory=replies.Memory(): memory)  # noqa: B008
+    kind, path = {"apiVersion": "v1", "kind": "ConfigMap"}, "/api/v1/namespaces/default/configmaps"
+    # Together, more than the kernel's buffers take.
+    fake_apiserver.objects.seed(*(kind | config_map(f"n{n}", v="x" * 10**6) for n in range(12)))
+    async with connected(fake_apiserver.kubeconfig) as client:
+        await until(lambda: client.is_hit(path))
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(3):
+                reader, _ = await stack.enter_async_context(client.raw(f"GET {path}"))
+                await reader.readline()
+            assert 12e6 < server.Memory().held < 13e6
+            assert len((await (await client.get(path)).json())["items"]) == 12
+            assert [await client.is_hit(f"{path}?labelSelector=a") for _ in "ab"] == [False, True]
+        await until(lambda: server.Memory().held == 0)
+        monkeypatch.setattr(replies, "SECONDS_TO_TAKE_REPLY", 0.01)
+        async with client.raw(f"GET {path}") as (reader, _):
+            await reader.readline()
+            await until(lambda: server.Memory().held == 0)
+
+
+async def test_a_pods_own_encoding_is_left_alone(stand_in):
+    async def answer(request):
+        if "Accept-Encoding" not in request.headers:
+            return web.Response(body=b"plain")
+        return web.Response(body=packed, headers={"Content-Encoding": "gzip"})
+
+    packed, target = gzip.compress(b"packed"), "GET /api/v1/namespaces/a/services/b/proxy/"
+    async with RawTestServer(answer) as upstream, stand_in(upstream.make_url("")) as client:
+        async with client.raw(target) as (reader, _):
+            assert b"Content-Length: 5" in await reader.readuntil(b"plain")
+        async with client.raw(target, "Accept-Encoding: gzip") as (reader, _):
+            assert b"Content-Encoding: gzip" in await reader.readuntil(packed)
+
+
+async def test_a_write_may_expect_100_and_is_never_tunnelled(client, maps):
+    body = json.dumps(config_map("b")).encode()
+    headers = "Expect: 100-continue", "Upgrade: h2c", "Content-Type: application/json"
+    async with client.raw(f"POST {maps}", f"Content-Length: {len(body)}", *headers) as ends:
+        assert b" 100 " in await ends[0].readuntil(b"\r\n\r\n")
+        ends[1].write(body)
+        head = await ends[0].readuntil(b"\r\n\r\n")
+    assert b" 201 " in head and b"Connection: close" not in head
+
+
+async def test_only_a_connection_that_shows_the_token_may_stay(fake_apiserver, monkeypatch):
+    async with (
+        connected(fake_apiserver.kubeconfig) as client,
+        client.raw("GET /api/v1/pods?watch=1") as (watch, _),
+    ):
+        await watch.readline()
+        monkeypatch.setattr(server, "SECONDS_TO_SHOW_TOKEN", 0.01)
+        reader, writer = await client.connect()
+        with contextlib.suppress(ConnectionError), contextlib.closing(writer):
+            assert await reader.read() == b""
+
+
+async def test_the_real_token_is_renewed(stand_in, tmp_path):
+    async def answer(request):
+        is_current = request.headers["Authorization"] == f"Bearer {token.read_text()}"
+        return web.Response(status=200 if is_current else 401)
+
+    (token := tmp_path / "token").write_text("old")
+    async with (
+        RawTestServer(answer) as upstream,
+        stand_in(upstream.make_url(""), tokenFile=str(token)) as client,
+    ):
+        assert (await client.get("/version")).ok
+        token.write_text("renewed")
+        assert (await client.get("/version")).ok
+
+
+async def test_kcaches_own_client_keeps_no_second_cache(client, maps, namespace, monkeypatch):
+    for name in ("KUBECONFIG", "KCACHE_PROXY_FILE"):
+        monkeypatch.setenv(name, client.environment[name])
+    configuration = await kcache.load_configuration()
+    async with kcache.ApiClient(configuration, cache=["auto", "configmaps"]) as api:
+        for _ in range(10):
+            await CoreV1Api(api).list_namespaced_config_map(namespace)
+        assert (api.statistics().hits, api.statistics().informers) == (0, ())
