@@ -162,6 +162,9 @@ class CacheFinder:
             self._automatic.note_read(read)
             await self._automatic.wait_for_list(read, left() / 2)
             choice = self.choose(read, up_to)
+        if choice.obstacle == "stale" and self._automatic is not None and read.is_watch:
+            await self._automatic.wait_for_list(read, left() / 2)  # Its watch may be about to open.
+            choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
             with contextlib.suppress(Exception):  # The read itself will show what is wrong.
                 async with time_limit(left() / 2):

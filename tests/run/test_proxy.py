@@ -128,6 +128,14 @@ async def test_many_watches_get_each_event_although_one_never_reads(client, maps
         each.close()
 
 
+async def test_a_burst_of_watches_waits_for_the_cache_that_it_earns(fake_apiserver, monkeypatch):
+    monkeypatch.setattr("kcache.engine.automatic.planner.BURST_WAIT", 60)
+    async with connected(fake_apiserver.kubeconfig) as client, contextlib.AsyncExitStack() as stack:
+        opening = (client.session.get("/api/v1/pods?watch=1") for _ in range(20))
+        await asyncio.gather(*map(stack.enter_async_context, opening))
+        assert len(fake_apiserver.requests.matching(verb="watch")) <= kcache.Auto().after_reads + 1
+
+
 @pytest.mark.parametrize("authorization", ["", "Bearer admin", "Bearer é"])
 async def test_only_the_token_gets_in(client, maps, authorization):
     assert (await client.get(maps, Authorization=authorization)).status == 401

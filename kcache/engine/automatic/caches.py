@@ -82,7 +82,7 @@ class AutomaticCaches:
         """Count a read that no cache covers, before it is sent."""
         if self.allows(read.target):
             planner = self._planner(read.target)
-            is_concurrent = planner.reads_in_flight > 0
+            is_concurrent = bool(planner.reads_in_flight)
             planner.demand.note_read(
                 read.query, is_watch=read.is_watch, is_concurrent=is_concurrent
             )
@@ -90,7 +90,9 @@ class AutomaticCaches:
 
     async def wait_for_list(self, read: Read, timeout: float) -> None:
         if self.allows(read.target):
-            await self._planner(read.target).wait_for_list(read.query, timeout)
+            await self._planner(read.target).wait_for_list(
+                read.query, timeout, is_watch=read.is_watch
+            )
 
     async def note_reply(
         self, request: Request, read: Read, sending: Awaitable[Response]
@@ -99,11 +101,13 @@ class AutomaticCaches:
         if not self.allows(read.target):
             return await sending
         planner = self._planner(read.target)
-        planner.reads_in_flight += 1
+        planner.reads_in_flight[read.query] += 1
         try:
             response = await sending
         finally:
-            planner.reads_in_flight -= 1
+            planner.reads_in_flight[read.query] -= 1
+            if not planner.reads_in_flight[read.query]:
+                del planner.reads_in_flight[read.query]
         if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
         elif not self._tasks.closed:
@@ -169,7 +173,7 @@ class AutomaticCaches:
         return count
 
     def _consider(self, planner: Planner, read: Read) -> None:
-        planner.consider(read.query)
+        planner.consider(read.query, is_watch=read.is_watch)
         if planner.caches:
             self._keep_reviewing()
 

@@ -164,15 +164,20 @@ class Demand:
             if upkeep >= self._upkeep(account, self.now()):
                 account.measured_upkeep, account.measured_until = upkeep, until
 
-    def best_scope(self, query: Query, is_possible: Callable[[Query], bool]) -> Query | None:
-        """The scope around a query that has earned the most beyond its price, if any has."""
+    def best_scope(
+        self, query: Query, is_possible: Callable[[Query], bool], unanswered: int = 0
+    ) -> Query | None:
+        """The scope around a query that has earned the most beyond its price, if any has.
+
+        `unanswered` reads of this very query await their replies, and count as successes.
+        """
         best, best_gain, price, is_wanted = None, -1.0, -math.inf, False
         after_reads = self.settings.after_reads
         for scope in _scopes_around(query):
             account = self.account(scope)
             # A wider scope holds all that a narrower one does, and has to be clearly better.
             price = max(account.price, price + weight(2, 0))
-            is_wanted |= account.successes >= after_reads
+            is_wanted |= account.successes + unanswered * (scope == query) >= after_reads
             is_wanted |= account.reads.count >= after_reads * _DIFFERENT_READS
             parts = 2 if scope.namespace == query.namespace else _NAMESPACES_FOR_CLUSTER
             if scope != query and len(account.parts) < parts:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -30,7 +31,7 @@ from kcache.util import clock
 from kcache.util.log import get_logger
 from kcache.util.tasks import Tasks, cancel, wait
 
-# How long, from its start, reads wait for a wide cache's first list before they go to the server.
+# How long, from its start, reads may wait for a cache's first list before they go to the server.
 BURST_WAIT = 2.0
 _BURST_WAIT_STEPS = 40
 # How long the server's answers are believed, before it is asked again.
@@ -49,7 +50,9 @@ class AutomaticCache:
     last_used: float
     starting: asyncio.Task[None] | None = None
     burst_wait: asyncio.Task[None] | None = None
-    """For a namespace or the cluster: ends when reads should no longer wait for it."""
+    """Ends when reads should no longer wait for it."""
+    is_wide: bool = False
+    """Whether it is for more than the query that started it."""
     informer: SharedInformer | None = None
     """None while the resource is being checked."""
 
@@ -91,7 +94,7 @@ class Planner:
     ) -> None:
         self.demand = demand
         self.caches: dict[Query, AutomaticCache] = {}
-        self.reads_in_flight = 0
+        self.reads_in_flight: Counter[Query] = Counter()
         self._target = target
         self._options = options
         self._pool = pool
@@ -115,7 +118,7 @@ class Planner:
         refused: Reason | None = "refused" if scope.namespace in self._refused else None
         return self._never or refused or self._declined.get(scope) or self._paused.get(scope)
 
-    def consider(self, query: Query) -> None:
+    def consider(self, query: Query, *, is_watch: bool = False) -> None:
         """Start a cache around a query, if one has been earned and the limits allow."""
         if self._never or query.namespace in self._refused:
             return
@@ -124,7 +127,9 @@ class Planner:
             is_covered = any(wider in self.caches for wider in (Query(scope.namespace), Query()))
             return not (scope in self.caches or is_covered or self.obstacle(scope))
 
-        if (scope := self.demand.best_scope(query, is_possible)) is None:
+        # A watch that goes live stays so, and a burst of them would all be sent before any reply.
+        unanswered = self.reads_in_flight[query] if is_watch else 0
+        if (scope := self.demand.best_scope(query, is_possible, unanswered)) is None:
             return
         # Half of the watches stay free for wider scopes, and for other resources.
         is_crowding = scope.is_filtered and 2 * len(self.caches) >= self.demand.settings.max_watches
@@ -134,15 +139,17 @@ class Planner:
         cache = self.caches[scope] = AutomaticCache(CacheBudget(self.demand, scope), clock.now())
         name = f"start caching {self._target.plural}"
         cache.starting = self._tasks.spawn(self._start(cache), name)
-        if scope != query:
-            cache.burst_wait = self._tasks.spawn(self._await_briefly(cache.starting), name)
+        cache.burst_wait = self._tasks.spawn(self._await_briefly(cache.starting), name)
+        cache.is_wide = scope != query
 
-    async def wait_for_list(self, query: Query, timeout: float) -> None:
-        """If a wider cache for this query has just been started, wait briefly for it."""
+    async def wait_for_list(self, query: Query, timeout: float, *, is_watch: bool) -> None:
+        """If a wider cache has just been started, wait briefly for it. A watch waits for any."""
         left = clock.countdown(timeout)
-        for scope in (Query(), Query(query.namespace)):
+        for scope in (Query(), Query(query.namespace), query):
             cache = self.caches.get(scope)
-            if cache is not None and cache.burst_wait is not None and not cache.burst_wait.done():
+            if cache is None or not (cache.is_wide or is_watch):
+                continue
+            if cache.burst_wait is not None and not cache.burst_wait.done():
                 await wait(cache.burst_wait, left())
                 self.consider(query)  # If that scope was declined, a narrower one may do.
 
