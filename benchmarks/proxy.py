@@ -113,20 +113,23 @@ async def count_watches(plane, api, tree, processes):
     arguments = address, tree.authorization, tree.authority, f"{MAPS}?watch=1", str(WATCHES_EACH)
     command = [sys.executable, "-Sc", WATCHER, *arguments]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with contextlib.ExitStack() as stack:
-        watchers = [subprocess.Popen(command, **pipes) for _ in range(processes)]  # noqa: ASYNC220
-        for each in watchers:
-            stack.enter_context(each)
-            stack.callback(each.kill)
-        for each in watchers:
-            each.stdout.readline()
-        await send(api, "POST", MAPS, config_map("a"))
-        delivered = sum(int(each.stdout.readline()) for each in watchers)
-        print(
-            f"{processes * WATCHES_EACH:,} watches from {processes} processes, from cold:"
-            f" {on_server() - before} on the server, {delivered:,} got the event,"
-            f" and the proxy holds {memory(pid=tree.process.pid):.0f} MiB"
-        )
+    print(f"{processes * WATCHES_EACH:,} watches from {processes} processes")
+    # The first few watches go to the server, and so earn the cache.
+    for title in ("from cold", "once cached"):
+        with contextlib.ExitStack() as stack:
+            watchers = [subprocess.Popen(command, **pipes) for _ in range(processes)]  # noqa: ASYNC220
+            for each in watchers:
+                stack.enter_context(each)
+                stack.callback(each.kill)
+            for each in watchers:
+                each.stdout.readline()
+            await send(api, "POST", MAPS, config_map("a"))
+            delivered = sum(int(each.stdout.readline()) for each in watchers)
+            print(
+                f"  {title:<14}{on_server() - before} on the server; {delivered:,} got the event;"
+                f" the proxy holds {memory(pid=tree.process.pid):.0f} MiB"
+            )
+        await send(api, "DELETE", f"{MAPS}/a")
 
 
 @contextlib.contextmanager

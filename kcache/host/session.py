@@ -203,6 +203,8 @@ class _Body(Stream):
             return chunk
         self._ahead = None
         content = self._response.content
+        if content is aiohttp.EMPTY_PAYLOAD:
+            return b""  # As for a 304. In older releases of aiohttp, that has no counts.
         chunk = await content.readany()
         # Older releases of aiohttp count only after decompressing, which errs on the safe side.
         before, self._counted = (
