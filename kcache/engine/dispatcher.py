@@ -117,9 +117,15 @@ class ReadDispatcher:
             self._transport.charge_overhead(read.target, 1, 0)
             return await self._live.resume_watch(request, read, version, seconds)
 
+        async def may_serve(rest: Read) -> bool:
+            if not informer.closed:
+                await informer.prepare_read(clock.now())
+            is_users = read.user == self._transport.backend.user
+            return is_users and self._finder.choose(rest, 0) == (informer, None)
+
         cache = informer.cache
         self._tally.add("watch_hits", read.target)
-        watch = ServedWatch(cache, read, resume, note_events)
+        watch = ServedWatch(cache, read, resume, may_serve, note_events)
         self._note_saving(read, informer, 1, Answer(1, watch.waiting_bytes))
         if request.wants_socket:
             return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -25,6 +26,8 @@ _CLOSEST_FIRST = (
     "behind miss version unreadable selector sibling child gap stale syncing subresource not_cached"
 )
 _RANK = {reason: rank for rank, reason in enumerate(_CLOSEST_FIRST.split())}
+# A watch that goes live stays so for up to an hour, so it waits while a cache opens its own watch.
+_RENEWAL_WAIT, _RENEWAL_STEP = 2.0, 0.05
 
 
 class Choice(NamedTuple):
@@ -162,9 +165,6 @@ class CacheFinder:
             self._automatic.note_read(read)
             await self._automatic.wait_for_list(read, left() / 2)
             choice = self.choose(read, up_to)
-        if choice.obstacle == "stale" and self._automatic is not None and read.is_watch:
-            await self._automatic.wait_for_list(read, left() / 2)  # Its watch may be about to open.
-            choice = self.choose(read, up_to)
         if choice.obstacle == "selector" and choice.informer is not None:
             with contextlib.suppress(Exception):  # The read itself will show what is wrong.
                 async with time_limit(left() / 2):
@@ -180,6 +180,12 @@ class CacheFinder:
             choice.informer.relist_if_needed()
             await choice.informer.prepare_read(clock.now())  # A wait above may have been long.
             choice = self.choose(read, up_to)
+        if read.is_watch:
+            waiting = clock.countdown(min(_RENEWAL_WAIT, left() / 2))
+            while (renewing := _renewing(choice)) is not None and waiting() > 0:
+                await asyncio.sleep(_RENEWAL_STEP)
+                await renewing.prepare_read(clock.now())
+                choice = self.choose(read, up_to)
         return choice
 
     async def _wait_for_explicit_cache(self, read: Read, left: Callable[[], float]) -> None:
@@ -188,3 +194,11 @@ class CacheFinder:
             if informer in self._explicit.informers and not informer.cache.synced:
                 await informer.wait_synced(left())
                 return
+
+
+def _renewing(choice: Choice) -> SharedInformer | None:
+    """The cache of a choice, if all that it lacks is an open watch, and nothing has failed."""
+    informer = choice.informer
+    if choice.obstacle != "stale" or informer is None or informer.attempts.error is not None:
+        return None
+    return informer if informer.cache.freshness.seconds_left_for_reads(clock.now()) > 0 else None

@@ -1,7 +1,9 @@
-"""Serves a program's watch from a cache, and hands it to the server when the cache cannot go on."""
+"""Serves a program's watch from a cache, and leaves it to the server while the cache cannot."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
 import random
 from collections import deque
@@ -16,9 +18,10 @@ from kcache.informers.cache import Cache
 from kcache.informers.changes import Change
 from kcache.objects.documents import status_of
 from kcache.objects.versions import ordinal
+from kcache.objects.wire import UNREADABLE, decode_bookmark, decode_event
 from kcache.transport.messages import Response, Stream
 from kcache.util import clock
-from kcache.util.tasks import Pacer, Signal
+from kcache.util.tasks import Pacer, Signal, time_limit
 
 Resume = Callable[[int, int], Awaitable[Response | None]]
 """Asks the server for the same watch, from a version and for so many seconds; None if it can't."""
@@ -26,6 +29,8 @@ Resume = Callable[[int, int], Awaitable[Response | None]]
 # A consumer that lags by more than this is handed to the server, which has its own buffers.
 MOST_WAITING_CHANGES = 10_000
 MOST_WAITING_BYTES = 16 * 1024 * 1024
+# How long a watch stays with the server before the cache tries to take it back.
+SECONDS_ON_SERVER = 5.0
 # The rest are the server's own figures.
 BOOKMARK_INTERVAL = 60.0
 _LAST_BOOKMARK = 2.0
@@ -52,18 +57,35 @@ class ServedWatch(Stream):
     """The body of one watch. Its events are those that the server would send, in its order."""
 
     def __init__(
-        self, cache: Cache, read: Read, resume: Resume, on_events: Callable[[int], None]
+        self,
+        cache: Cache,
+        read: Read,
+        resume: Resume,
+        may_serve: Callable[[Read], Awaitable[bool]],
+        on_events: Callable[[int], None],
     ) -> None:
-        """`on_events` is told how many bytes of events the cache has passed on."""
-        now, log, query = clock.now(), cache.change_log, read.query.within(cache.scope)
+        """`may_serve` says whether the cache can take the rest of the watch back from the server.
+
+        `on_events` is told how many bytes of events the cache has passed on.
+        """
+        now = clock.now()
         self._cache = cache
-        self._read = read
         self._resume = resume
+        self._may_serve = may_serve
         self._on_events = on_events
         self._signal = Signal()
         self._pacer = Pacer()
         self._ends = now + (read.seconds or random.uniform(*_DEFAULT_SECONDS))
-        self._bookmark_due = self._next_bookmark(now)
+        self._server: _OnServer | None = None
+        self._seconds_on_server = SECONDS_ON_SERVER
+        self._is_over = False
+        self._follow(read)
+
+    def _follow(self, read: Read) -> None:
+        cache = self._cache
+        log, query = cache.change_log, read.query.within(cache.scope)
+        self._read = read
+        self._bookmark_due = self._next_bookmark(clock.now())
         self._waiting: deque[Change] = deque(
             log.since(read.version, query)
             if read.version
@@ -73,8 +95,6 @@ class ServedWatch(Stream):
         self.waiting_bytes = sum(change.size for change in self._waiting)
         self._most_bytes = self.waiting_bytes + MOST_WAITING_BYTES
         self._detached_at: int | None = None
-        self._server: Stream | None = None
-        self._is_over = False
         log.follow(self, query)
 
     def offer(self, change: Change) -> bool:
@@ -100,7 +120,7 @@ class ServedWatch(Stream):
         self._waiting.clear()
         self._signal.notify()
         if self._server is not None:
-            self._server.close()
+            self._server.stream.close()
 
     async def read(self) -> bytes:
         if self._pacer.due:
@@ -109,10 +129,12 @@ class ServedWatch(Stream):
         while not self._is_over:
             now = clock.now()
             if self._server is not None:
-                return await self._server.read()
-            if self._waiting:
+                if (chunk := await self._server.read()) is not None:
+                    return chunk
+                await self._take_back(self._server)
+            elif self._waiting:
                 return self._take_chunk()
-            if now >= self._ends:
+            elif now >= self._ends:
                 self.close()
             elif self._detached_at is not None:
                 if refusal := await self._hand_to_server(self._detached_at):
@@ -133,7 +155,8 @@ class ServedWatch(Stream):
     async def _hand_to_server(self, version: int) -> bytes | None:
         """Gives the event that reports a refusal, as the server does once a watch has begun."""
         response = await self._resume(version, math.ceil(self._ends - clock.now()))
-        self._server = None if response is None else response.stream
+        if response is not None and response.stream is not None:
+            self._server = _OnServer(response.stream, version, self._seconds_on_server)
         if response is not None and response.ok and not self._is_over:
             return None
         self.close()
@@ -145,6 +168,15 @@ class ServedWatch(Stream):
         return _event(
             "ERROR", msgspec.json.encode(status_of(error.body) or status_of(as_status.body))
         )
+
+    async def _take_back(self, server: _OnServer) -> None:
+        """Or after one slow renewal of the cache's watch, all its watches would stay live."""
+        rest = dataclasses.replace(self._read, version=server.version)
+        if rest.version and await self._may_serve(rest) and not self._is_over:
+            server.stream.close()
+            self._server = None
+            self._seconds_on_server *= 2  # Each hand-over costs a request.
+            self._follow(rest)
 
     def _take_chunk(self) -> bytes:
         lines, size = [], 0
@@ -171,6 +203,42 @@ class ServedWatch(Stream):
         marker = {"metadata": {"resourceVersion": str(version)}}
         document = (METADATA_ONLY if self._read.metadata_only else kind) | marker
         return _event("BOOKMARK", msgspec.json.encode(document))
+
+
+class _OnServer:
+    """A watch that the server has taken over, and how far it has come."""
+
+    def __init__(self, stream: Stream, version: int, seconds: float) -> None:
+        self.stream = stream
+        self._began_at = version
+        self._seconds = seconds
+        self._left = clock.countdown(seconds)
+        self._last_event = self._unfinished = b""
+
+    @property
+    def version(self) -> int:
+        """0 if the last event has none, as an error."""
+        if not self._last_event:
+            return self._began_at
+        with contextlib.suppress(*UNREADABLE):
+            return ordinal(decode_bookmark(decode_event(self._last_event).object).version) or 0
+        return 0
+
+    async def read(self) -> bytes | None:
+        """None once in so many seconds, between two events."""
+        try:
+            async with time_limit(None if self._unfinished else self._left()) as limit:
+                chunk = await self.stream.read() if self._unfinished or self._left() > 0 else None
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            chunk = None
+        if chunk is None:
+            self._left = clock.countdown(self._seconds)
+        else:
+            events, _, self._unfinished = (self._unfinished + chunk).rpartition(b"\n")
+            self._last_event = events.rpartition(b"\n")[2] or self._last_event
+        return chunk
 
 
 def _event(kind: str, document: bytes) -> bytes:

@@ -162,6 +162,38 @@ async def test_the_server_takes_over_unnoticed(
     assert await served.up_to("last") == await real.up_to("last")
 
 
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize("is_idle", [False, True])
+async def test_the_cache_takes_a_watch_back_unnoticed(
+    api, stock, proxy, other, namespace, watch, put, is_idle, monkeypatch
+):
+    monkeypatch.setattr("kcache.engine.watches.SECONDS_ON_SERVER", 0.01)
+    options = {"resource_version": await put("first"), "label_selector": "on"}
+    served, real = await watch(api, **options), await watch(stock, **options)
+    with proxy.faults.respond(503, times=None, where=lambda r: "labelSelector" not in r.query):
+        proxy.faults.cut_watches()
+        await until(lambda: any("labelSelector" in each.query for each in proxy.watches))
+        if not is_idle:
+            await put("meanwhile", {"on": "1"})
+    await until(lambda: api.statistics().informers[0].served_watches)
+    await until(lambda: len(proxy.watches) == 1)
+    await churn(put, other, namespace)
+    assert await served.up_to("last") == await real.up_to("last")
+
+
+async def test_a_new_watch_waits_while_the_cache_renews_its_own(
+    api, proxy, namespace, watch, monkeypatch
+):
+    monkeypatch.setattr("kcache.engine.finder._RENEWAL_WAIT", 60)
+    monkeypatch.setattr("kcache.consistency.freshness.UNWATCHED_SECONDS", 0.1)
+    with proxy.faults.delay(0.5, verb="watch", times=1) as renewal:
+        await api.informer(V1ConfigMap, namespace=namespace).relist()
+        await until(lambda: renewal.hits)
+        await asyncio.sleep(0.15)  # Until the gap is too long for a read.
+        await watch(api)
+    assert api.statistics().watch_hits == 1
+
+
 @pytest.mark.parametrize("body", [status(403, "Forbidden"), b"no"])
 async def test_a_refusal_of_the_takeover_is_an_error_event(api, proxy, namespace, watch, body):
     served = await watch(api, label_selector="absent")
