@@ -13,7 +13,7 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 # These cannot be caught, or tell of this process's own faults, limits and children.
 _NOT_FORWARDED = {
@@ -113,8 +113,7 @@ class Command:
         if foreground is None or not (is_job_control or foreground in (os.getpgrp(), self._pid)):
             return
         # Unlike SIGSTOP, these do nothing where there is no shell to undo them.
-        with _by_default(number := number if is_job_control else signal.SIGTSTP):
-            signal.raise_signal(number)
+        _suffer(number if is_job_control else signal.SIGTSTP)
         if foreground == self._pid and _foreground_group() == os.getpgrp():
             with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
                 os.tcsetpgrp(terminal.fileno(), self._pid)
@@ -129,17 +128,16 @@ def exit_as(status: int) -> int:
     """End this process by the signal that ended the command, if one did. Else give its status."""
     if status < 0 and os.getpid() != 1:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.nullcontext() if -status == signal.SIGKILL else _by_default(-status):
-            signal.raise_signal(-status)
+        _suffer(-status)
     return status if status >= 0 else 128 - status
 
 
-@contextlib.contextmanager
-def _by_default(number: int) -> Iterator[None]:
-    handler = signal.signal(number, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-    yield
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+def _suffer(number: int) -> None:
+    """Have a signal's default action, whatever this process usually does with it."""
+    handler = None if number == signal.SIGKILL else signal.signal(number, signal.SIG_DFL)
+    # Raised before it is unblocked, or one that is pending from the terminal would stop it twice.
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
     signal.signal(number, handler)
 
 

@@ -120,9 +120,8 @@ class Proxy:
         outgoing = CIMultiDict(headers)
         if request.is_relayed and "Accept-Encoding" in incoming.headers:
             outgoing["Accept-Encoding"] = incoming.headers["Accept-Encoding"]
-        if (
-            request.may_store
-        ):  # The engine must see each write, and a server may decline to upgrade.
+        # The engine must see each write, and a server may always decline to upgrade.
+        if request.may_store:
             outgoing.popall("Upgrade", None)
         if outgoing.get("Cache-Control") == "no-cache":  # As from `kcache.live()`.
             request.uncached = "bypassed"

@@ -63,7 +63,7 @@ def test_the_same_steps_and_output_on_the_real_server(tmp_path):
         for line in READS:
             outcomes = [vars(each.run(line)) | {"args": line} for each in (direct, proxied)]
             assert outcomes[0] == outcomes[1]
-        assert tree.is_hit("/apis/apps/v1/deployments")
+        eventually(lambda: tree.is_hit("/apis/apps/v1/deployments"))
 
         def release(kubeconfig):
             run, chart = steps.helm_for(kubeconfig, tmp_path), tmp_path / "web"
