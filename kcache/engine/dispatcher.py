@@ -71,7 +71,12 @@ class ReadDispatcher:
             return await self._in_shadow(request, read, found, sender)
         if read.is_watch:
             return self._serve_watch(request, read, found)
-        return self._count_hit(request, read, found, self._from_cache(read, found.cache))
+        response = self._from_cache(read, found.cache)
+        if request.may_hold is None or request.may_hold(len(response.body or b"")):
+            return self._count_hit(request, read, found, response)
+        del response  # Or it would be held while the server answers.
+        request.uncached = "bypassed"
+        return await self._from_server(request, read, request.uncached, sender, began)
 
     async def select(self, read: Read) -> list[Packed] | None:
         """The objects of a list, if a cache may give them."""
@@ -112,9 +117,15 @@ class ReadDispatcher:
             self._transport.charge_overhead(read.target, 1, 0)
             return await self._live.resume_watch(request, read, version, seconds)
 
+        async def may_serve(rest: Read) -> bool:
+            if not informer.closed:
+                await informer.prepare_read(clock.now())
+            is_users = read.user == self._transport.backend.user
+            return is_users and self._finder.choose(rest, 0) == (informer, None)
+
         cache = informer.cache
         self._tally.add("watch_hits", read.target)
-        watch = ServedWatch(cache, read, resume, note_events)
+        watch = ServedWatch(cache, read, resume, may_serve, note_events)
         self._note_saving(read, informer, 1, Answer(1, watch.waiting_bytes))
         if request.wants_socket:
             return Response(200, HEADERS, connection=serve(HEADERS, watch, self._tasks))

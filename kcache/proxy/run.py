@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import asyncio.sslproto
 import contextlib
 import secrets
 import ssl
@@ -24,17 +24,19 @@ from kcache.host.socks import use_socks_proxy
 from kcache.processes.board import Board
 from kcache.processes.tree import TreeProxy
 from kcache.proxy.access import environment_for
-from kcache.proxy.command import block_terminal_signals, run_command
+from kcache.proxy.command import Command, block_terminal_signals
 from kcache.proxy.server import Proxy
 from kcache.util.tasks import Tasks
 
 
 async def run(command: Sequence[str], *, kubeconfig: str | None, context: str | None) -> int:
-    """Gives the command's status, as `run_command` does."""
+    """Gives the command's status, as `Command.wait` does."""
+    # asyncio gives each TLS connection a buffer of 256 KiB, which thousands of watches add up.
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
     executor = ThreadPoolExecutor(initializer=block_terminal_signals)
     asyncio.get_running_loop().set_default_executor(executor)
     async with serving(kubeconfig, context) as environment:
-        return await run_command(command, environment)
+        return await Command(command, environment).wait()
 
 
 @contextlib.asynccontextmanager
@@ -51,7 +53,11 @@ async def serving(kubeconfig: str | None, context: str | None) -> AsyncIterator[
     )
     async with contextlib.AsyncExitStack() as stack:
         board = stack.enter_context(contextlib.closing(Board("run")))
+        # A tunnel, or a reply that is not being read, keeps its connection for as long as it likes.
+        # So the pool has no limit, and its usual size bounds only the requests that await a reply.
+        usual, configuration.connection_pool_maxsize = configuration.connection_pool_maxsize, 0
         api = await stack.enter_async_context(client.ApiClient(configuration))
+        configuration.connection_pool_maxsize = usual
         use_socks_proxy(api.rest_client)
         owner = AsyncOwner(api, None, tasks := Tasks(), options, board)
         stack.push_async_callback(owner.engine.close)

@@ -18,7 +18,7 @@ from kcache.informers.shared import SharedInformer
 from kcache.objects.paths import Target
 from kcache.objects.wire import UNREADABLE, decode_page
 from kcache.transport.messages import Request, Response
-from kcache.transport.traffic import weight, wire_size
+from kcache.transport.traffic import compressed_share, weight, wire_size
 from kcache.transport.transport import Transport
 from kcache.util import clock
 from kcache.util.tasks import Tasks
@@ -27,6 +27,7 @@ from kcache.util.tasks import Tasks
 _EXCLUDED = frozenset([("", "secrets"), ("coordination.k8s.io", "leases")])
 # How often the caches are checked against their limits.
 _REVIEW_INTERVAL = 1.0
+_SAMPLE_BYTES = 64 * 1024
 
 
 class AutomaticCaches:
@@ -81,7 +82,7 @@ class AutomaticCaches:
         """Count a read that no cache covers, before it is sent."""
         if self.allows(read.target):
             planner = self._planner(read.target)
-            is_concurrent = planner.reads_in_flight > 0
+            is_concurrent = bool(planner.reads_in_flight)
             planner.demand.note_read(
                 read.query, is_watch=read.is_watch, is_concurrent=is_concurrent
             )
@@ -89,7 +90,9 @@ class AutomaticCaches:
 
     async def wait_for_list(self, read: Read, timeout: float) -> None:
         if self.allows(read.target):
-            await self._planner(read.target).wait_for_list(read.query, timeout)
+            await self._planner(read.target).wait_for_list(
+                read.query, timeout, is_watch=read.is_watch
+            )
 
     async def note_reply(
         self, request: Request, read: Read, sending: Awaitable[Response]
@@ -98,17 +101,21 @@ class AutomaticCaches:
         if not self.allows(read.target):
             return await sending
         planner = self._planner(read.target)
-        planner.reads_in_flight += 1
+        planner.reads_in_flight[read.query] += 1
         try:
             response = await sending
         finally:
-            planner.reads_in_flight -= 1
+            planner.reads_in_flight[read.query] -= 1
+            if not planner.reads_in_flight[read.query]:
+                del planner.reads_in_flight[read.query]
         if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
         elif not self._tasks.closed:
             planner.demand.note_reply(read.query, _answer_in(request, read, response))
             if response.on_chunk is not None:
                 response.on_chunk = self._counting(planner.demand, read, response.on_chunk)
+            elif response.stream is not None and not read.is_watch:
+                response.on_chunk = self._measuring(planner.demand, request, read)
             self._consider(planner, read)
         return response
 
@@ -151,8 +158,22 @@ class AutomaticCaches:
 
         return count
 
+    def _measuring(self, demand: Demand, request: Request, read: Read) -> Callable[[bytes], None]:
+        """Has a reply that was too large to hold earn credit as it passes."""
+        size = wire_bytes = 0
+
+        def count(chunk: bytes) -> None:
+            nonlocal size, wire_bytes
+            share = compressed_share(chunk[:_SAMPLE_BYTES]) if request.accepts_gzip else 1
+            more = int(len(chunk) * share)
+            size, wire_bytes = size + len(chunk), wire_bytes + more
+            self._ledger.stock += more
+            demand.note_more(read.query, more, Answer(1, size, wire_bytes))
+
+        return count
+
     def _consider(self, planner: Planner, read: Read) -> None:
-        planner.consider(read.query)
+        planner.consider(read.query, is_watch=read.is_watch)
         if planner.caches:
             self._keep_reviewing()
 
