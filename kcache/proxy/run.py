@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio.sslproto
+import asyncio
 import contextlib
 import secrets
 import ssl
@@ -31,8 +31,6 @@ from kcache.util.tasks import Tasks
 
 async def run(command: Sequence[str], *, kubeconfig: str | None, context: str | None) -> int:
     """Gives the command's status, as `Command.wait` does."""
-    # asyncio gives each TLS connection a buffer of 256 KiB, which thousands of watches add up.
-    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
     executor = ThreadPoolExecutor(initializer=block_terminal_signals)
     asyncio.get_running_loop().set_default_executor(executor)
     async with serving(kubeconfig, context) as environment:
