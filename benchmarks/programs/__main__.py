@@ -10,6 +10,8 @@ import argparse
 import asyncio
 import json
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +24,7 @@ from kubernetes_asyncio import client
 from benchmarks.drain_meters import USER, Audit, Relay
 from benchmarks.programs.cluster import Simulation, prepare
 from kcache.testing import ControlPlane
+from kcache.testing.programs import install_root
 from kcache.transport.traffic import weight
 
 DRIVERS = Path(__file__).parent / "drivers"
@@ -36,19 +39,28 @@ class Program(NamedTuple):
     tasks: int
     makes_its_own: bool = True
     """Whether it creates the objects that it follows."""
+    modes: tuple[str, ...] = ("auto",)
+    """The ways in which kcache can serve it. The chart shows the last."""
 
 
+_BOTH, _PROXY = ("auto", "run"), ("run",)
 PROGRAMS = {
     "airflow_triggers": Program("Airflow triggerer, {} pods", "airflow", 100, makes_its_own=False),
     "airflow_pod_manager": Program("Airflow PodManager, {} pods", "airflow", 50),
     "dagster_jobs": Program("Dagster, {} Jobs", "dagster", 50),
-    "metaflow_tasks": Program("Metaflow, {} processes", "metaflow", 10),
+    "metaflow_tasks": Program("Metaflow, {} processes", "metaflow", 10, modes=_BOTH),
     "prefect_jobs": Program("Prefect, {} Jobs", "prefect", 25),
     "kubespawner_servers": Program("KubeSpawner, {} servers", "kubespawner", 50),
     "sidecar_watch": Program("k8s-sidecar's pattern, {} dashboards", "patterns", 20),
     "launch_wait": Program("SkyPilot's launch wait, {} pods", "patterns", 16),
     "kopf_timers": Program("kopf, {} timers", "patterns", 30),
-    "celery_tasks": Program("Celery, {} children", "patterns", 60),
+    "celery_tasks": Program("Celery, {} children", "patterns", 60, modes=_BOTH),
+    "kubectl_loop": Program("A shell loop over kubectl, {} pods", "patterns", 20, False, _PROXY),
+    "luigi_jobs": Program("Luigi, {} Jobs", "luigi", 20, modes=_PROXY),
+    "kr8s_poller": Program("A poller on kr8s, {} pods", "clients", 20, False, _PROXY),
+    "lightkube_poller": Program("A poller on lightkube, {} pods", "clients", 20, False, _PROXY),
+    "ansible_playbook": Program("Ansible, {} x 8 tasks", "ansible", 1, modes=_PROXY),
+    "helm_upgrades": Program("helm upgrade, {} times", "patterns", 3, modes=_PROXY),
 }
 MODES = {"stock": "stock", "auto": "KCACHE=auto", "shadow": "KCACHE=shadow", "run": "kcache run"}
 
@@ -66,20 +78,39 @@ class Run(NamedTuple):
     """With its children's, and without its imports."""
     bytes: int
     """Of all replies on the wire, with TLS."""
+    status: dict
+    """What `kcache status` said afterwards."""
+
+    @property
+    def requests(self):
+        return self.reads.total() + self.writes
 
     @property
     def weight(self):
-        return weight(self.reads.total() + self.writes, self.bytes)
+        return weight(self.requests, self.bytes)
 
 
-def environment(plane, url, home):
+def helm_folder():
+    """Where helm is. If it is nowhere, it is installed beside the control plane."""
+    prefix = install_root() / "helm"
+    if found := shutil.which("helm") or shutil.which("helm", path=prefix / "bin"):
+        return Path(found).parent
+    install = ["micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", "kubernetes-helm"]
+    subprocess.run(install, check=True)
+    return prefix / "bin"
+
+
+def environment(plane, name, url, home):
     """Nothing of the developer's, and no telemetry."""
     kubeconfig = json.loads(plane.kubeconfig.read_text()) | {"current-context": USER}
     kubeconfig["clusters"][0]["cluster"]["server"] = url
     (home / "kubeconfig").write_text(json.dumps(kubeconfig))
+    tools = helm_folder() if name == "helm_upgrades" else plane.kubectl.parent
     return {
-        "PATH": os.defpath,
+        "PATH": f"{tools}{os.pathsep}{os.defpath}",
         "HOME": str(home),
+        "TMPDIR": str(home),
+        "LANG": "C.UTF-8",
         "KUBECONFIG": str(home / "kubeconfig"),
         "KCACHE_RUNTIME_DIR": str(home),
         "USER": USER,
@@ -117,13 +148,14 @@ async def run(plane, folder, name, tasks, python, mode, options):
         simulation = Simulation(api, namespace)
         await simulation.add_neighbours(options.neighbours)
         simulating = group.create_task(simulation.run())
+        variables = environment(plane, name, relay.url, home)
         with errors.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(*prefix, python, DRIVERS / f"{name}.py", namespace, str(tasks)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
-                env=environment(plane, relay.url, home) | settings,
+                env=variables | settings,
                 cwd=home,
                 limit=2**24,
             )
@@ -144,7 +176,13 @@ async def run(plane, folder, name, tasks, python, mode, options):
                 await process.wait()
     seconds = time.monotonic() - began
     reads, writes = count_requests(audit_log, offset)
-    return Run(outcomes, reads, writes, seconds, errors.read_text(), cpu - cpu_before, relay.bytes)
+    stderr, cpu, status = errors.read_text(), cpu - cpu_before, kcache_status(variables)
+    return Run(outcomes, reads, writes, seconds, stderr, cpu, relay.bytes, status)
+
+
+def kcache_status(variables):
+    command = [sys.executable, "-m", "kcache", "status", "-o", "json"]
+    return json.loads(subprocess.check_output(command, env=variables))
 
 
 def count_requests(audit_log, offset):
@@ -166,7 +204,7 @@ def compare(title, stock, cached, mode, explain):
     ratio = stock.reads.total() / cached.reads.total()
     verdict = f"{len(different)} outcomes DIFFER" if different else "the same outcomes"
     print(f"\n{title}: {ratio:.1f} times fewer reads and watches, {verdict}")
-    print(f"  {stock.weight / cached.weight:.1f} times lighter, with writes and bytes")
+    print(f"  {stock.weight / cached.weight:.2f} times lighter, with writes and bytes")
     for label, each in (("stock", stock), (MODES[mode], cached)):
         kinds = ", ".join(f"{count} {kind}" for kind, count in each.reads.most_common())
         rest = f"{each.writes} writes; {each.bytes:,} bytes; weight {each.weight:,}; "
@@ -180,17 +218,34 @@ def compare(title, stock, cached, mode, explain):
     return not different
 
 
+def compare_forecast(stock, shadow, auto):
+    """Print what shadow mode said would be saved, beside what then was."""
+    totals = shadow.status["totals"]
+    for measure in ("requests", "bytes", "weight"):
+        saved = getattr(stock, measure) - getattr(auto, measure)
+        if measure == "weight":
+            forecast = totals["net_weight"]
+        else:
+            forecast = totals[f"saved_{measure}"] - totals[f"spent_{measure}"]
+        error = f"{forecast / saved - 1:+.1%}" if saved else "nothing to compare"
+        print(
+            f"  {measure} saved: {saved:,}; shadow's forecast: {forecast:,} ({error})", flush=True
+        )
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--tasks", type=int, help="in place of each program's own number")
-    parser.add_argument("--modes", nargs="+", choices=list(MODES)[1:], default=["auto"])
+    parser.add_argument("--modes", nargs="+", choices=list(MODES)[1:], help="in place of its own")
     parser.add_argument("--neighbours", type=int, default=0, help="changing pods that are not read")
     parser.add_argument("--venvs", type=Path, default=Path(".venv-programs"))
     parser.add_argument("--explain", action="store_true", help="show why reads stayed live")
     parser.add_argument("--chart", type=Path, help="where to draw the counts, as SVG")
+    parser.add_argument("--figures", type=Path, help="JSON in which several runs add up to a chart")
     options = parser.parse_args()
-    counts, same = {}, True
+    has_figures = options.figures and options.figures.exists()
+    figures, same = json.loads(options.figures.read_text()) if has_figures else {}, True
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         async with ControlPlane(apiserver_flags=Audit(folder).flags) as plane:
@@ -198,16 +253,22 @@ async def main():
                 program = PROGRAMS[name]
                 python = options.venvs.absolute() / program.venv / "bin/python"
                 tasks = options.tasks or program.tasks
-                title, runs = program.title.format(tasks), []
-                for mode in ("stock", *options.modes):
-                    runs.append(await run(plane, folder, name, tasks, python, mode, options))
+                title, runs = program.title.format(tasks), {}
+                for mode in ("stock", *(options.modes or program.modes)):
+                    runs[mode] = await run(plane, folder, name, tasks, python, mode, options)
                     if mode != "stock":
-                        same &= compare(title, runs[0], runs[-1], mode, options.explain)
-                counts[title] = [each.reads.total() for each in runs[:2]]
+                        same &= compare(title, runs["stock"], runs[mode], mode, options.explain)
+                if "shadow" in runs and "auto" in runs:
+                    compare_forecast(runs["stock"], runs["shadow"], runs["auto"])
+                if (mode := program.modes[-1]) in runs:
+                    pair = [[runs[each].requests, runs[each].bytes] for each in ("stock", mode)]
+                    figures[title] = [MODES[mode], *pair]
+                if options.figures:
+                    options.figures.write_text(json.dumps(figures))
     if options.chart:
         from benchmarks.programs.chart import draw
 
-        draw(counts, options.chart)
+        draw(figures, options.chart)
     return 0 if same else 1
 
 

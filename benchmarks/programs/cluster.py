@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -134,7 +135,7 @@ class Simulation:
 
 
 def _fails(name):
-    return name.endswith("9")
+    return re.match(r"task-\d*9\b", name) is not None
 
 
 def _now():
