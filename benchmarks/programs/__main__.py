@@ -28,7 +28,7 @@ from kcache.testing.programs import install_root
 from kcache.transport.traffic import weight
 
 DRIVERS = Path(__file__).parent / "drivers"
-LONGEST_RUN = 600
+LONGEST_RUN = 300
 
 
 class Program(NamedTuple):

@@ -75,14 +75,17 @@ class Simulation:
         await send(self._api, "POST", f"{self._core}/pods", body)
 
     async def _for_each(self, list_objects, run, group):
-        response = await list_objects(
-            self._namespace, watch=True, _preload_content=False, _request_timeout=3600
-        )
-        async with response:
-            async for line in response.content:
-                kind, added = (event := json.loads(line))["type"], event["object"]
-                if kind == "ADDED" and added["metadata"]["name"] not in self._neighbours:
-                    group.create_task(run(added))
+        seen = set(self._neighbours)
+        while True:  # The server ends a watch that falls behind a burst.
+            response = await list_objects(
+                self._namespace, watch=True, _preload_content=False, _request_timeout=3600
+            )
+            async with response:
+                async for line in response.content:
+                    kind, added = (event := json.loads(line))["type"], event["object"]
+                    if kind == "ADDED" and added["metadata"]["name"] not in seen:
+                        seen.add(added["metadata"]["name"])
+                        group.create_task(run(added))
 
     async def _run_pod(self, pod):
         name = pod["metadata"]["name"]
