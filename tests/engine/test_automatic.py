@@ -163,6 +163,15 @@ async def test_many_different_reads_wait_for_one_list(kcache_client, many, at_on
 
 
 @pytest.mark.usefixtures("patient_burst")
+async def test_pollers_in_step_wait_for_the_list_with_their_fourth_reads(kcache_client, many):
+    many(10)
+    read = client.CoreV1Api(kcache_client).read_namespaced_config_map
+    for _ in range(4):
+        await asyncio.gather(*(read(f"m{n}", "default") for n in range(10)))
+    assert kcache_client.statistics().live_reads == {"not_cached": 30}
+
+
+@pytest.mark.usefixtures("patient_burst")
 async def test_time_in_which_a_burst_blocks_its_own_loop_is_not_waiting(
     kcache_client, many, monkeypatch
 ):

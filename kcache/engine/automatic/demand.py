@@ -76,8 +76,9 @@ class Account:
     updated: float
     reads: _Reads
     credit: float = 0.0
-    successes: int = 0
-    """Of reads of exactly this scope."""
+    repeats: int = 0
+    """The reads of exactly this scope that have not failed, with those that are under way."""
+    has_succeeded: bool = False
     list_bytes: float | None = None
     """On the wire, if a list has shown it."""
     measured_upkeep: float = 0.0
@@ -122,14 +123,16 @@ class Demand:
         """Count a read before it is sent, so that those of a burst pay for the list they await."""
         # Watches and concurrent reads suggest a long-running program, which a cache will repay.
         count = (2 if is_watch else 1) * (2 if is_concurrent else 1)
-        for account in self._chain(query):
+        own, *_ = chain = self._chain(query)
+        own.repeats += 1
+        for account in chain:
             account.credit += REQUEST_WEIGHT
             account.reads.note(query, count)
 
     def note_reply(self, query: Query, answer: Answer | None) -> None:
         """A read has succeeded. A watch has no `answer` yet."""
         own, *_ = chain = self._chain(query)
-        own.successes += 1
+        own.has_succeeded = True
         if answer is not None:
             for account in chain:
                 account.credit += answer.wire_bytes
@@ -146,9 +149,10 @@ class Demand:
     def note_failure(self, query: Query) -> None:
         """Take back a read's credit: errors come from the server, cache or not."""
         own, *_ = chain = self._chain(query)
+        own.repeats = max(0, own.repeats - 1)
         for account in chain:
             account.credit = max(0, account.credit - REQUEST_WEIGHT)
-            if not own.successes:
+            if not own.has_succeeded:
                 account.reads.forget(query)
 
     def credit_wider(self, scope: Query, amount: float) -> None:
@@ -172,7 +176,7 @@ class Demand:
             account = self.account(scope)
             # A wider scope holds all that a narrower one does, and has to be clearly better.
             price = max(account.price, price + weight(2, 0))
-            is_wanted |= account.successes >= after_reads
+            is_wanted |= account.has_succeeded and account.repeats >= after_reads
             is_wanted |= account.reads.count >= after_reads * _DIFFERENT_READS
             parts = 2 if scope.namespace == query.namespace else _NAMESPACES_FOR_CLUSTER
             if scope != query and len(account.parts) < parts:
