@@ -38,21 +38,33 @@ _OWN_FILE = re.compile(r"discovery-v\d+-.*-[0-9a-f]{32}\.json(\..*\.tmp)?")
 _log = get_logger(__name__)
 
 
+class Reply(msgspec.Struct):
+    """A document as the server gave it."""
+
+    query: str
+    headers: list[tuple[str, str]]
+    body: bytes
+
+
 class Saved(msgspec.Struct, kw_only=True):
     """The content of one file."""
 
     format: int = _FORMAT
     roots: dict[str, Root] = {}
     version: ServerVersion | None = None
+    reply: Reply | None = None
+    """In the file of one document, in place of the rest."""
 
 
 class CacheFile:
     """One server's file. It is read and written without holding up the event loop."""
 
-    def __init__(self, folder: Folder, endpoint: Endpoint) -> None:
+    def __init__(self, folder: Folder, endpoint: Endpoint, document: str = "") -> None:
+        """A `document` is too large for the server's main file, and has one of its own."""
         # A context that the program made hides its certificate, and so its cluster.
         self._folder = folder if endpoint.tls.context is None else None
         self._endpoint = endpoint
+        self._document = document
         self._path: Path | None = None
 
     async def load(self) -> Saved:
@@ -78,7 +90,7 @@ class CacheFile:
         folder = default_folder() if self._folder is ... else self._folder
         if folder is None:
             return None, Saved()
-        path = file_for(Path(folder), self._endpoint)
+        path = file_for(Path(folder), self._endpoint, self._document)
         return path, load(path)
 
 
@@ -91,7 +103,7 @@ def default_folder() -> Path | None:
     return folder if folder.is_absolute() else None
 
 
-def file_for(folder: Path, endpoint: Endpoint) -> Path:
+def file_for(folder: Path, endpoint: Endpoint, document: str = "") -> Path:
     """Where a server's file is. A new cluster may reuse an address, so its CA counts.
 
     So does the client's certificate, by which a gateway may choose among clusters.
@@ -99,6 +111,7 @@ def file_for(folder: Path, endpoint: Endpoint) -> Path:
     host = endpoint.host.rstrip("/")
     digest = hashlib.sha256(repr((host, endpoint.tls_server_name, endpoint.proxy)).encode())
     digest.update(endpoint.tls.authority + endpoint.tls.certificate)
+    digest.update(document.encode(errors="replace"))
     try:
         label = re.sub(r"[^a-z0-9.]", "_", urlsplit(host).hostname or "")[:64]
     except ValueError:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from kcache.discovery.discovery import Discovery
+from kcache.discovery.disk import CacheFile
 from kcache.engine.automatic.caches import AutomaticCaches
 from kcache.engine.automatic.ledger import ledger_for
 from kcache.engine.dispatcher import ReadDispatcher
@@ -227,6 +228,10 @@ class Engine:
         """Whether the program may get anything but the server's own answers now."""
         is_paused = self._board is not None and self._board.is_paused
         return bool(self._options.cache) and not (self._options.shadow or is_paused)
+
+    def file_for(self, document: str) -> CacheFile:
+        """Where one of the server's documents is kept from one run to the next."""
+        return CacheFile(self._options.discovery_cache, self.transport.backend.endpoint, document)
 
     def follow_user(self) -> None:
         """Have the caches list again now, since the backend has turned to another user."""

@@ -1,4 +1,8 @@
-"""Keeps discovery and OpenAPI documents, which tools fetch anew in each process."""
+"""Keeps discovery and OpenAPI documents, which tools fetch anew in each process.
+
+A tool's own cache on disk goes by the server's address, and the proxy has a new one in each run.
+So the proxy keeps the OpenAPI documents, which have megabytes, on disk in the tool's place.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,9 @@ import math
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from multidict import CIMultiDict
 
+from kcache.discovery.disk import Reply, Saved
 from kcache.engine.engine import Engine
 from kcache.objects.resources import DEFINING_GROUPS
 from kcache.transport.backend import Backend
@@ -47,9 +53,18 @@ class Documents:
                     self._defined_at = clock.now()
         key = backend.user, path, str(request.query), request.header("Accept")
         kept, now = self._kept.get(key), clock.now()
+        file = self._engine.file_for(f"{path} {request.header('Accept')}") if is_schema else None
+        if kept is None and file is not None:
+            kept = _restored((await file.load()).reply, request)
+        # The server says this of a URL that holds the hash of its content.
+        if kept is not None and "immutable" in kept.response.headers.get("Cache-Control", ""):
+            self._kept[key] = kept
+            return self._reuse(request, kept.response, requests=1)
         is_settled = kept is not None and kept.checked > self._defined_at + _OPENAPI_SECONDS
         if kept is not None and is_schema and is_settled and now < kept.checked + _OPENAPI_SECONDS:
             return self._reuse(request, kept.response, requests=1)
+        if kept is not None and "ETag" not in kept.response.headers:
+            kept = None  # As for the index of schemas, which can only be fetched again.
         assert request.verbatim is not None
         if kept is not None:
             request.verbatim.headers["If-None-Match"] = kept.response.headers["ETag"]
@@ -58,14 +73,28 @@ class Documents:
         if kept is not None and response.status == 304:
             response = self._reuse(request, kept.response, requests=0)
         new = _Kept(response, now)
-        if response.status == 200 and "ETag" in response.headers and _size(new) < _MOST_BYTES:
+        if response.status == 200 and _size(new) < _MOST_BYTES:
             self._kept[key] = new
+            is_changed = kept is None or response is not kept.response
+            if file is not None and is_changed and "ETag" in response.headers:
+                await file.save(_to_save(request, response))
         return response
 
     def _reuse(self, request: Request, response: Response, *, requests: int) -> Response:
         size = wire_size(response.body, accepts_gzip=request.accepts_gzip)
         self._engine.transport.tally.save(None, requests, size)
         return response
+
+
+def _to_save(request: Request, response: Response) -> Saved:
+    headers = [(str(name), value) for name, value in response.headers.items()]
+    return Saved(reply=Reply(str(request.query), headers, response.body or b""))
+
+
+def _restored(reply: Reply | None, request: Request) -> _Kept | None:
+    if reply is None or reply.query != str(request.query):
+        return None
+    return _Kept(Response(200, CIMultiDict(reply.headers), body=reply.body), -math.inf)
 
 
 def _size(kept: _Kept) -> int:

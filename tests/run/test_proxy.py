@@ -200,6 +200,38 @@ async def test_an_upgrade_carries_bytes_both_ways_only_if_it_is_granted(stand_in
     assert (b"Connection: close" in head, len(heads) == 1) == (status == 403, status == 403)
 
 
+@pytest.fixture
+def empty_disk(monkeypatch, tmp_path):
+    monkeypatch.setenv("KCACHE_DISCOVERY_CACHE", str(tmp_path / "documents"))
+
+
+@pytest.mark.usefixtures("empty_disk")
+async def test_schemas_are_kept_from_one_run_to_the_next(stand_in):
+    seen = []
+
+    async def answer(request):
+        seen.append((path := request.path_qs.partition("/openapi")[2], request.if_none_match))
+        headers = {} if path == "/v3" else {"ETag": '"1"'}
+        headers |= {"Cache-Control": "public, immutable"} if "hash" in path else {}
+        if request.if_none_match:
+            return web.Response(status=304, headers=headers)
+        return web.Response(text=path, headers=headers)
+
+    async def run(*paths):
+        seen.clear()
+        async with stand_in(upstream.make_url("")) as client:
+            for path in paths * 2:
+                assert await (await client.get(f"/openapi{path}")).text() == path
+        return [(path, bool(condition)) for path, condition in seen]
+
+    async with RawTestServer(answer) as upstream:
+        paths = "/v3", "/v3/api/v1?hash=A", "/v2"
+        assert await run(*paths) == [(path, False) for path in paths]
+        assert await run(*paths) == [("/v3", False), ("/v2", True)]
+        assert await run("/v3/api/v1?hash=B") == [("/v3/api/v1?hash=B", False)]
+
+
+@pytest.mark.usefixtures("empty_disk")
 async def test_documents_are_kept_and_revalidated(stand_in):
     seen = []
 
