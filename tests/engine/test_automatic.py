@@ -164,11 +164,22 @@ async def test_many_different_reads_wait_for_one_list(kcache_client, many, at_on
 
 @pytest.mark.usefixtures("patient_burst")
 async def test_pollers_in_step_wait_for_the_list_with_their_fourth_reads(kcache_client, many):
-    many(10)
+    many(5)
     read = client.CoreV1Api(kcache_client).read_namespaced_config_map
     for _ in range(4):
-        await asyncio.gather(*(read(f"m{n}", "default") for n in range(10)))
-    assert kcache_client.statistics().live_reads == {"not_cached": 30}
+        await asyncio.gather(*(read(f"m{n}", "default") for n in range(5)))
+    assert kcache_client.statistics().live_reads == {"not_cached": 15}
+
+
+@pytest.mark.usefixtures("patient_burst")
+@pytest.mark.parametrize("objects", [12, 20, 23])
+async def test_polling_some_objects_gets_a_cache_as_soon_as_reading_many(
+    kcache_client, many, objects
+):
+    many(objects)
+    for n in list(range(objects)) * 4:
+        await client.CoreV1Api(kcache_client).read_namespaced_config_map(f"m{n}", "default")
+    assert kcache_client.statistics().live_reads == {"not_cached": 24}
 
 
 @pytest.mark.usefixtures("patient_burst")

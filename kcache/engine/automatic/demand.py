@@ -79,6 +79,9 @@ class Account:
     repeats: int = 0
     """The reads of exactly this scope that have not failed, with those that are under way."""
     has_succeeded: bool = False
+    last_answer: Answer | None = None
+    counts_as: int = 1
+    """How many different reads one of exactly this scope is worth."""
     list_bytes: float | None = None
     """On the wire, if a list has shown it."""
     measured_upkeep: float = 0.0
@@ -125,6 +128,7 @@ class Demand:
         count = (2 if is_watch else 1) * (2 if is_concurrent else 1)
         own, *_ = chain = self._chain(query)
         own.repeats += 1
+        own.counts_as = max(own.counts_as, count)
         for account in chain:
             account.credit += REQUEST_WEIGHT
             account.reads.note(query, count)
@@ -134,9 +138,12 @@ class Demand:
         own, *_ = chain = self._chain(query)
         own.has_succeeded = True
         if answer is not None:
+            # The same answer again suggests polling. A script that checks its write gets another.
+            count = own.counts_as * (2 if answer == own.last_answer else 1)
+            own.last_answer = answer
             for account in chain:
                 account.credit += answer.wire_bytes
-                account.reads.note(query, answer=answer)
+                account.reads.note(query, count, answer)
             if answer.total is not None and answer.objects >= answer.total:
                 own.list_bytes = answer.wire_bytes
 
