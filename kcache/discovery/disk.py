@@ -60,7 +60,7 @@ class CacheFile:
     """One server's file. It is read and written without holding up the event loop."""
 
     def __init__(self, folder: Folder, endpoint: Endpoint, document: str = "") -> None:
-        """A `document` is too large for the server's main file, and has one of its own."""
+        """With `document`, it is the file of that one document, beside the server's main one."""
         # A context that the program made hides its certificate, and so its cluster.
         self._folder = folder if endpoint.tls.context is None else None
         self._endpoint = endpoint

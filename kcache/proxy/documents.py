@@ -1,7 +1,7 @@
 """Keeps discovery and OpenAPI documents, which tools fetch anew in each process.
 
 A tool's own cache on disk goes by the server's address, and the proxy has a new one in each run.
-So the proxy keeps the OpenAPI documents, which have megabytes, on disk in the tool's place.
+So the proxy keeps the documents, which can have megabytes, on disk in the tool's place.
 """
 
 from __future__ import annotations
@@ -25,6 +25,10 @@ from kcache.util import clock
 # Schemas serve only to check manifests. Discovery is revalidated each time, to show new kinds.
 _OPENAPI_SECONDS = 30.0
 _MOST_BYTES = 64 * 1024 * 1024
+# A tool with a copy of its own sends these. The whole document is a right answer to them too.
+_CONDITIONS = ("if-none-match", "if-modified-since")
+# Other headers are about one exchange, and a gateway's may hold a credential.
+_SAVED = ("Cache-Control", "Content-Type", "ETag", "Vary")
 
 
 class _Kept(NamedTuple):
@@ -44,7 +48,8 @@ class Documents:
     async def answer(self, request: Request, backend: Backend) -> Response:
         path = request.url.removeprefix(backend.host)
         is_schema = path.startswith("/openapi/")
-        is_plain = request.method == "GET" and all(is_harmless(h.lower()) for h in request.headers)
+        headers = {name.lower() for name in request.headers}.difference(_CONDITIONS)
+        is_plain = request.method == "GET" and all(map(is_harmless, headers))
         if not (is_plain and (is_schema or path in ("/api", "/apis")) and self._engine.may_answer):
             try:
                 return await self._engine.handle_or_send(request, backend)
@@ -53,8 +58,8 @@ class Documents:
                     self._defined_at = clock.now()
         key = backend.user, path, str(request.query), request.header("Accept")
         kept, now = self._kept.get(key), clock.now()
-        file = self._engine.file_for(f"{path} {request.header('Accept')}") if is_schema else None
-        if kept is None and file is not None:
+        file = self._engine.file_for(f"{path} {request.header('Accept')}")
+        if kept is None:
             kept = _restored((await file.load()).reply, request)
         # The server says this of a URL that holds the hash of its content.
         if kept is not None and "immutable" in kept.response.headers.get("Cache-Control", ""):
@@ -76,7 +81,7 @@ class Documents:
         if response.status == 200 and _size(new) < _MOST_BYTES:
             self._kept[key] = new
             is_changed = kept is None or response is not kept.response
-            if file is not None and is_changed and "ETag" in response.headers:
+            if is_changed and "ETag" in response.headers:
                 await file.save(_to_save(request, response))
         return response
 
@@ -87,7 +92,7 @@ class Documents:
 
 
 def _to_save(request: Request, response: Response) -> Saved:
-    headers = [(str(name), value) for name, value in response.headers.items()]
+    headers = [(name, response.headers[name]) for name in _SAVED if name in response.headers]
     return Saved(reply=Reply(str(request.query), headers, response.body or b""))
 
 

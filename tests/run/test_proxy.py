@@ -220,8 +220,9 @@ async def test_schemas_are_kept_from_one_run_to_the_next(stand_in):
     async def run(*paths):
         seen.clear()
         async with stand_in(upstream.make_url("")) as client:
-            for path in paths * 2:
-                assert await (await client.get(f"/openapi{path}")).text() == path
+            for own_copy in ({}, {"If-Modified-Since": "Thu, 01 Jan 2026 00:00:00 GMT"}):
+                for path in paths:
+                    assert await (await client.get(f"/openapi{path}", **own_copy)).text() == path
         return [(path, bool(condition)) for path, condition in seen]
 
     async with RawTestServer(answer) as upstream:
