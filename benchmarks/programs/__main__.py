@@ -59,8 +59,8 @@ PROGRAMS = {
     "luigi_jobs": Program("Luigi, {} Jobs", "luigi", 20, modes=_PROXY),
     "kr8s_poller": Program("A poller on kr8s, {} pods", "clients", 20, False, _PROXY),
     "lightkube_poller": Program("A poller on lightkube, {} pods", "clients", 20, False, _PROXY),
-    "ansible_playbook": Program("Ansible, {} x 8 tasks", "ansible", 1, modes=_PROXY),
-    "helm_upgrades": Program("helm upgrade, {} times", "patterns", 3, modes=_PROXY),
+    "ansible_playbook": Program("Ansible, {} tasks", "ansible", 8, modes=_PROXY),
+    "helm_upgrades": Program("helm, {} upgrades", "patterns", 3, modes=_PROXY),
 }
 MODES = {"stock": "stock", "auto": "KCACHE=auto", "shadow": "KCACHE=shadow", "run": "kcache run"}
 
@@ -138,20 +138,23 @@ async def run(plane, folder, name, tasks, python, mode, options):
     prefix = [sys.executable, "-m", "kcache", "run", "--"] if mode == "run" else []
     (home := folder / namespace).mkdir()
     errors, audit_log = home / "stderr", folder / "audit.log"
-    offset = audit_log.stat().st_size if audit_log.exists() else 0
     async with (
         client.ApiClient(plane.configuration) as api,
         Relay(plane.url) as relay,
         asyncio.TaskGroup() as group,
     ):
         await prepare(api, namespace, USER)
-        simulation = Simulation(api, namespace)
+        simulation = Simulation(api, namespace, options.running)
         await simulation.add_neighbours(options.neighbours)
         simulating = group.create_task(simulation.run())
         variables = environment(plane, name, relay.url, home)
+        command = *prefix, python, DRIVERS / f"{name}.py", namespace, str(tasks)
+        if options.warm:
+            await asyncio.to_thread(rehearse, command, variables | settings, home)
+        offset, relay.bytes = audit_log.stat().st_size if audit_log.exists() else 0, 0
         with errors.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
-                *(*prefix, python, DRIVERS / f"{name}.py", namespace, str(tasks)),
+                *command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
@@ -178,6 +181,12 @@ async def run(plane, folder, name, tasks, python, mode, options):
     reads, writes = count_requests(audit_log, offset)
     stderr, cpu, status = errors.read_text(), cpu - cpu_before, kcache_status(variables)
     return Run(outcomes, reads, writes, seconds, stderr, cpu, relay.bytes, status)
+
+
+def rehearse(command, variables, home):
+    """Fill the caches that a tool keeps on disk. Only Ansible and helm can be run twice."""
+    settings = {"env": variables, "cwd": home, "timeout": LONGEST_RUN}
+    subprocess.run(command, input=b"\n", capture_output=True, check=True, **settings)
 
 
 def kcache_status(variables):
@@ -239,6 +248,8 @@ async def main():
     parser.add_argument("--tasks", type=int, help="in place of each program's own number")
     parser.add_argument("--modes", nargs="+", choices=list(MODES)[1:], help="in place of its own")
     parser.add_argument("--neighbours", type=int, default=0, help="changing pods that are not read")
+    parser.add_argument("--running", type=float, default=20, help="seconds for which a pod runs")
+    parser.add_argument("--warm", action="store_true", help="count a second run in the same home")
     parser.add_argument("--venvs", type=Path, default=Path(".venv-programs"))
     parser.add_argument("--explain", action="store_true", help="show why reads stayed live")
     parser.add_argument("--chart", type=Path, help="where to draw the counts, as SVG")

@@ -13,7 +13,6 @@ from kubernetes_asyncio import client
 from tests.population import in_parallel, send, varied_pod
 
 PENDING_SECONDS = 12
-RUNNING_SECONDS = 20
 NEIGHBOUR_CHANGES_PER_SECOND = 2
 _SUCCESS = "Succeeded", 0, "Completed"
 _MERGE = "application/merge-patch+json"
@@ -34,7 +33,8 @@ async def prepare(api, namespace, user):
 class Simulation:
     """Takes each new pod and Job of a namespace to its end. Every tenth fails."""
 
-    def __init__(self, api, namespace):
+    def __init__(self, api, namespace, running_seconds):
+        self._running_seconds = running_seconds
         self._api = api
         self._namespace = namespace
         self._core = f"/api/v1/namespaces/{namespace}"
@@ -102,7 +102,7 @@ class Simulation:
         await self._record(pod, "Pulled")
         await asyncio.sleep(PENDING_SECONDS - 2)
         await enter("Running", running={"startedAt": _now()})
-        await asyncio.sleep(RUNNING_SECONDS)
+        await asyncio.sleep(self._running_seconds)
         phase, code, reason = ("Failed", 1, "Error") if _fails(name) else _SUCCESS
         await enter(phase, terminated={"exitCode": code, "reason": reason, "finishedAt": _now()})
         self._ended[name].set()

@@ -1,5 +1,6 @@
 """A playbook on kubernetes.core, which makes, reads, keeps, changes and deletes two objects."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -33,7 +34,7 @@ play = {
     "gather_facts": False,
     "collections": ["kubernetes.core"],
     "module_defaults": {"group/kubernetes.core.k8s": {"namespace": NAMESPACE}},
-    "tasks": [task for name in NAMES for task in tasks(name)],
+    "tasks": list(itertools.islice(itertools.chain(*map(tasks, NAMES)), len(NAMES))),
 }
 Path("playbook.json").write_text(json.dumps([play]))
 begin()
@@ -43,4 +44,4 @@ output = subprocess.check_output(
     env=os.environ | {"ANSIBLE_STDOUT_CALLBACK": "ansible.posix.json"},
 )
 done = json.loads(output)["plays"][0]["tasks"]
-finish({f"step-{number}": outcome(each["hosts"]["localhost"]) for number, each in enumerate(done)})
+finish({name: outcome(each["hosts"]["localhost"]) for name, each in zip(NAMES, done, strict=True)})
