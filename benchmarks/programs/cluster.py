@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -12,7 +13,6 @@ from kubernetes_asyncio import client
 from tests.population import in_parallel, send, varied_pod
 
 PENDING_SECONDS = 12
-RUNNING_SECONDS = 20
 NEIGHBOUR_CHANGES_PER_SECOND = 2
 _SUCCESS = "Succeeded", 0, "Completed"
 _MERGE = "application/merge-patch+json"
@@ -33,7 +33,8 @@ async def prepare(api, namespace, user):
 class Simulation:
     """Takes each new pod and Job of a namespace to its end. Every tenth fails."""
 
-    def __init__(self, api, namespace):
+    def __init__(self, api, namespace, running_seconds):
+        self._running_seconds = running_seconds
         self._api = api
         self._namespace = namespace
         self._core = f"/api/v1/namespaces/{namespace}"
@@ -74,14 +75,17 @@ class Simulation:
         await send(self._api, "POST", f"{self._core}/pods", body)
 
     async def _for_each(self, list_objects, run, group):
-        response = await list_objects(
-            self._namespace, watch=True, _preload_content=False, _request_timeout=3600
-        )
-        async with response:
-            async for line in response.content:
-                kind, added = (event := json.loads(line))["type"], event["object"]
-                if kind == "ADDED" and added["metadata"]["name"] not in self._neighbours:
-                    group.create_task(run(added))
+        seen = set(self._neighbours)
+        while True:  # The server ends a watch that falls behind a burst.
+            response = await list_objects(
+                self._namespace, watch=True, _preload_content=False, _request_timeout=3600
+            )
+            async with response:
+                async for line in response.content:
+                    kind, added = (event := json.loads(line))["type"], event["object"]
+                    if kind == "ADDED" and added["metadata"]["name"] not in seen:
+                        seen.add(added["metadata"]["name"])
+                        group.create_task(run(added))
 
     async def _run_pod(self, pod):
         name = pod["metadata"]["name"]
@@ -98,7 +102,7 @@ class Simulation:
         await self._record(pod, "Pulled")
         await asyncio.sleep(PENDING_SECONDS - 2)
         await enter("Running", running={"startedAt": _now()})
-        await asyncio.sleep(RUNNING_SECONDS)
+        await asyncio.sleep(self._running_seconds)
         phase, code, reason = ("Failed", 1, "Error") if _fails(name) else _SUCCESS
         await enter(phase, terminated={"exitCode": code, "reason": reason, "finishedAt": _now()})
         self._ended[name].set()
@@ -134,7 +138,7 @@ class Simulation:
 
 
 def _fails(name):
-    return name.endswith("9")
+    return re.match(r"task-\d*9\b", name) is not None
 
 
 def _now():

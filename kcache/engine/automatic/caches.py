@@ -82,7 +82,7 @@ class AutomaticCaches:
         """Count a read that no cache covers, before it is sent."""
         if self.allows(read.target):
             planner = self._planner(read.target)
-            is_concurrent = bool(planner.reads_in_flight)
+            is_concurrent = planner.reads_in_flight > 0
             planner.demand.note_read(
                 read.query, is_watch=read.is_watch, is_concurrent=is_concurrent
             )
@@ -101,13 +101,11 @@ class AutomaticCaches:
         if not self.allows(read.target):
             return await sending
         planner = self._planner(read.target)
-        planner.reads_in_flight[read.query] += 1
+        planner.reads_in_flight += 1
         try:
             response = await sending
         finally:
-            planner.reads_in_flight[read.query] -= 1
-            if not planner.reads_in_flight[read.query]:
-                del planner.reads_in_flight[read.query]
+            planner.reads_in_flight -= 1
         if response.status not in self._cacheable_statuses:
             planner.demand.note_failure(read.query)
         elif not self._tasks.closed:

@@ -76,8 +76,12 @@ class Account:
     updated: float
     reads: _Reads
     credit: float = 0.0
-    successes: int = 0
-    """Of reads of exactly this scope."""
+    repeats: int = 0
+    """The reads of exactly this scope that have not failed, with those that are under way."""
+    has_succeeded: bool = False
+    last_answer: Answer | None = None
+    counts_as: int = 1
+    """How many different reads one of exactly this scope is worth."""
     list_bytes: float | None = None
     """On the wire, if a list has shown it."""
     measured_upkeep: float = 0.0
@@ -122,18 +126,24 @@ class Demand:
         """Count a read before it is sent, so that those of a burst pay for the list they await."""
         # Watches and concurrent reads suggest a long-running program, which a cache will repay.
         count = (2 if is_watch else 1) * (2 if is_concurrent else 1)
-        for account in self._chain(query):
+        own, *_ = chain = self._chain(query)
+        own.repeats += 1
+        own.counts_as = max(own.counts_as, count)
+        for account in chain:
             account.credit += REQUEST_WEIGHT
             account.reads.note(query, count)
 
     def note_reply(self, query: Query, answer: Answer | None) -> None:
         """A read has succeeded. A watch has no `answer` yet."""
         own, *_ = chain = self._chain(query)
-        own.successes += 1
+        own.has_succeeded = True
         if answer is not None:
+            # The same answer again suggests polling. A script that checks its write gets another.
+            count = own.counts_as * (2 if answer == own.last_answer else 1)
+            own.last_answer = answer
             for account in chain:
                 account.credit += answer.wire_bytes
-                account.reads.note(query, answer=answer)
+                account.reads.note(query, count, answer)
             if answer.total is not None and answer.objects >= answer.total:
                 own.list_bytes = answer.wire_bytes
 
@@ -146,9 +156,10 @@ class Demand:
     def note_failure(self, query: Query) -> None:
         """Take back a read's credit: errors come from the server, cache or not."""
         own, *_ = chain = self._chain(query)
+        own.repeats = max(0, own.repeats - 1)
         for account in chain:
             account.credit = max(0, account.credit - REQUEST_WEIGHT)
-            if not own.successes:
+            if not own.has_succeeded:
                 account.reads.forget(query)
 
     def credit_wider(self, scope: Query, amount: float) -> None:
@@ -165,19 +176,17 @@ class Demand:
                 account.measured_upkeep, account.measured_until = upkeep, until
 
     def best_scope(
-        self, query: Query, is_possible: Callable[[Query], bool], unanswered: int = 0
+        self, query: Query, is_possible: Callable[[Query], bool], *, is_watch: bool = False
     ) -> Query | None:
-        """The scope around a query that has earned the most beyond its price, if any has.
-
-        `unanswered` reads of this very query await their replies, and count as successes.
-        """
+        """The scope around a query that has earned the most beyond its price, if any has."""
         best, best_gain, price, is_wanted = None, -1.0, -math.inf, False
         after_reads = self.settings.after_reads
         for scope in _scopes_around(query):
             account = self.account(scope)
             # A wider scope holds all that a narrower one does, and has to be clearly better.
             price = max(account.price, price + weight(2, 0))
-            is_wanted |= account.successes + unanswered * (scope == query) >= after_reads
+            # A watch that goes live stays so, and a burst of them is sent before any reply.
+            is_wanted |= (account.has_succeeded or is_watch) and account.repeats >= after_reads
             is_wanted |= account.reads.count >= after_reads * _DIFFERENT_READS
             parts = 2 if scope.namespace == query.namespace else _NAMESPACES_FOR_CLUSTER
             if scope != query and len(account.parts) < parts:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -94,7 +93,7 @@ class Planner:
     ) -> None:
         self.demand = demand
         self.caches: dict[Query, AutomaticCache] = {}
-        self.reads_in_flight: Counter[Query] = Counter()
+        self.reads_in_flight = 0
         self._target = target
         self._options = options
         self._pool = pool
@@ -127,9 +126,7 @@ class Planner:
             is_covered = any(wider in self.caches for wider in (Query(scope.namespace), Query()))
             return not (scope in self.caches or is_covered or self.obstacle(scope))
 
-        # A watch that goes live stays so, and a burst of them would all be sent before any reply.
-        unanswered = self.reads_in_flight[query] if is_watch else 0
-        if (scope := self.demand.best_scope(query, is_possible, unanswered)) is None:
+        if (scope := self.demand.best_scope(query, is_possible, is_watch=is_watch)) is None:
             return
         # Half of the watches stay free for wider scopes, and for other resources.
         is_crowding = scope.is_filtered and 2 * len(self.caches) >= self.demand.settings.max_watches
