@@ -59,15 +59,18 @@ class Command:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 loop.add_signal_handler(number, self._forward, number, None)
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        # On macOS, `_forward` has to guess who sent a signal.
+        awaited = _FROM_TERMINAL if hasattr(signal, "sigwaitinfo") else ()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         try:
-            self._pid = os.posix_spawnp(words[0], [*words], environment, setsigdef=_RESTORED)
+            self._pid = os.posix_spawnp(
+                words[0], [*words], environment, setsigdef=_RESTORED, setsigmask=mask
+            )
         except OSError as error:
             self._status.cancel()
             raise NotStartedError(error.errno, error.strerror) from None
-        # Only now, so that the command inherits neither the limit nor the mask.
-        _raise_descriptor_limit()
-        if hasattr(signal, "sigwaitinfo"):  # On macOS, `_forward` has to guess who sent a signal.
-            block_terminal_signals()
+        _raise_descriptor_limit()  # Only now, so that the command does not inherit it.
+        if awaited:
             threading.Thread(target=self._wait_for_signals, daemon=True).start()
 
     async def wait(self) -> int:

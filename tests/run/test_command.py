@@ -163,10 +163,11 @@ def test_in_a_terminal_each_interrupt_arrives_once(fake_apiserver):
     ):
         os.close(into)
         assert said.readline() == "ready\n"
-        os.write(keyboard, b"\x03")
-        assert said.readline() == "from the terminal\n"
+        # In the other order, the proxy might still have the first pending, and the two would merge.
         process.send_signal(signal.SIGINT)
         assert said.readline() == "from a process\n"
+        os.write(keyboard, b"\x03")
+        assert said.readline() == "from the terminal\n"
         process.terminate()
         assert (said.read(), process.wait()) == ("", 0)
     os.close(keyboard)
