@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 
+from benchmarks.report import duration, goals, mib, span, table
 from kcache.testing import ControlPlane
 
 _SYNC = """
@@ -86,11 +87,24 @@ def main():
         cached = stock | {"KCACHE": "auto"}
         check = "import sys; assert 'kcache' in sys.modules, 'kcache.pth is not installed'"
         subprocess.run([options.python, "-c", check], env=cached, check=True)
-        for title, script in SCRIPTS.items():
-            print(title)
-            figures = compare(options.python, script, [stock, cached], options.seconds)
-            for label, base, ours in zip(("seconds", "CPU seconds", "MiB"), *figures, strict=True):
-                print(f"  {label:<12} stock {base:7.3f}  auto {ours / base - 1:+.1%}", flush=True)
+        figures = {
+            title: compare(options.python, script, [stock, cached], options.seconds)
+            for title, script in SCRIPTS.items()
+        }
+    more = {
+        title: [ours - base for base, ours in zip(*pair, strict=True)]
+        for title, pair in figures.items()
+    }
+    table(
+        ["Script", "Stock", "More time", "More CPU", "More memory"],
+        [
+            [title, duration(figures[title][0][0]), duration(seconds), duration(cpu), mib(peak)]
+            for title, (seconds, cpu, peak) in more.items()
+        ],
+    )
+    delays = [seconds for title, (seconds, *_) in more.items() if title.startswith("One shot")]
+    measured = f"{span(delays, duration)} more"
+    goals([("A one-shot script, `KCACHE=auto`", "0.3 s more", measured, max(delays) <= 0.3)])
 
 
 if __name__ == "__main__":
