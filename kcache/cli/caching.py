@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kcache.cli.parser import ArgumentError, Parser
-from kcache.clients.startup import begin_report, end_report
+from kcache.clients.startup import begin_report, end_report, hook
 from kcache.errors import ConfigurationError
 from kcache.processes import board
 from kcache.processes.report import printable, report, summary
@@ -70,6 +70,7 @@ def _run(arguments: Namespace) -> int:
     from kcache.proxy.command import NotStartedError, end_on_signals, exit_as
 
     end_on_signals()
+    hook.disarm()  # KCACHE is meant for the proxy's engine, and must not put a second before it.
     from kcache.proxy.run import run
 
     logging.getLogger().addHandler(logging.NullHandler())  # stderr belongs to the command.

@@ -89,7 +89,7 @@ def start(*, is_injected: bool = False) -> None:
     """`kcache.pth` calls this, and so does `bootstrap/sitecustomize.py`."""
     global _started
     # Python runs a virtual environment's .pth files twice.
-    if _started or os.environ["KCACHE"].strip().lower() in ("", *OFF):
+    if _started or os.environ.get("KCACHE", "").strip().lower() in ("", *OFF):
         return
     _started = True
 

@@ -91,10 +91,8 @@ class Board:
     """One process's counts and caches. Without a folder it keeps them to itself."""
 
     def __init__(self, mode: str) -> None:
-        program, tree = (
-            os.path.basename(sys.argv[0] if sys.argv else ""),
-            os.getenv(REPORT_TREE, ""),
-        )
+        script, tree = Path(sys.argv[0] if sys.argv else ""), os.getenv(REPORT_TREE, "")
+        program = script.parent.name if script.name == "__main__.py" else script.name
         process = Process(
             pid=os.getpid(), program=ascii(program)[1:-1][:64], mode=mode, tree=tree[:64]
         )

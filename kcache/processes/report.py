@@ -57,6 +57,8 @@ def report(counts: Counter[Key]) -> str:
         lines.append(
             f"In shadow mode, caches would have answered {would:,} more. Savings include those."
         )
+    if sums["net_weight"]:
+        lines.append(f"Caches came to {_net(sums)}.")
     resources = sorted(sums["resources"].items(), key=lambda row: -abs(row[1]["net_weight"]))
     lines += [_line(name, each) for name, each in resources[:_MOST_ROWS] if each["net_weight"]]
     live = Counter(
@@ -91,11 +93,16 @@ def _sums(counts: Counter[Key]) -> dict[str, Any]:
     }
 
 
+def _net(sums: dict[str, Any]) -> str:
+    net = sums["net_weight"]
+    return f"a net {'cost' if net < 0 else 'saving'} of {abs(net):,} in weight"
+
+
 def _line(resource: str, sums: dict[str, Any]) -> str:
     line = (
         "  {resource}: saved {saved_requests:,} requests and {saved_bytes:,} bytes,"
-        " spent {spent_requests:,} and {spent_bytes:,}; a net saving of {net_weight:,} in weight"
-    ).format(resource=resource, **sums)
+        " spent {spent_requests:,} and {spent_bytes:,}; {net}"
+    ).format(resource=resource, net=_net(sums), **sums)
     if not sums["shadow_hits"]:
         return line
     line += f". {sums['differed']:,} of {sums['shadow_hits']:,} answers would have differed"

@@ -50,7 +50,9 @@ async def serving(kubeconfig: str | None, context: str | None) -> AsyncIterator[
         PemFile(authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes())
     )
     async with contextlib.AsyncExitStack() as stack:
-        board = stack.enter_context(contextlib.closing(Board("run")))
+        board = stack.enter_context(
+            contextlib.closing(Board("run, shadow" if options.shadow else "run"))
+        )
         # A tunnel, or a reply that is not being read, keeps its connection for as long as it likes.
         # So the pool has no limit, and its usual size bounds only the requests that await a reply.
         usual, configuration.connection_pool_maxsize = configuration.connection_pool_maxsize, 0

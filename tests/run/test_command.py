@@ -68,6 +68,12 @@ for _ in range(4):
     assert not list(Path(runtime_folder()).glob("run-*"))
 
 
+def test_status_shows_the_proxy_once_with_its_mode(run):
+    done = run("--", *KCACHE, "status", "-o", "json", KCACHE="shadow")
+    (process,) = json.loads(done.stdout)["processes"]
+    assert (process["program"], process["mode"]) == ("kcache", "run, shadow")
+
+
 def test_clients_with_the_pods_own_configuration_are_led_to_the_proxy(control_plane, tmp_path):
     admin = control_plane.configuration_for("admin")
     (tmp_path / "token").write_text(admin.api_key["BearerToken"].split()[1])

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import venv
+from collections import Counter
 from pathlib import Path
 
 import aiohttp
@@ -135,6 +137,12 @@ async def test_one_scrape_covers_all_processes(on_fake, install, python, monkeyp
     assert b"kcache_writes_total" in generate_latest(registry)
 
 
+@pytest.mark.parametrize(("saved", "said"), [(3, "saving of 20,000"), (0, "cost of 40,000")])
+def test_the_report_adds_up_its_resources(saved, said):
+    counts = Counter({("saved_requests", "pods", ""): saved, ("spent_requests", "nodes", ""): 2})
+    assert f"Caches came to a net {said} in weight." in report(counts).splitlines()
+
+
 def test_names_stay_text():
     name = 'a"\\\n\x1b[2J'
     own = board.Board("auto")
@@ -190,3 +198,13 @@ def test_injection_lets_the_programs_own_packages_win(python, tmp_path, clashes)
     done = python(code, "-S", KCACHE="auto", PYTHONPATH=path)
     assert done.stdout.split() == ["own", "0" if clashes else "1"]
     assert done.stderr.count("the program has 1.0; running uncached\n") == clashes
+
+
+def test_the_injected_command_works_with_kcache_off(tmp_path):
+    bootstrap = Path(kcache.__file__).with_name("bootstrap")
+    path = os.pathsep.join([str(bootstrap), sysconfig.get_path("purelib")])
+    environment = os.environ | {"KCACHE": "off", "PYTHONPATH": path}
+    venv.create(tmp_path, symlinks=True)
+    command = [tmp_path / "bin/python", "-m", "kcache", "status", "-o", "json"]
+    said = subprocess.check_output(command, env=environment, cwd=tmp_path)
+    assert json.loads(said)["processes"] == []
