@@ -33,6 +33,8 @@ async def seeded(other, namespace):
 async def api(library, connect, seeded, namespace):
     api = connect(cache=[kcache.Cached(library.client.V1ConfigMap, namespace=namespace)])
     await library.run(api.wait_synced)
+    # Or a header that a test then sets would reach the watch, and the cache would list again.
+    await until(lambda: all(each.watching for each in api.statistics().informers))
     return api
 
 
