@@ -214,10 +214,11 @@ class PoolExchange(Exchange):
         return options
 
     def _from_memory(self, response: Response) -> HTTPResponse:
-        # No Python function, in which a signal could leave the response half made. Its finalizer
-        # would then fail.
-        wire = SimpleNamespace(makefile={"rb": io.BytesIO(as_http(response))}.get)
-        parsed = http.client.HTTPResponse(cast(Any, wire), method=self.request.method)
+        # The response's finalizer fails if a signal has left it half made, or if its file is older
+        # and so was finalized first. Hence `makefile` is no Python function, and gives no file.
+        no_socket: Any = SimpleNamespace(makefile={}.get)
+        parsed = http.client.HTTPResponse(no_socket, method=self.request.method)
+        parsed.fp = cast(Any, io.BytesIO(as_http(response)))
         parsed.begin()
         return HTTPResponse(
             parsed,
