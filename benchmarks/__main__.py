@@ -2,7 +2,7 @@
 
     python -m benchmarks [calls scaling ...]
 
-It takes about an hour, on Linux, and needs an idle machine. Each part is also a command of its
+It takes about 40 minutes, on Linux, and needs an idle machine. Each part is also a command of its
 own, with options: `python -m benchmarks.calls --help`.
 """
 
@@ -20,7 +20,7 @@ PARTS = {
     "short_lived": ["--seconds", "20"],
     "proxy": [],
     "discovery": ["--rounds", "1"],
-    "throttle": ["--creates", "3000", "--rounds", "1"],
+    "throttle": ["--rounds", "1"],
     "budgets": [],
     "load_quota": [],
     "operators": [],
@@ -48,8 +48,9 @@ def main():
     if unknown := [part for part in parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}")
     rows = [row for part in parts for row in run(part)]
-    print("\n## Goals")
-    table(GOAL_HEADER, rows)
+    if rows:
+        print("\n## Goals")
+        table(GOAL_HEADER, rows)
 
 
 if __name__ == "__main__":

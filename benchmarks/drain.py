@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import logging
 import statistics
 import subprocess
 import sys
@@ -237,6 +238,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=[*CONTENDERS])
     parser.add_argument("--chart", type=Path, help="draw the table to this SVG or PNG file")
     options = parser.parse_args()
+    logging.getLogger("kcache").setLevel(
+        logging.ERROR
+    )  # It would warn of each budget on each node.
     results, delays = asyncio.run(measure(options))
     report(results, delays)
     if options.chart:
