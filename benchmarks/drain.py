@@ -238,9 +238,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=[*CONTENDERS])
     parser.add_argument("--chart", type=Path, help="draw the table to this SVG or PNG file")
     options = parser.parse_args()
-    logging.getLogger("kcache").setLevel(
-        logging.ERROR
-    )  # It would warn of each budget on each node.
+    # The drainer would warn of each budget on each node.
+    logging.getLogger("kcache").setLevel(logging.ERROR)
     results, delays = asyncio.run(measure(options))
     report(results, delays)
     if options.chart:
